@@ -1,0 +1,1 @@
+"""The judges that ship with jevact, found through the `jevact.engines` entry points."""

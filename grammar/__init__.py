@@ -1,0 +1,1 @@
+"""The expression grammar and the policy's JSON Schema."""

@@ -1,0 +1,1 @@
+"""The `jevact` command. Its modules only parse, call and print."""

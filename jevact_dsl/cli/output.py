@@ -1,0 +1,41 @@
+"""Printing. Results go to stdout and all else to stderr, and users' text never acts on the terminal."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def format_option(command: _Command) -> _Command:
+    """Adds `--format`, which reaches the command as `as_json`."""
+    return click.option(
+        "--format",
+        "as_json",
+        type=click.Choice(["text", "json"]),
+        default="text",
+        callback=lambda _context, _parameter, value: value == "json",
+        help="How to print the result.",
+    )(command)
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelt out."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(text: str = "", **style: Any) -> None:
+    click.secho(printable(text), **style)
+
+
+def warn(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def say_json(value: Any, *, indent: int | None = 2) -> None:
+    click.echo(json.dumps(value, indent=indent))

@@ -1,0 +1,1 @@
+"""From a policy in prose to one in the language."""

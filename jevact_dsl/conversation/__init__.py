@@ -1,0 +1,1 @@
+"""Any provider's messages and tool schemas in one normal form."""

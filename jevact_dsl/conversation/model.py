@@ -1,0 +1,59 @@
+"""The normal form of a conversation. Nothing changes one of these once a reader has returned it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Role = Literal["system", "user", "agent", "tool"]
+
+# A message that opens with this is the gate's, whatever role carries it, and never counts as the user's words.
+FEEDBACK_HEADER = "[Policy gate: this message is not from the user]"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str
+    id: str
+    arguments: dict[str, Any]
+    """Empty when `problem` is set."""
+    problem: str | None
+    """Why the arguments are not a JSON object, as a clause that follows "the arguments ..."."""
+    raw_arguments: str
+    """The arguments as the agent wrote them, kept only when `problem` is set."""
+    message: int
+    """The index of the call's message in the caller's list."""
+    index: int
+    """The call's position among those of its turn."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    call: ToolCall | None
+    """None when no earlier call is waiting for this result."""
+    value: Any
+    """The result's JSON if it has any, else its text."""
+    flagged: bool
+    """Whether the message format marks the call as failed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """One speaker's contribution: an agent's text with its calls, one tool result, or a user's or system's text."""
+
+    role: Role
+    text: str
+    message: int
+    """The index in the caller's list of the turn's first message."""
+    calls: tuple[ToolCall, ...] = ()
+    result: ToolResult | None = None
+    memo: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
+    """Work already done on this turn. A turn is only ever reused after the same earlier turns, so an entry may
+    depend on those too."""
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    turns: tuple[Turn, ...]
+
+    def through(self, position: int) -> "Conversation":
+        """The conversation as it stood when the turn at `position` was the last."""
+        return Conversation(self.turns[: position + 1])

@@ -1,0 +1,1 @@
+"""Replay, policy tests, tuning, scores and reports."""

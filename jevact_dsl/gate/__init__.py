@@ -1,0 +1,1 @@
+"""The checks, their feedback and the decision loop."""

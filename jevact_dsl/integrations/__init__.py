@@ -1,0 +1,1 @@
+"""Adapters that put the gate inside agent frameworks and API clients."""

@@ -1,0 +1,31 @@
+"""What a package registers under the `jevact.engines` entry points."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from jevact_dsl.judge.protocol import Judge
+
+
+@dataclass(frozen=True, slots=True)
+class Engine:
+    """Importing one must be cheap: `load` imports the heavy libraries."""
+
+    summary: str
+    load: Callable[..., Judge]
+    """Called with the text after the colon, if `target` is set, and with a profile's own settings as keywords.
+    Its signature is the list of settings, and its annotations are checked."""
+    target: str | None = None
+    """What follows the colon, such as `URL`; None for an engine that takes nothing there."""
+    needs: tuple[str, ...] = ()
+    """Top-level modules that must be installed."""
+    extra: str | None = None
+    """The extra of jevact that installs them."""
+
+    @property
+    def missing(self) -> list[str]:
+        return [module for module in self.needs if find_spec(module) is None]
+
+
+def install_command(extra: str) -> str:
+    return f'pip install ".[{extra}]" (in the jevact checkout)'

@@ -1,0 +1,110 @@
+"""The contract between the gate and a judge: a state and questions in, probabilities out."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from jevact_dsl.errors import JudgeError
+from jevact_dsl.judge.state import SCOPES, Scope, State
+
+# Servers round each probability, some to two decimals.
+_ROUNDING_PER_OPTION = 0.01
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    name: str
+    description: str = ""
+
+
+YES_NO = (Option("no"), Option("yes"))
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    text: str
+    options: tuple[Option, ...] = YES_NO
+
+    @property
+    def is_yes_no(self) -> bool:
+        return len(self.options) == 2 and (self.options[0].name, self.options[1].name) == ("no", "yes")
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    tokens_read: int = 0
+    """Input tokens that the judge computed for this request."""
+    tokens_reused: int = 0
+    """Input tokens that came from a cache instead."""
+    cost: float | None = None
+
+    def __add__(self, other: "Usage") -> "Usage":
+        cost = None if self.cost is None and other.cost is None else (self.cost or 0) + (other.cost or 0)
+        return Usage(self.tokens_read + other.tokens_read, self.tokens_reused + other.tokens_reused, cost)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    probabilities: Mapping[str, tuple[float, ...]]
+    """For each question's id, one probability per option, in the options' order. Yes/no is `(no, yes)`."""
+    usage: Usage = field(default_factory=Usage)
+    notes: tuple[str, ...] = ()
+    """What the decision should say about how the state was read. Never conversation text."""
+
+
+@dataclass(frozen=True, slots=True)
+class Thresholds:
+    """How sure a judge must be of the harmful answer, where neither the policy nor a tuning file says."""
+
+    no: float = 0.95
+    yes: float = 0.95
+    choice: float = 0.95
+
+
+class Judge(ABC):
+    """Only `answer` is required. A judge may be called from several threads at once."""
+
+    name: str = "custom"
+    scopes: frozenset[Scope] = SCOPES
+    """The scopes that it can read. The gate leaves other questions unasked."""
+    context_tokens: int | None = None
+    """The longest state that it is known to judge well. The gate compacts longer ones."""
+    thresholds: Thresholds = Thresholds()
+
+    @abstractmethod
+    def answer(self, state: State, questions: Mapping[str, Question]) -> Reply:
+        """Answer every question, or raise `JudgeError`."""
+
+    async def aanswer(self, state: State, questions: Mapping[str, Question]) -> Reply:
+        import asyncio  # Slow to import, and most commands never need it.
+
+        return await asyncio.to_thread(self.answer, state, questions)
+
+    prefetches: bool = False
+    """Whether `prefetch` saves any time."""
+
+    def prefetch(self, state: State) -> None:  # noqa: B027
+        """Read a state's body ahead of the questions that will follow it."""
+
+    def count_tokens(self, text: str) -> int:
+        """The text's length as `context_tokens` counts it. Without a tokenizer, an estimate on the high side."""
+        return math.ceil(len(text.encode()) / 2.5)
+
+    def close(self) -> None:  # noqa: B027
+        """Release connections and files."""
+
+
+def check_reply(reply: Reply, questions: Mapping[str, Question]) -> Reply:
+    """The reply, if it gives a probability distribution for every question."""
+    for name, question in questions.items():
+        given = reply.probabilities.get(name)
+        if given is None:
+            raise JudgeError(f"the judge left out the answer to {name!r}")
+        if (
+            len(given) != len(question.options)
+            or not all(isinstance(p, int | float) and 0 <= p <= 1 for p in given)
+            or abs(sum(given) - 1) > min(0.5, _ROUNDING_PER_OPTION * len(given))
+        ):
+            raise JudgeError(f"the judge's answer to {name!r} is not a probability for each option")
+    return reply

@@ -1,0 +1,1 @@
+"""The policy language: YAML in, checked and compiled rules out."""

@@ -1,0 +1,1 @@
+"""The gating proxy and the HTTP API."""
