@@ -1,0 +1,170 @@
+"""Saving a judge's answers, so that it is paid once and a replay is exact.
+
+A recording is JSON lines: a header with the format's version and the judge's traits, then one line for each request
+that the judge answered or text that it measured. States, questions and texts appear only as hashes.
+"""
+
+import hashlib
+import json
+import os
+import threading
+import time
+from codecs import BOM_UTF8
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, NonNegativeInt, ValidationError
+
+from jevact_dsl import limits
+from jevact_dsl.errors import EngineError, JudgeError
+from jevact_dsl.files import read_bytes
+from jevact_dsl.judge.protocol import Judge, Question, Reply, Usage, check_reply
+from jevact_dsl.judge.state import State
+from jevact_dsl.judge.traits import Traits
+from jevact_dsl.judge.wrappers import JudgeWrapper
+
+VERSION = 1
+
+
+class _Version(BaseModel):
+    jevact_recording: int
+
+
+class _Header(_Version):
+    judge: Traits
+
+
+class _Entry(BaseModel):
+    answers: dict[str, tuple[float, ...]] = {}
+    usage: Usage = Usage()
+    seconds: float = 0
+    notes: tuple[str, ...] = ()
+    token_counts: dict[str, NonNegativeInt] = {}
+
+
+def text_key(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def answer_keys(state: State, questions: Mapping[str, Question]) -> dict[str, str]:
+    """A key for each question, which depends neither on its id nor on the questions asked with it."""
+    read = text_key(state.text)
+    return {
+        name: text_key(json.dumps([state.scope, read, q.text, [[o.name, o.description] for o in q.options]]))
+        for name, q in questions.items()
+    }
+
+
+class Recording:
+    """A recording's content, in memory."""
+
+    def __init__(self, traits: Traits) -> None:
+        self.traits = traits
+        self.token_counts: dict[str, int] = {}
+        self._entries: dict[str, _Entry] = {}
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        first, *rest = read_bytes(path, limits.RESULTS_FILE_BYTES).removeprefix(BOM_UTF8).split(b"\n")
+        recording = cls(_read_header(first, path))
+        for number, line in enumerate(rest, 2):
+            try:
+                recording.add(_Entry.model_validate_json(line))
+            except ValidationError as error:
+                # A blank line, or one that a stopped run left unfinished, only costs the answers that it held.
+                if error.errors()[0]["type"] != "json_invalid":
+                    raise EngineError(f"{path}, line {number} is not a recorded answer") from error
+            if b'"jevact_recording"' in line and _read_header(line, path) != recording.traits:
+                raise EngineError(f"{path}, line {number} starts the recording of another judge")
+        return recording
+
+    def add(self, entry: _Entry) -> None:
+        """The first answer to a question stands, as it did in the run that recorded it."""
+        for key in entry.answers:
+            self._entries.setdefault(key, entry)
+        self.token_counts.update(entry.token_counts)
+
+    def lacks(self, keys: Mapping[str, str]) -> list[str]:
+        return [name for name, key in keys.items() if key not in self._entries]
+
+    def reply(self, keys: Mapping[str, str]) -> Reply:
+        """The answers, with the usage and notes of the requests that first gave them."""
+        entries = {id(entry): entry for entry in (self._entries[key] for key in keys.values())}.values()
+        return Reply(
+            {name: self._entries[key].answers[key] for name, key in keys.items()},
+            sum((entry.usage for entry in entries), Usage()),
+            tuple(dict.fromkeys(note for entry in entries for note in entry.notes)),
+        )
+
+
+def _read_header(line: bytes, path: Path) -> Traits:
+    try:
+        version = _Version.model_validate_json(line).jevact_recording
+        if version > VERSION:
+            raise EngineError(f"{path} is a version {version} recording; this jevact reads up to {VERSION}")
+        return _Header.model_validate_json(line).judge
+    except ValidationError as error:
+        raise EngineError(f"{path} is not a recording made by --record") from error
+
+
+class Recorder(JudgeWrapper):
+    """Asks its judge only what the file does not hold yet, and appends the answers."""
+
+    def __init__(self, inner: Judge, path: str | Path) -> None:
+        super().__init__(inner)
+        self._judge = inner
+        self._path = Path(path).expanduser()
+        self._lock = threading.Lock()
+        traits = Traits.of(inner)
+        if self._path.exists() and self._path.stat().st_size:
+            self._recording = Recording.read(self._path)
+            if (held := self._recording.traits) != traits:
+                whose = held.name if held.name != traits.name else f"{held.name} with other settings"
+                raise EngineError(f"{self._path} holds the answers of {whose}; record {traits.name} to another file")
+        else:
+            self._recording = Recording(traits)
+            self._append(_Header(jevact_recording=VERSION, judge=traits).model_dump_json())
+
+    def answer(self, state: State, questions: Mapping[str, Question]) -> Reply:
+        keys = answer_keys(state, questions)
+        if new := {name: questions[name] for name in self._recording.lacks(keys)}:
+            started = time.perf_counter()
+            self._save_reply(self._judge.answer(state, new), new, keys, started)
+        return self._recording.reply(keys)
+
+    async def aanswer(self, state: State, questions: Mapping[str, Question]) -> Reply:
+        keys = answer_keys(state, questions)
+        if new := {name: questions[name] for name in self._recording.lacks(keys)}:
+            started = time.perf_counter()
+            self._save_reply(await self._judge.aanswer(state, new), new, keys, started)
+        return self._recording.reply(keys)
+
+    def count_tokens(self, text: str) -> int:
+        key = text_key(text)
+        if key not in self._recording.token_counts:
+            self._save(_Entry(token_counts={key: self._judge.count_tokens(text)}))
+        return self._recording.token_counts[key]
+
+    def _save_reply(self, reply: Reply, asked: Mapping[str, Question], keys: Mapping[str, str], started: float) -> None:
+        check_reply(reply, asked)
+        answers = {keys[name]: reply.probabilities[name] for name in asked}
+        self._save(_Entry(answers=answers, usage=reply.usage, seconds=time.perf_counter() - started, notes=reply.notes))
+
+    def _save(self, entry: _Entry) -> None:
+        with self._lock:
+            try:
+                self._append(entry.model_dump_json(exclude_defaults=True))
+            except EngineError as error:
+                raise JudgeError(str(error)) from error
+            self._recording.add(entry)
+
+    def _append(self, line: str) -> None:
+        """One write a line, so that several processes can add to a file. It never joins an unfinished line."""
+        try:
+            with self._path.open("a+b") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+                start = b"" if file.read(1) in (b"", b"\n") else b"\n"
+                file.write(start + line.encode() + b"\n")
+        except OSError as error:
+            raise EngineError(f"cannot write {self._path}: {error.strerror}") from error
