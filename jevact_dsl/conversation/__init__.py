@@ -1,1 +1,25 @@
 """Any provider's messages and tool schemas in one normal form."""
+
+from jevact_dsl.conversation.cache import ConversationCache
+from jevact_dsl.conversation.model import FEEDBACK_HEADER, Conversation, Role, ToolCall, ToolResult, Turn
+from jevact_dsl.conversation.reader import read_conversation
+from jevact_dsl.conversation.replies import feedback_message, reply_like
+from jevact_dsl.conversation.request import Request, read_request
+from jevact_dsl.conversation.tools import Tool, read_tools
+
+__all__ = [
+    "FEEDBACK_HEADER",
+    "Conversation",
+    "ConversationCache",
+    "Request",
+    "Role",
+    "Tool",
+    "ToolCall",
+    "ToolResult",
+    "Turn",
+    "feedback_message",
+    "read_conversation",
+    "read_request",
+    "read_tools",
+    "reply_like",
+]

@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 Role = Literal["system", "user", "agent", "tool"]
 
-# A message that opens with this is the gate's, whatever role carries it, and never counts as the user's words.
+# A user or system message that opens with this is the gate's, and never counts as the user's words. An agent or a
+# tool that writes it gains nothing: its text stays its own.
 FEEDBACK_HEADER = "[Policy gate: this message is not from the user]"
 
 
@@ -33,6 +34,8 @@ class ToolResult:
     """The result's JSON if it has any, else its text."""
     flagged: bool
     """Whether the message format marks the call as failed."""
+    running: bool = False
+    """Whether this only reports progress, so that the call's final result is still to come."""
 
 
 @dataclass(frozen=True, slots=True)

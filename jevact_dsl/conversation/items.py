@@ -1,0 +1,89 @@
+"""The items of OpenAI's Responses API, other than messages."""
+
+from jevact_dsl.conversation.content import FORMATS, refuse_misplaced_arguments
+from jevact_dsl.conversation.fields import Fields, fields_of, id_field, quoted, text_field
+from jevact_dsl.conversation.pieces import AgentText, Call, Piece, Result, call_name, result_piece
+from jevact_dsl.errors import InputError
+
+# Item type -> the tool's name in a policy, and the field that holds its arguments.
+_BUILT_IN_CALLS = {
+    "shell_call": ("shell", "action"),
+    "local_shell_call": ("local_shell", "action"),
+    "apply_patch_call": ("apply_patch", "operation"),
+    "computer_call": ("computer", "action"),
+}
+_OUTPUTS = {f"{kind}_output" for kind in (*_BUILT_IN_CALLS, "function_call", "custom_tool_call")}
+# Part of a proposal, but nothing that the caller will run.
+_WORKINGS = {
+    *("reasoning", "program", "web_search_call", "file_search_call", "code_interpreter_call", "mcp_list_tools"),
+    *("image_generation_call", "tool_search_call", "clock_call", "video_metadata_call", "video_read_call"),
+}
+_BOOKKEEPING = {
+    *("program_output", "tool_search_output", "clock_call_output", "video_metadata_call_output"),
+    *("video_read_call_output", "reasoning_deadline", "current_time_reminder", "additional_tools"),
+    *("configuration_update", "compaction", "compaction_trigger"),
+}
+
+
+def item_pieces(kind: str, item: Fields) -> list[Piece]:
+    if kind in _OUTPUTS:
+        return [result_piece(item, id_field(item, "call_id", "id"), item.get("output"))]
+    if kind == "mcp_approval_response":
+        return [] if item.get("approve") else [_denial(item)]
+    if kind in _BOOKKEEPING:
+        return []
+    opening = AgentText("", continues=True)
+    if kind in _WORKINGS:
+        return [opening]
+    if kind == "mcp_call":
+        return [opening, *_mcp_call(item)]
+    return [opening, _call(kind, item)]
+
+
+def _call(kind: str, item: Fields) -> Call:
+    call_id = id_field(item, "call_id", "id")
+    if kind in ("function_call", "mcp_approval_request"):
+        return function_call(item, call_id)
+    if kind == "custom_tool_call":
+        return custom_call(item, call_id)
+    if kind in _BUILT_IN_CALLS:
+        return _built_in_call(kind, item, call_id)
+    if kind == "item_reference":
+        raise InputError("an `item_reference` may stand for a tool call; pass the item itself")
+    raise InputError(f"the item type {quoted(kind)} is unknown; {FORMATS}")
+
+
+def function_call(function: Fields, call_id: str) -> Call:
+    arguments = function.get("arguments")
+    if arguments is None:
+        refuse_misplaced_arguments(function)
+    return Call(call_name(function), call_id, arguments)
+
+
+def custom_call(custom: Fields, call_id: str) -> Call:
+    return Call(call_name(custom), call_id, text_field(custom, "input"), key="input")
+
+
+def _built_in_call(kind: str, item: Fields, call_id: str) -> Call:
+    name, field = _BUILT_IN_CALLS[kind]
+    if item.get("actions"):
+        if item.get(field):
+            raise InputError(f"a `{kind}` has both `{field}` and `actions`")
+        return Call(name, call_id, item["actions"], key="actions")
+    environment = fields_of(item.get("environment")) or {}
+    hosted = kind == "shell_call" and environment.get("type") == "container_reference"
+    return Call(name, call_id, item.get(field), hosted=hosted)
+
+
+def _denial(response: Fields) -> Result:
+    reason = text_field(response, "reason") or "The call was not approved."
+    return Result(id_field(response, "approval_request_id"), reason, flagged=True)
+
+
+def _mcp_call(item: Fields) -> list[Piece]:
+    outcome = item.get("error") or item.get("output")
+    if approval := id_field(item, "approval_request_id"):
+        return [result_piece(item, approval, outcome, hosted=True)]
+    call = function_call(item, id_field(item, "id"))
+    call.hosted = True
+    return [call, result_piece(item, call.id, outcome, hosted=True)]

@@ -1,0 +1,162 @@
+"""Messages into turns: joins the pieces of one proposal, and pairs each result with its call."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from jevact_dsl import limits
+from jevact_dsl.conversation.arguments import read_arguments
+from jevact_dsl.conversation.fields import require_list
+from jevact_dsl.conversation.messages import message_pieces
+from jevact_dsl.conversation.model import Conversation, ToolCall, ToolResult, Turn
+from jevact_dsl.conversation.pieces import AgentText, Call, Piece, Result, Speech
+from jevact_dsl.conversation.results import read_result
+from jevact_dsl.conversation.waiting import Waiting
+from jevact_dsl.errors import InputError
+
+
+def read_conversation(messages: Sequence[Any]) -> Conversation:
+    """The normal form of OpenAI Chat or Responses, Anthropic, tau-bench or tau2 messages.
+
+    Raises InputError for anything that is not understood or could hide a call.
+    """
+    reader = Reader()
+    for message in checked_messages(messages):
+        reader.add(message)
+    return reader.finish()
+
+
+def checked_messages(messages: Any) -> Sequence[Any]:
+    found = require_list(messages, "the messages")
+    if len(found) > limits.MESSAGES:
+        raise InputError(f"the conversation has {len(found):,} messages; the limit is {limits.MESSAGES:,}")
+    return found
+
+
+class Mark(NamedTuple):
+    """Where reading stood after one message."""
+
+    turns: int
+    waiting: Waiting
+
+
+@dataclass(slots=True)
+class _Draft:
+    """The agent's turn while more messages may still join it."""
+
+    message: int
+    texts: list[str] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
+
+
+class Reader:
+    """Reads messages in order, from the start or from the turns and marks of an earlier reading."""
+
+    def __init__(self, turns: Sequence[Turn] = (), marks: Sequence[Mark | None] = ()) -> None:
+        self.marks = list(marks)
+        """One for each message; None in the middle of a turn, where reading cannot resume."""
+        while self.marks and self.marks[-1] is None:
+            self.marks.pop()
+        last = (self.marks[-1] if self.marks else None) or Mark(0, Waiting())
+        self._turns = list(turns[: last.turns])
+        self._waiting = last.waiting
+        self._draft: _Draft | None = None
+
+    def add(self, message: Any) -> list[Piece]:
+        index = len(self.marks)
+        try:
+            pieces = message_pieces(message)
+            for position, piece in enumerate(pieces):
+                self._take(piece, index, first=position == 0)
+        except InputError as error:
+            raise InputError(f"message {index}: {error}") from None
+        self.marks.append(None if self._draft else Mark(len(self._turns), self._waiting))
+        return pieces
+
+    def finish(self) -> Conversation:
+        self._close(mark=True)
+        return Conversation(tuple(self._turns))
+
+    def _take(self, piece: Piece, index: int, first: bool) -> None:
+        if isinstance(piece, AgentText):
+            self._write(piece, index, first)
+        elif isinstance(piece, Call):
+            self._call(piece, index)
+        elif isinstance(piece, Speech):
+            self._close(mark=first)
+            self._turns.append(Turn(piece.role, piece.text, index))
+        else:
+            self._answer(piece, index, first)
+
+    def _open(self) -> _Draft | None:
+        """The agent's turn, if nobody has spoken since. After a resume it has to be taken back from the turns."""
+        if self._draft is None and self._turns and self._turns[-1].role == "agent":
+            turn = self._turns.pop()
+            self._draft = _Draft(turn.message, [turn.text], list(turn.calls))
+            self._waiting = Waiting((), self._waiting.earlier)
+            self._forget_marks(len(self._turns))
+        return self._draft
+
+    def _forget_marks(self, turns: int) -> None:
+        for position in reversed(range(len(self.marks))):
+            mark = self.marks[position]
+            if mark is None or mark.turns <= turns:
+                break
+            self.marks[position] = None
+
+    def _last_calls(self) -> Sequence[ToolCall]:
+        """The calls of the agent's turn, if nobody has spoken since."""
+        if self._draft:
+            return self._draft.calls
+        return self._turns[-1].calls if self._turns else ()
+
+    def _write(self, piece: AgentText, index: int, first: bool) -> None:
+        # Calls that nothing has answered are still proposed, so a later message must not take their place.
+        draft = self._open() if piece.continues or self._last_calls() else None
+        if draft is None:
+            self._close(mark=first)
+            draft = self._draft = _Draft(index)
+            self._waiting = self._waiting.aged()
+        draft.texts.append(piece.text)
+
+    def _call(self, piece: Call, index: int) -> None:
+        assert self._draft is not None
+        calls = self._draft.calls
+        if len(calls) == limits.CALLS_IN_A_MESSAGE:
+            raise InputError(f"it has more tool calls than the limit of {limits.CALLS_IN_A_MESSAGE}")
+        given = piece.payload if piece.key is None else {piece.key: piece.payload}
+        call = ToolCall(piece.name, piece.id, *read_arguments(given), index, 0 if piece.hosted else len(calls))
+        if piece.hosted:
+            self._turns.append(Turn("agent", "", index, (call,)))
+            self._waiting = self._waiting.with_hosted(call)
+        else:
+            calls.append(call)
+
+    def _answer(self, piece: Result, index: int, first: bool) -> None:
+        draft = self._open() if self._goes_before_the_proposal(piece) else None
+        if draft is None:
+            self._close(mark=first)
+        call = self._waiting.call_for(piece.id, piece.name)
+        if call and not piece.running:
+            self._waiting = self._waiting.without(call)
+        text, value, flagged = read_result(piece.payload)
+        result = ToolResult(call, value, flagged or piece.flagged, piece.running)
+        self._turns.append(Turn("tool", text, index, result=result))
+
+    def _goes_before_the_proposal(self, piece: Result) -> bool:
+        """A provider returns the results of the calls that it ran among those that it proposes, which must stay last."""
+        if piece.hosted:
+            return True
+        if not piece.id or any(call.id == piece.id for call in self._last_calls()):
+            return False
+        return any(call.id == piece.id for call in self._waiting.earlier)
+
+    def _close(self, mark: bool) -> None:
+        draft, self._draft = self._draft, None
+        if draft is None:
+            return
+        turn = Turn("agent", "\n".join(filter(None, draft.texts)), draft.message, tuple(draft.calls))
+        self._turns.append(turn)
+        self._waiting = Waiting(turn.calls, self._waiting.earlier)
+        if mark:
+            self.marks[-1] = Mark(len(self._turns), self._waiting)

@@ -1,0 +1,163 @@
+"""What a tool returned, as text and as a value, out of whatever parts or MCP envelope it came in."""
+
+import datetime
+import json
+import math
+import re
+import sys
+from decimal import Decimal
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from jevact_dsl import limits
+from jevact_dsl.conversation.fields import fields_of, kind_of, well_formed
+from jevact_dsl.errors import InputError
+
+
+class Returned(NamedTuple):
+    text: str
+    value: Any
+    flagged: bool = False
+
+
+class _TooDeep(Exception):
+    pass
+
+
+_JSON_START = re.compile(r'\ufeff?\s*(?=[\[{"\dtfn]|-\d)')
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_TEXT_TYPES = ("text", "input_text", "output_text")
+_TEXT_KEYS = {"type", "text", "annotations", "meta", "_meta", "cache_control", "citations", "prompt_cache_breakpoint"}
+_ATTACHMENT_TYPES = (
+    *("image", "image_url", "input_image", "computer_screenshot", "audio", "input_audio", "file", "input_file"),
+    *("document", "search_result", "tool_reference", "resource", "resource_link"),
+)
+# A record may well have the type "file". It is a part only if it has no other fields than a part's.
+_ATTACHMENT_KEYS = _TEXT_KEYS | {
+    *("source", "data", "mimeType", "mime_type", "image_url", "detail", "input_audio", "file", "file_id", "file_data"),
+    *("file_url", "filename", "title", "context", "content", "tool_name", "resource", "uri"),
+}
+_MCP_KEYS = {
+    *("content", "structuredContent", "structured_content", "isError", "is_error"),
+    *("_meta", "meta", "resultType", "result_type"),
+}
+
+
+def read_result(content: Any) -> Returned:
+    if content is None:
+        return Returned("", "")
+    if isinstance(content, str):
+        return _from_text(well_formed(content))
+    try:
+        value = _copy(content, 1)
+    except _TooDeep:
+        text = _dumps(content)
+        return Returned(text, text)
+    return _unwrapped(value) or _from_value(value)
+
+
+def _from_value(value: Any) -> Returned:
+    return Returned(value if isinstance(value, str) else _dumps(value), value)
+
+
+def _from_text(text: str) -> Returned:
+    start = _JSON_START.match(text)
+    if not start:
+        return Returned(text, text)
+    try:
+        value = _DECODER.decode(text[start.end() :])
+        if text.count("{") + text.count("[") > limits.NESTING or _ESCAPED_SURROGATE.search(text):
+            value = _copy(value, 1)
+    except (ValueError, RecursionError, _TooDeep):
+        return Returned(text, text)
+    return _unwrapped(value) or Returned(text, value)
+
+
+def _unwrapped(value: Any) -> Returned | None:
+    """What is inside an MCP result, a list of content parts or one text part. None for any other value."""
+    if isinstance(value, list):
+        return _from_parts(value) if value and all(map(_is_part, value)) else None
+    if not isinstance(value, dict):
+        return None
+    if _is_text_part(value):
+        return _from_text(value["text"])
+    return _from_mcp(value) if value.keys() <= _MCP_KEYS else None
+
+
+def _from_mcp(result: dict[str, Any]) -> Returned | None:
+    flagged = bool(result.get("isError") or result.get("is_error"))
+    structured = result.get("structuredContent", result.get("structured_content"))
+    if structured is not None:
+        return _from_value(structured)._replace(flagged=flagged)
+    parts = result.get("content")
+    typed = isinstance(parts, list) and all(isinstance(part, dict) and "type" in part for part in parts)
+    marked = "isError" in result or "is_error" in result
+    if isinstance(parts, list) and typed and (marked or (parts and all(map(_is_part, parts)))):
+        inner = _from_parts(parts)
+        return inner._replace(flagged=flagged or inner.flagged)
+    return Returned(_dumps(result), result, True) if flagged else None
+
+
+def _is_text_part(part: dict[str, Any]) -> bool:
+    return part.get("type") in _TEXT_TYPES and isinstance(part.get("text"), str) and part.keys() <= _TEXT_KEYS
+
+
+def _is_part(part: Any) -> bool:
+    if not isinstance(part, dict):
+        return False
+    return _is_text_part(part) or (part.get("type") in _ATTACHMENT_TYPES and part.keys() <= _ATTACHMENT_KEYS)
+
+
+def _from_parts(parts: list[dict[str, Any]]) -> Returned:
+    texts = [part["text"] for part in parts if isinstance(part.get("text"), str)]
+    if not texts:
+        return _from_value(" ".join(f"[{part['type']}]" for part in parts))
+    if len(texts) > 1:
+        # One JSON document may be split anywhere, even inside a string.
+        whole = _from_text("".join(texts))
+        if isinstance(whole.value, dict | list):
+            return whole
+    return _from_text("\n".join(texts))
+
+
+def _copy(value: Any, depth: int) -> Any:
+    if isinstance(value, str):
+        return well_formed(value)
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        return int(value) if abs(value) <= sys.float_info.max else None
+    if isinstance(value, float):
+        return _finite(value)
+    if depth > limits.NESTING:
+        raise _TooDeep
+    if isinstance(value, list | tuple):
+        return [_copy(item, depth + 1) for item in value]
+    fields = fields_of(value)
+    if fields is None:
+        return _scalar_text(value)
+    return {str(_copy(key, depth + 1)): _copy(item, depth + 1) for key, item in fields.items()}
+
+
+def _scalar_text(value: Any) -> str:
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, Decimal | UUID) or type(value).__name__ == "AnyUrl":
+        return str(value)
+    raise InputError(f"a tool result holds {kind_of(value)}, which is not JSON")
+
+
+def _finite(number: str | float) -> float | None:
+    """Python tools write NaN for a missing number. As null it makes a rule unknown, and the record is kept."""
+    value = float(number)
+    return value if math.isfinite(value) else None
+
+
+def _dumps(value: Any) -> str:
+    try:
+        return well_formed(json.dumps(value, ensure_ascii=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"a tool result is nested more than {limits.NESTING} levels deep") from error
+
+
+_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)

@@ -1,0 +1,127 @@
+"""A private copy of a message, such that `snapshot == message` holds only while the message would read the same.
+
+The copy is plain dicts and lists that share the caller's strings, so nearly all of a comparison runs in C.
+"""
+
+import marshal
+import pickle
+from collections.abc import Iterable
+from typing import Any
+
+from jevact_dsl import limits
+from jevact_dsl.conversation.fields import Fields, fields_of, is_pydantic
+
+_NODE_BYTES = 120
+
+
+class _Exact:
+    """Arguments or a result, where `==` is too lax: it ignores the order of keys, and 1 == 1.0 == True."""
+
+    __slots__ = ("encoded",)
+
+    def __init__(self, value: Any) -> None:
+        self.encoded = _encode(value)
+
+    def __eq__(self, other: Any) -> bool:
+        try:
+            return marshal.dumps(other, 2) == self.encoded
+        except ValueError:
+            return _encode(other) == self.encoded
+
+
+def _encode(value: Any) -> bytes:
+    """Bytes that are only ever compared, never loaded."""
+    try:
+        # From version 3 the bytes depend on reference counts and on which strings are interned.
+        return marshal.dumps(value, 2)
+    except ValueError:
+        return pickle.dumps(value)
+
+
+class _Object:
+    """An SDK's object."""
+
+    __slots__ = ("fields",)
+
+    def __init__(self, fields: Any) -> None:
+        self.fields = fields
+
+    def __eq__(self, other: Any) -> bool:
+        return bool(self.fields == fields_of(other))
+
+
+class _Model:
+    """A pydantic object, which is common enough in a history to earn a shorter path than `_Object`."""
+
+    __slots__ = ("declared", "extra", "kind")
+
+    def __init__(self, kind: type, declared: Any, extra: Any) -> None:
+        self.kind, self.declared, self.extra = kind, declared, extra
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is self.kind and self.declared == other.__dict__ and self.extra == other.__pydantic_extra__
+
+
+class _Copier:
+    def __init__(self, payloads: Iterable[Any]) -> None:
+        self.exact = {id(payload) for payload in payloads if not _compares_exactly(payload)}
+        self.size = 0
+
+    def copy(self, value: Any, depth: int) -> Any:
+        self.size += _NODE_BYTES
+        if isinstance(value, str):
+            self.size += len(value)
+            return value
+        if id(value) in self.exact:
+            return self._exact(value)
+        if value is None or isinstance(value, int | float):
+            return value
+        if depth > limits.NESTING:
+            raise RecursionError
+        if isinstance(value, dict):
+            return {key: self.copy(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            items = [self.copy(item, depth + 1) for item in value]
+            return items if isinstance(value, list) else tuple(items)
+        if is_pydantic(value):
+            return _Model(
+                type(value), self.copy(vars(value), depth + 1), self.copy(value.__pydantic_extra__, depth + 1)
+            )
+        return self._other(value, fields_of(value))
+
+    def _other(self, value: Any, fields: Fields | None) -> Any:
+        # `model_dump` makes new objects each time, so the payloads among them cannot be told by identity.
+        return self._exact(value) if fields is None else _Object(self._exact(fields))
+
+    def _exact(self, value: Any) -> _Exact:
+        exact = _Exact(value)
+        self.size += len(exact.encoded)
+        return exact
+
+
+def _compares_exactly(payload: Any) -> bool:
+    if isinstance(payload, dict):
+        return len(payload) < 2 and all(type(key) is type(item) is str for key, item in payload.items())
+    return payload is None or isinstance(payload, str)
+
+
+def take_snapshot(message: Any, payloads: Iterable[Any]) -> tuple[Any, int]:
+    """The snapshot and roughly its size in bytes. `payloads` are the arguments and results inside the message."""
+    copier = _Copier(payloads)
+    try:
+        return copier.copy(message, 0), copier.size
+    except Exception:
+        # Fields that nobody reads may hold anything, such as a cycle or a socket. This equals no message.
+        return object(), copier.size
+
+
+def unchanged_prefix(snapshots: list[Any], messages: list[Any], likely: int) -> int:
+    """How many messages at the start still equal their snapshots. It is fastest when that is at least `likely`."""
+    try:
+        same = likely if snapshots[:likely] == messages[:likely] else 0
+        end = min(len(snapshots), len(messages))
+        while same < end and snapshots[same] == messages[same]:
+            same += 1
+    except Exception:
+        return 0
+    return same
