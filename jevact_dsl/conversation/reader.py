@@ -144,7 +144,7 @@ class Reader:
         self._turns.append(Turn("tool", text, index, result=result))
 
     def _goes_before_the_proposal(self, piece: Result) -> bool:
-        """A provider returns the results of the calls that it ran among those that it proposes, which must stay last."""
+        """A provider mixes the results of calls that it ran with the calls that it proposes, which must stay last."""
         if piece.hosted:
             return True
         if not piece.id or any(call.id == piece.id for call in self._last_calls()):
