@@ -19,6 +19,7 @@ _LONG = 32
 _FEW = 8
 # Parsed results and the turns' memos take a few times the room of the text.
 _BYTES_FOR_EACH_COPIED = 4
+_TELLING_KEYS = ("content", "text", "output", "tool_calls", "call_id", "id")
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,11 +70,12 @@ class ConversationCache:
         best, longest = None, 0
         tried: set[_Entry] = set()
         position = len(messages)
+        opening = _opening(messages)
         while position > longest:
-            for entry in reversed(self._by_hint.get(_hint(messages, position - 1), {})):
+            for entry in reversed(self._by_hint.get(_hint(messages, position - 1, opening), {})):
                 if entry not in tried and longest < position:
                     tried.add(entry)
-                    same = unchanged_prefix(entry.reading.snapshots, messages, position)
+                    same = unchanged_prefix(entry.reading.snapshots, messages, position - _FEW)
                     if same > longest:
                         best, longest = entry, same
             position -= 1
@@ -111,6 +113,7 @@ def _continued(old: _Reading, same: int, messages: list[Any]) -> _Reading:
     start = len(reader.marks)
     snapshots, hints, sizes = old.snapshots[:same], old.hints[:same], old.sizes[:same]
     total = sum(sizes[-1:])
+    opening = _opening(messages)
     for position in range(start, len(messages)):
         pieces = reader.add(messages[position])
         if position >= same:
@@ -118,29 +121,34 @@ def _continued(old: _Reading, same: int, messages: list[Any]) -> _Reading:
             snapshot, size = take_snapshot(messages[position], payloads)
             total += size * _BYTES_FOR_EACH_COPIED
             snapshots.append(snapshot)
-            hints.append(_hint(messages, position))
+            hints.append(_hint(messages, position, opening))
             sizes.append(total)
     return _Reading(reader.finish().turns, reader.marks, snapshots, hints, sizes)
 
 
-def _hint(messages: list[Any], position: int) -> int:
-    """A cheap hash that finds the entries worth comparing. The message before keeps every "yes" from looking alike."""
-    return hash((position, _some_text(messages[position]), _some_text(messages[position - 1]) if position else ""))
+def _opening(messages: list[Any]) -> tuple[str, ...]:
+    """Enough to reach past a shared system prompt and greeting to the user's own words."""
+    return tuple(map(_some_text, messages[:5]))
+
+
+def _hint(messages: list[Any], position: int, opening: tuple[str, ...]) -> int:
+    """A cheap hash of the conversation up to a message, which finds the entries that are worth comparing."""
+    return hash((position, opening[:position], _some_text(messages[position])))
 
 
 def _some_text(value: Any) -> str:
     """A string from a message that is likely to differ between conversations."""
     for _ in range(6):
         if isinstance(value, str):
-            return value[-200:]
+            return value[:100] + value[-100:]
         if isinstance(value, list | tuple):
             value = value[-1] if value else None
         elif isinstance(value, dict) or is_pydantic(value):
             get = value.get if isinstance(value, dict) else vars(value).get
-            value = next((found for key in _TELLING_KEYS if isinstance(found := get(key), str | list) and found), None)
+            for key in _TELLING_KEYS:
+                value = get(key)
+                if isinstance(value, str | list) and value:
+                    break
         else:
             break
     return ""
-
-
-_TELLING_KEYS = ("content", "text", "output", "tool_calls", "call_id", "id")

@@ -29,7 +29,7 @@ def item_pieces(kind: str, item: Fields) -> list[Piece]:
     if kind in _OUTPUTS:
         return [result_piece(item, id_field(item, "call_id", "id"), item.get("output"))]
     if kind == "mcp_approval_response":
-        return [] if item.get("approve") else [_denial(item)]
+        return [_approval(item)]
     if kind in _BOOKKEEPING:
         return []
     opening = AgentText("", continues=True)
@@ -75,9 +75,11 @@ def _built_in_call(kind: str, item: Fields, call_id: str) -> Call:
     return Call(name, call_id, item.get(field), hosted=hosted)
 
 
-def _denial(response: Fields) -> Result:
-    reason = text_field(response, "reason") or "The call was not approved."
-    return Result(id_field(response, "approval_request_id"), reason, flagged=True)
+def _approval(response: Fields) -> Result:
+    request = id_field(response, "approval_request_id")
+    if response.get("approve"):
+        return Result(request, "The call was approved.", running=True)
+    return Result(request, text_field(response, "reason") or "The call was not approved.", flagged=True)
 
 
 def _mcp_call(item: Fields) -> list[Piece]:

@@ -12,7 +12,8 @@ from jevact_dsl.errors import InputError
 
 _CALL_KEYS = ("tool_calls", "function_call")
 _KNOWN_KEYS = {"role", "content", "tool_call_id", "call_id", *_CALL_KEYS}
-_FOREIGN_KEY = re.compile(r"call(s|$)|tool_?use|invocation|^(function|tool|parts|message|action)$", re.IGNORECASE)
+_FOREIGN_CONTENT_KEYS = ("parts", "contents", "text", "message", "output", "result")
+_FOREIGN_CALL_KEY = re.compile(r"(tool|function).?(calls?|uses?|invocations?)$|^(function|parts|arguments)$", re.I)
 
 
 def message_pieces(message: Any) -> list[Piece]:
@@ -26,8 +27,8 @@ def _object_pieces(value: Any) -> list[Piece]:
     message = require_object(value, "a message")
     kind = text_field(message, "type")
     role = text_field(message, "role")
-    if not message.keys() <= _KNOWN_KEYS:
-        _refuse_foreign_keys(message)
+    if kind in ("", "message") and not message.keys() <= _KNOWN_KEYS:
+        _refuse_foreign_keys(message, role)
     if role == "assistant" and kind in ("", "message"):
         return _assistant(message, continues=bool(kind))
     if message.get("tool_calls") or message.get("function_call"):
@@ -42,22 +43,25 @@ def _object_pieces(value: Any) -> list[Piece]:
 
 
 def _item(item: Fields, kind: str, role: str) -> list[Piece]:
-    if role and item.get("content") and kind != "reasoning":
+    if role and item.get("content"):
         raise InputError(f"a message with a `role` has the type {quoted(kind)}, not 'message'; {FORMATS}")
     return item_pieces(kind, item)
 
 
-def _refuse_foreign_keys(message: Fields) -> None:
-    keys = [key for key, value in message.items() if key not in _KNOWN_KEYS and _is_foreign(key) and value]
-    if not any(map(message.get, _CALL_KEYS)):
-        wrapped = fields_of(message.get("additional_kwargs")) or {}
-        keys += [f"additional_kwargs.{key}" for key in _CALL_KEYS if wrapped.get(key)]
+def _refuse_foreign_keys(message: Fields, role: str) -> None:
+    """Another format's message would otherwise be read as one that says nothing and calls nothing."""
+    keys = [] if message.get("content") else [key for key in _FOREIGN_CONTENT_KEYS if message.get(key)]
+    if role == "assistant":
+        keys += [key for key, value in message.items() if _is_foreign_call_key(key) and value]
+        if not any(map(message.get, _CALL_KEYS)):
+            wrapped = fields_of(message.get("additional_kwargs")) or {}
+            keys += [f"additional_kwargs.{key}" for key in _CALL_KEYS if wrapped.get(key)]
     if keys:
         raise InputError(f"the field {quoted(min(keys))} is from another format and may hide a tool call; {FORMATS}")
 
 
-def _is_foreign(key: Any) -> bool:
-    return isinstance(key, str) and _FOREIGN_KEY.search(key) is not None
+def _is_foreign_call_key(key: Any) -> bool:
+    return isinstance(key, str) and key not in _KNOWN_KEYS and _FOREIGN_CALL_KEY.search(key) is not None
 
 
 def _assistant(message: Fields, continues: bool) -> list[Piece]:
@@ -85,9 +89,10 @@ def _tool_call(value: Any) -> Call:
         return custom_call(require_object(custom, "`custom`"), call_id)
     if not function:
         return function_call(call, call_id)
-    if call.get("arguments"):
-        raise InputError("a tool call has `arguments` beside `function`, not inside it")
-    return function_call(require_object(function, "`function`"), call_id)
+    inner = function_call(require_object(function, "`function`"), call_id)
+    if call.get("arguments") or call.get("name") not in (None, inner.name):
+        raise InputError("a tool call has another `name` or `arguments` beside `function`")
+    return inner
 
 
 def _users_own_calls(message: Fields, role: str) -> list[Piece]:

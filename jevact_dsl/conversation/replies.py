@@ -1,5 +1,6 @@
 """The messages that the gate writes itself, each valid in the caller's format."""
 
+import copy
 import uuid
 from typing import Any
 
@@ -16,14 +17,15 @@ def feedback_message(text: str) -> dict[str, Any]:
 def reply_like(proposal: Any, text: str) -> Any:
     """An assistant message with only `text`, in the format and of the type of `proposal`."""
     if isinstance(proposal, list | tuple):
-        return [_among_items(proposal, text)]
+        reply = _among_items(proposal, text)
+        return [reply] if isinstance(proposal, list) else (reply,)
     fields = require_object(proposal, "a proposal")
     if _is_item(fields):
         return _response_message(text, typed=is_pydantic(proposal))
+    if "stop_reason" in fields:
+        return _anthropic_message(proposal, fields, text)
     if not is_pydantic(proposal):
         return {"role": "assistant", "content": _blocks(text) if _has_blocks(fields) else text}
-    if "stop_reason" in fields:
-        return _anthropic_message(proposal, text)
     return type(proposal)(role="assistant", content=text)
 
 
@@ -66,8 +68,10 @@ def _response_message(text: str, typed: bool) -> Any:
     return ResponseOutputMessage.model_validate(item)
 
 
-def _anthropic_message(proposal: Any, text: str) -> Any:
+def _anthropic_message(proposal: Any, fields: Fields, text: str) -> Any:
     """The id, model and usage stay those of the request that was paid for."""
     ending = {"content": _blocks(text), "stop_reason": "end_turn", "stop_sequence": None, "stop_details": None}
+    if not is_pydantic(proposal):
+        return {**copy.deepcopy(dict(fields)), **ending}
     kept = proposal.model_dump(exclude=set(ending), exclude_unset=True, by_alias=True, warnings=False)
     return type(proposal).model_construct(**kept, **ending)

@@ -4,7 +4,6 @@ import datetime
 import json
 import math
 import re
-import sys
 from decimal import Decimal
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -24,6 +23,10 @@ class _TooDeep(Exception):
     pass
 
 
+# Longer whole numbers overflow a float in arithmetic.
+_MOST_DIGITS = 300
+# A message's parts may hold a framework's, which hold an MCP result. Unbounded, a crafted result takes 2^depth.
+_MOST_ENVELOPES = 3
 _JSON_START = re.compile(r'\ufeff?\s*(?=[\[{"\dtfn]|-\d)')
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _TEXT_TYPES = ("text", "input_text", "output_text")
@@ -32,10 +35,14 @@ _ATTACHMENT_TYPES = (
     *("image", "image_url", "input_image", "computer_screenshot", "audio", "input_audio", "file", "input_file"),
     *("document", "search_result", "tool_reference", "resource", "resource_link"),
 )
-# A record may well have the type "file". It is a part only if it has no other fields than a part's.
-_ATTACHMENT_KEYS = _TEXT_KEYS | {
-    *("source", "data", "mimeType", "mime_type", "image_url", "detail", "input_audio", "file", "file_id", "file_data"),
-    *("file_url", "filename", "title", "context", "content", "tool_name", "resource", "uri"),
+# A record may well have the type "file". It is a part only if it carries something, and has only a part's fields.
+_CARRIER_KEYS = {
+    *("source", "data", "image_url", "input_audio", "file", "file_id", "file_data", "file_url", "tool_name"),
+    *("resource", "uri"),
+}
+_ATTACHMENT_KEYS = {
+    *(_TEXT_KEYS | _CARRIER_KEYS),
+    *("mimeType", "mime_type", "detail", "filename", "title", "context", "content"),
 }
 _MCP_KEYS = {
     *("content", "structuredContent", "structured_content", "isError", "is_error"),
@@ -47,20 +54,20 @@ def read_result(content: Any) -> Returned:
     if content is None:
         return Returned("", "")
     if isinstance(content, str):
-        return _from_text(well_formed(content))
+        return _from_text(well_formed(content), _MOST_ENVELOPES)
     try:
         value = _copy(content, 1)
     except _TooDeep:
         text = _dumps(content)
         return Returned(text, text)
-    return _unwrapped(value) or _from_value(value)
+    return _unwrapped(value, _MOST_ENVELOPES) or _from_value(value)
 
 
 def _from_value(value: Any) -> Returned:
     return Returned(value if isinstance(value, str) else _dumps(value), value)
 
 
-def _from_text(text: str) -> Returned:
+def _from_text(text: str, envelopes: int) -> Returned:
     start = _JSON_START.match(text)
     if not start:
         return Returned(text, text)
@@ -70,21 +77,23 @@ def _from_text(text: str) -> Returned:
             value = _copy(value, 1)
     except (ValueError, RecursionError, _TooDeep):
         return Returned(text, text)
-    return _unwrapped(value) or Returned(text, value)
+    return _unwrapped(value, envelopes) or Returned(text, value)
 
 
-def _unwrapped(value: Any) -> Returned | None:
+def _unwrapped(value: Any, envelopes: int) -> Returned | None:
     """What is inside an MCP result, a list of content parts or one text part. None for any other value."""
+    if not envelopes:
+        return None
     if isinstance(value, list):
-        return _from_parts(value) if value and all(map(_is_part, value)) else None
+        return _from_parts(value, envelopes - 1) if value and all(map(_is_part, value)) else None
     if not isinstance(value, dict):
         return None
     if _is_text_part(value):
-        return _from_text(value["text"])
-    return _from_mcp(value) if value.keys() <= _MCP_KEYS else None
+        return _from_text(value["text"], envelopes - 1)
+    return _from_mcp(value, envelopes - 1) if value.keys() <= _MCP_KEYS else None
 
 
-def _from_mcp(result: dict[str, Any]) -> Returned | None:
+def _from_mcp(result: dict[str, Any], envelopes: int) -> Returned | None:
     flagged = bool(result.get("isError") or result.get("is_error"))
     structured = result.get("structuredContent", result.get("structured_content"))
     if structured is not None:
@@ -93,7 +102,7 @@ def _from_mcp(result: dict[str, Any]) -> Returned | None:
     typed = isinstance(parts, list) and all(isinstance(part, dict) and "type" in part for part in parts)
     marked = "isError" in result or "is_error" in result
     if isinstance(parts, list) and typed and (marked or (parts and all(map(_is_part, parts)))):
-        inner = _from_parts(parts)
+        inner = _from_parts(parts, envelopes)
         return inner._replace(flagged=flagged or inner.flagged)
     return Returned(_dumps(result), result, True) if flagged else None
 
@@ -105,19 +114,21 @@ def _is_text_part(part: dict[str, Any]) -> bool:
 def _is_part(part: Any) -> bool:
     if not isinstance(part, dict):
         return False
-    return _is_text_part(part) or (part.get("type") in _ATTACHMENT_TYPES and part.keys() <= _ATTACHMENT_KEYS)
+    if part.get("type") in _ATTACHMENT_TYPES:
+        return part.keys() <= _ATTACHMENT_KEYS and not _CARRIER_KEYS.isdisjoint(part)
+    return _is_text_part(part)
 
 
-def _from_parts(parts: list[dict[str, Any]]) -> Returned:
+def _from_parts(parts: list[dict[str, Any]], envelopes: int) -> Returned:
     texts = [part["text"] for part in parts if isinstance(part.get("text"), str)]
     if not texts:
         return _from_value(" ".join(f"[{part['type']}]" for part in parts))
     if len(texts) > 1:
         # One JSON document may be split anywhere, even inside a string.
-        whole = _from_text("".join(texts))
+        whole = _from_text("".join(texts), envelopes)
         if isinstance(whole.value, dict | list):
             return whole
-    return _from_text("\n".join(texts))
+    return _from_text("\n".join(texts), envelopes)
 
 
 def _copy(value: Any, depth: int) -> Any:
@@ -126,7 +137,7 @@ def _copy(value: Any, depth: int) -> Any:
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int):
-        return int(value) if abs(value) <= sys.float_info.max else None
+        return int(value) if abs(value) < 10**_MOST_DIGITS else None
     if isinstance(value, float):
         return _finite(value)
     if depth > limits.NESTING:
@@ -153,6 +164,10 @@ def _finite(number: str | float) -> float | None:
     return value if math.isfinite(value) else None
 
 
+def _whole(digits: str) -> int | None:
+    return int(digits) if len(digits) <= _MOST_DIGITS else None
+
+
 def _dumps(value: Any) -> str:
     try:
         return well_formed(json.dumps(value, ensure_ascii=False))
@@ -160,4 +175,4 @@ def _dumps(value: Any) -> str:
         raise InputError(f"a tool result is nested more than {limits.NESTING} levels deep") from error
 
 
-_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+_DECODER = json.JSONDecoder(parse_int=_whole, parse_float=_finite, parse_constant=_finite)

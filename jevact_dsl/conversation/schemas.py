@@ -1,5 +1,6 @@
 """Checks arguments against a JSON Schema, and words each failure for the agent that wrote them."""
 
+import json
 from collections.abc import Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -28,9 +29,7 @@ class Schema:
                 mask=_MASK,
             )
         except (ValueError, jsonschema_rs.ReferencingError) as error:
-            place = _path(getattr(error, "instance_path", ()))
-            reason = _short(getattr(error, "message", str(error)))
-            raise InputError(f"its schema is not valid{f' at {place}' if place else ''}: {reason}") from error
+            raise InputError(_short(f"its schema is not valid{_fault(error)}")) from error
 
     def problems(self, arguments: dict[str, Any]) -> list[str]:
         try:
@@ -46,17 +45,46 @@ def _refuse_to_fetch(uri: str) -> NoReturn:
     raise ValueError("a `$ref` must point inside the schema")
 
 
+def _fault(error: Any) -> str:
+    if not getattr(error, "instance_path", None):
+        return f": {getattr(error, 'message', error)}".replace(_MASK, "it")
+    error = _telling(error)
+    return f" at {_path(error.instance_path)}: {_message(error).replace(_MASK, json.dumps(error.instance))}"
+
+
 def _sentence(error: "ValidationError") -> str:
+    error = _telling(error)
+    kind: Any = error.kind
     path = list(error.instance_path)
-    if hasattr(error.kind, "property") and error.kind.name == "required":
-        return f"The argument `{_path([*path, error.kind.property])}` is missing."
-    if hasattr(error.kind, "unexpected") and error.kind.name.endswith("Properties"):
-        names = ", ".join(f"`{_path([*path, str(name)])}`" for name in error.kind.unexpected)
+    if kind.name == "required":
+        return f"The argument `{_path([*path, kind.property])}` is missing."
+    if kind.name in ("additionalProperties", "unevaluatedProperties"):
+        names = ", ".join(f"`{_path([*path, name])}`" for name in kind.unexpected)
         return f"The tool has no argument {names}."
     subject = f"The argument `{_path(path)}`" if path else "The object of arguments"
-    if error.message.startswith(_MASK):
-        return f"{subject}{error.message[1:]}."
-    return f"{subject} is not valid: {error.message.replace(_MASK, 'it')}."
+    message = _message(error)
+    if message.startswith(_MASK):
+        return f"{subject}{message[1:]}."
+    return f"{subject} is not valid: {message.replace(_MASK, 'it')}."
+
+
+def _telling(error: "ValidationError") -> "ValidationError":
+    """Of a union's branches, the failure of the one that was meant, such as the one that is not null."""
+    branches = [branch[0] for branch in getattr(error.kind, "context", ()) if branch]
+    if error.kind.name not in ("anyOf", "oneOf") or len(branches) != len(getattr(error.kind, "context", ())):
+        return error
+    meant = [branch for branch in branches if branch.kind.name != "type" or branch.instance_path != error.instance_path]
+    meant = meant or [branch for branch in branches if getattr(branch.kind, "types", None) != ["null"]]
+    return _telling(meant[0]) if len(meant) == 1 else error
+
+
+def _message(error: "ValidationError") -> str:
+    options = getattr(error.kind, "options", None)
+    if not options or len(options) < 2:
+        return error.message
+    # The library names two options and counts the rest, and the agent needs them all.
+    *most, last = (json.dumps(option, ensure_ascii=False, default=str) for option in options)
+    return f"{_MASK} is not one of {', '.join(most)} or {last}"
 
 
 def _path(steps: Sequence[str | int]) -> str:
@@ -64,5 +92,5 @@ def _path(steps: Sequence[str | int]) -> str:
 
 
 def _short(sentence: str) -> str:
-    sentence = " ".join(sentence.split())
+    sentence = "".join(char if char.isprintable() else " " for char in sentence[: _LONGEST_SENTENCE + 1])
     return sentence if len(sentence) <= _LONGEST_SENTENCE else sentence[: _LONGEST_SENTENCE - 3] + "..."

@@ -55,7 +55,7 @@ class _Model:
 
     __slots__ = ("declared", "extra", "kind")
 
-    def __init__(self, kind: type, declared: Any, extra: Any) -> None:
+    def __init__(self, kind: Any, declared: Any, extra: Any) -> None:
         self.kind, self.declared, self.extra = kind, declared, extra
 
     def __eq__(self, other: Any) -> bool:
@@ -118,7 +118,7 @@ def take_snapshot(message: Any, payloads: Iterable[Any]) -> tuple[Any, int]:
 def unchanged_prefix(snapshots: list[Any], messages: list[Any], likely: int) -> int:
     """How many messages at the start still equal their snapshots. It is fastest when that is at least `likely`."""
     try:
-        same = likely if snapshots[:likely] == messages[:likely] else 0
+        same = likely if likely > 0 and snapshots[:likely] == messages[:likely] else 0
         end = min(len(snapshots), len(messages))
         while same < end and snapshots[same] == messages[same]:
             same += 1

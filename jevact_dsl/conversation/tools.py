@@ -80,8 +80,16 @@ def _tool(entry: Fields) -> Tool:
 def _schema(definition: Fields, kind: str) -> dict[str, Any]:
     given = next((definition[key] for key in _SCHEMA_KEYS if definition.get(key) is not None), None)
     if given is None:
+        _refuse_misplaced_schema(definition)
         given = _FREE_TEXT if kind == "custom" else {"type": "object"}
     schema, problem, _ = read_arguments(require_object(given, "its schema"))
     if problem:
         raise InputError(f"the contents of its schema {problem}")
     return schema
+
+
+def _refuse_misplaced_schema(definition: Fields) -> None:
+    """Read as a tool with no schema, it would accept any arguments."""
+    for key, value in definition.items():
+        if isinstance(key, str) and "output" not in key and "properties" in (fields_of(value) or ()):
+            raise InputError(f"its schema is under {quoted(key)}; use `parameters`, `input_schema` or `inputSchema`")

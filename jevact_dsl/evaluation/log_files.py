@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -45,28 +46,32 @@ def place(file: str, line: int | None) -> str:
     return file if line is None else f"{file}:{line}"
 
 
-def log_files(paths: Iterable[str | Path]) -> list[tuple[str, bool]]:
-    """Each file once, and whether the user named it rather than its folder."""
-    found: dict[str | Path, tuple[str, bool]] = {}
-    for given in paths:
-        path = Path(given)
+def log_files(paths: Iterable[str | Path]) -> dict[str, list[str]]:
+    """The files that each path stands for. A file that two paths reach is listed once, so no run counts twice."""
+    found: dict[str, list[str]] = {}
+    seen: set[Path] = set()
+    for given in map(str, paths):
         try:
-            if given == STDIN:
-                found[STDIN] = (STDIN, True)
-            elif path.is_dir():
-                for file in _logs_under(path):
-                    found.setdefault(file.resolve(), (str(file), False))
-            else:
-                path.stat()
-                found[path.resolve()] = (str(given), True)
+            files = [given] if given == STDIN or not Path(given).is_dir() else _logs_under(Path(given))
+            for file in files:
+                identity = Path(file) if file == STDIN else _identity(Path(file))
+                if identity not in seen:
+                    seen.add(identity)
+                    found.setdefault(given, []).append(file)
         except OSError as error:
             raise InputError(f"cannot read {given}: {error.strerror}") from error
-    return list(found.values())
+    return found
 
 
-def _logs_under(folder: Path) -> list[Path]:
+def _identity(file: Path) -> Path:
+    # A shell's `<(...)` is a link that a strict `resolve` cannot follow.
+    file.stat()
+    return file.resolve()
+
+
+def _logs_under(folder: Path) -> list[str]:
     files = [
-        file
+        str(file)
         for file in sorted(folder.rglob("*"))
         if _has_suffix(file.name, (".json", *_LINE_SUFFIXES))
         and not any(part.startswith(".") for part in file.relative_to(folder).parts)
@@ -112,21 +117,23 @@ class _LogFile:
         if stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             yield Problem(self.name, None, "the file is UTF-16 text; save it as UTF-8")
             return
-        if not _has_suffix(self.name, _LINE_SUFFIXES):
-            # Only a first line that is JSON by itself tells JSON Lines from a document in a pipe or a `.json` file.
-            start = self._first_line(stream)
-            first = self._parsed(start, self.line) if len(start) <= limits.RESULTS_FILE_BYTES else None
-            if not isinstance(first, Entry):
-                if start:
-                    yield self._document(stream, start)
-                return
+        by_name = _has_suffix(self.name, _LINE_SUFFIXES)
+        start = self._first_line(stream, limits.JSON_BYTES if by_name else limits.RESULTS_FILE_BYTES)
+        opening = start[:4096].removeprefix(codecs.BOM_UTF8).strip()
+        if opening in (b"[", b"{"):
+            yield self._document(stream, start)
+        elif by_name or not opening.startswith((b"[", b"{")):
+            yield from self._lines(stream, start)
+        elif len(start) <= limits.RESULTS_FILE_BYTES and isinstance(first := self._parsed(start, self.line), Entry):
             del start
+            yield first if stream.peek(1).strip() else Entry(self.name, None, first.value)
             self.line += 1
-            yield first if stream.peek(1) else Entry(self.name, None, first.value)
-        yield from self._lines(stream)
+            yield from self._lines(stream, b"")
+        else:
+            yield self._document(stream, start)
 
-    def _first_line(self, stream: io.BufferedIOBase) -> bytes:
-        while (line := stream.readline(limits.RESULTS_FILE_BYTES + 1)) and _is_blank(line):
+    def _first_line(self, stream: io.BufferedIOBase, limit: int) -> bytes:
+        while (line := stream.readline(limit + 1)) and _is_blank(line):
             self.line += 1
         return line
 
@@ -140,8 +147,8 @@ class _LogFile:
         limit = limits.RESULTS_FILE_BYTES // limits.MEBIBYTE
         return Problem(self.name, None, f"the file is larger than the limit of {limit} MiB; write one run a line")
 
-    def _lines(self, stream: io.BufferedIOBase) -> Iterator[Entry | Problem]:
-        while line := stream.readline(limits.JSON_BYTES + 1):
+    def _lines(self, stream: io.BufferedIOBase, start: bytes) -> Iterator[Entry | Problem]:
+        for line in chain([start] if start else [], iter(lambda: stream.readline(limits.JSON_BYTES + 1), b"")):
             if len(line) > limits.JSON_BYTES:
                 while line and not line.endswith(b"\n"):
                     line = stream.readline(limits.MEBIBYTE)

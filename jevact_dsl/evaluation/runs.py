@@ -78,22 +78,23 @@ def read_runs(paths: Iterable[str | Path], *, conversations: bool = True) -> Ite
     A path that does not exist raises InputError at once. `conversations=False` is for callers that need outcomes
     alone: messages may then be absent, and are not read.
     """
-    files = log_files(paths)
-    return (found for path, named in files for found in _runs_in_file(path, named, conversations))
+    sources = log_files(paths)
+    return (found for given, files in sources.items() for found in _runs_at(given, files, conversations))
 
 
-def _runs_in_file(path: str, named: bool, conversations: bool) -> Iterator[Run | Problem]:
+def _runs_at(given: str, files: list[str], conversations: bool) -> Iterator[Run | Problem]:
     empty = True
-    for entry in read_entries(path):
-        if isinstance(entry, Entry) and not named and entry.line is None and not _holds_runs(entry.value):
-            # Tool schemas and settings often lie beside the logs.
-            logger.warning("skipped %r, which holds no runs", path)
-            return
-        for found in _runs_in_entry(entry, conversations) if isinstance(entry, Entry) else [entry]:
-            empty = False
-            yield found
-    if empty and named:
-        yield Problem(path, None, "there are no runs in it")
+    for file in files:
+        for entry in read_entries(file):
+            if isinstance(entry, Entry) and file != given and entry.line is None and not _holds_runs(entry.value):
+                # Tool schemas and settings often lie beside the logs.
+                logger.warning("skipped %r, which holds no runs", file)
+                continue
+            for found in _runs_in_entry(entry, conversations) if isinstance(entry, Entry) else [entry]:
+                empty = False
+                yield found
+    if empty:
+        yield Problem(given, None, "there are no runs in it")
 
 
 def _holds_runs(value: Any) -> bool:
