@@ -1,0 +1,97 @@
+"""The files of Kev on ONNX: a graph, the head and the tokenizer, as `jevact export` or others lay them out."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, PositiveFloat, PositiveInt
+from safetensors.numpy import load_file
+
+from jevact_dsl.judge import EngineError
+from jevact_engines.kev.head import Head
+from jevact_engines.kev.releases import SHORTEST_CONTEXT
+from jevact_engines.kev.source import Source
+
+MANIFEST = "jevact-export.json"
+GRAPH = "model.onnx"
+HEAD = "head.safetensors"
+TOKENIZER = "tokenizer.json"
+SMALL_FILES = (MANIFEST, HEAD, TOKENIZER, "head.json", "kev.json", "head.bin")
+VERSION = 1
+
+
+class Drift(BaseModel):
+    """How far an export's probabilities are from the checkpoint's in fp32 on torch."""
+
+    questions: int
+    max: float
+    median: float
+    changed_answers: int
+
+
+class Manifest(BaseModel):
+    version: int = VERSION
+    checkpoint: str
+    precision: str
+    temperature: PositiveFloat
+    context_tokens: PositiveInt
+    drift: Drift | None = None
+
+
+class _HeadJson(BaseModel):
+    temperature: PositiveFloat
+
+
+class _KevJson(_HeadJson):
+    hidden_size: PositiveInt
+    head_dim: PositiveInt
+    onnx: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    head: Head
+    graph_files: tuple[str, ...] = (GRAPH, f"{GRAPH}.data")
+    """The graph, then its weights."""
+    packed: bool = False
+    context_tokens: int = SHORTEST_CONTEXT
+
+
+def read_bundle(source: Source) -> Bundle:
+    if source.has(MANIFEST):
+        return _exported(source)
+    if source.has("head.json"):
+        temperature = _HeadJson.model_validate(_json(source, "head.json")).temperature
+        return Bundle(Head(load_file(source.file(HEAD)), temperature))
+    if source.has("kev.json"):
+        return _with_raw_head(source)
+    raise EngineError(
+        f"{source.name} has no {MANIFEST}, head.json or kev.json, so it is not Kev for ONNX Runtime; "
+        "`jevact export CHECKPOINT DIR` makes that from a checkpoint"
+    )
+
+
+def _exported(source: Source) -> Bundle:
+    document = _json(source, MANIFEST)
+    if (version := document.get("version", VERSION)) > VERSION:
+        raise EngineError(
+            f"{source.name} is an export of version {version}, and this jevact reads version {VERSION}: "
+            "upgrade jevact, or export the checkpoint again"
+        )
+    manifest = Manifest.model_validate(document)
+    head = Head(load_file(source.file(HEAD)), manifest.temperature)
+    return Bundle(head, packed=True, context_tokens=manifest.context_tokens)
+
+
+def _with_raw_head(source: Source) -> Bundle:
+    config = _KevJson.model_validate(_json(source, "kev.json"))
+    tensors = {}
+    for side, values in zip("qk", np.fromfile(source.file("head.bin"), "<f4").reshape(2, -1), strict=True):
+        tensors[f"{side}.weight"] = values[: -config.head_dim].reshape(config.head_dim, config.hidden_size)
+        tensors[f"{side}.bias"] = values[-config.head_dim :]
+    return Bundle(Head(tensors, config.temperature), (config.onnx["model"], config.onnx["data"]))
+
+
+def _json(source: Source, file: str) -> Any:
+    return json.loads(source.file(file).read_bytes())

@@ -1,0 +1,53 @@
+"""What the judge needs from whatever runs Kev's backbone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Tensors = Mapping[str, Any]
+"""A runtime's own tensors, by name. Nothing changes one after it is made, so threads and snapshots share them."""
+
+CPU_PASS_TOKENS = 512
+CUDA_PASS_TOKENS = 2048
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    tokens: Sequence[int]
+    read: Sequence[int]
+    """The places in `tokens` whose hidden states are wanted: at least one, in order."""
+
+
+@dataclass(frozen=True, slots=True)
+class Past:
+    """What the backbone keeps of the tokens that it has read."""
+
+    length: int = 0
+    segments: tuple[Tensors, ...] = ()
+    """The attention layers' keys and values, a segment for each pass."""
+    recurrent: Tensors = field(default_factory=dict)
+    """The DeltaNet layers' state after the last token. It cannot be rewound, which is why snapshots are needed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pass:
+    hidden: Floats
+    """One line for each place read, row after row."""
+    segment: Tensors
+    recurrent: Tensors
+    """With `segment`, what continues the past. They mean nothing after a pass over several rows."""
+
+    def after(self, past: Past, row: Row) -> Past:
+        return Past(past.length + len(row.tokens), (*past.segments, self.segment), self.recurrent)
+
+
+class Runtime(Protocol):
+    pass_tokens: int
+    """How many tokens to read at once: enough to keep the device busy, few enough to bound its memory."""
+
+    def run(self, past: Past, rows: Sequence[Row]) -> Pass:
+        """Continue `past` with each row, which sees no other. Raises `MemoryError` or `JudgeError`."""

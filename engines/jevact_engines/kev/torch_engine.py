@@ -1,0 +1,65 @@
+"""Loading Kev on torch."""
+
+import torch
+
+from jevact_dsl.judge import EngineError
+from jevact_engines.kev import capacity
+from jevact_engines.kev.checkpoint import Checkpoint
+from jevact_engines.kev.judge import KevJudge
+from jevact_engines.kev.releases import RELEASES, validated_context
+from jevact_engines.kev.source import explained
+from jevact_engines.kev.torch_runtime import TorchRuntime
+
+
+def load(name: str, device_name: str, dtype_name: str, cache_bytes: int | None, context_tokens: int | None) -> KevJudge:
+    device = _device(device_name)
+    if dtype_name == "auto":
+        # As upstream's server chooses.
+        dtype_name = "bfloat16" if device.type == "cuda" else "float32"
+    dtype = getattr(torch, dtype_name)
+    return judge_of(open_checkpoint(name, device, dtype), device, dtype, cache_bytes, context_tokens)
+
+
+def open_checkpoint(name: str, device: torch.device, dtype: torch.dtype) -> Checkpoint:
+    """The checkpoint, if it fits in the device's memory. A release that does not is refused before any download."""
+
+    def require(parameters: int) -> None:
+        capacity.require_memory(name, parameters * dtype.itemsize, _free_memory(device), str(device), dtype.itemsize)
+
+    if name in RELEASES:
+        require(RELEASES[name].parameters)
+    checkpoint = Checkpoint(name)
+    require(checkpoint.parameters)
+    return checkpoint
+
+
+def judge_of(
+    checkpoint: Checkpoint,
+    device: torch.device,
+    dtype: torch.dtype,
+    cache_bytes: int | None = None,
+    context_tokens: int | None = None,
+) -> KevJudge:
+    with explained(f"cannot load {checkpoint.name} on {device}"):
+        runtime = TorchRuntime(checkpoint, device, dtype)
+    if cache_bytes is None:
+        cache_bytes = _free_memory(device) // 2 if device.type == "cuda" else capacity.host_cache_bytes()
+    name = checkpoint.name if checkpoint.name in RELEASES else f"kev:{checkpoint.name}"
+    context_tokens = context_tokens or validated_context(checkpoint.parameters)
+    return KevJudge(name, runtime, checkpoint.encoder, checkpoint.head, context_tokens, cache_bytes)
+
+
+def _device(name: str) -> torch.device:
+    gpus = torch.cuda.device_count()
+    if name == "auto":
+        name = "cuda" if gpus else "cpu"
+    if name != "cpu" and int(name.partition(":")[2] or 0) >= gpus:
+        raise EngineError(f"`device: {name}` was asked for, and torch {torch.__version__} sees {gpus} CUDA devices")
+    return torch.device(name)
+
+
+def _free_memory(device: torch.device) -> int:
+    if device.type == "cpu":
+        return capacity.free_host_memory()
+    with explained(f"cannot use {device}"):
+        return torch.cuda.mem_get_info(device)[0]
