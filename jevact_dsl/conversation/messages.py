@@ -101,7 +101,7 @@ def _users_own_calls(message: Fields, role: str) -> list[Piece]:
         calls = require_list(message["tool_calls"], "`tool_calls`")
         if all(require_object(call, "a tool call").get("requestor") == "user" for call in calls):
             return []
-    raise InputError(f"it has tool calls, but is not an assistant message; {FORMATS}")
+    raise InputError(f"it has tool calls, but its role is {quoted(role)}, not 'assistant'; {FORMATS}")
 
 
 def _tool(message: Fields) -> list[Piece]:

@@ -93,7 +93,7 @@ class Reader:
         if self._draft is None and self._turns and self._turns[-1].role == "agent":
             turn = self._turns.pop()
             self._draft = _Draft(turn.message, [turn.text], list(turn.calls))
-            self._waiting = Waiting((), self._waiting.earlier)
+            self._waiting = self._waiting.with_latest(())
             self._forget_marks(len(self._turns))
         return self._draft
 
@@ -147,9 +147,7 @@ class Reader:
         """A provider mixes the results of calls that it ran with the calls that it proposes, which must stay last."""
         if piece.hosted:
             return True
-        if not piece.id or any(call.id == piece.id for call in self._last_calls()):
-            return False
-        return any(call.id == piece.id for call in self._waiting.earlier)
+        return piece.id in self._waiting.hosted and all(call.id != piece.id for call in self._last_calls())
 
     def _close(self, mark: bool) -> None:
         draft, self._draft = self._draft, None
@@ -157,6 +155,6 @@ class Reader:
             return
         turn = Turn("agent", "\n".join(filter(None, draft.texts)), draft.message, tuple(draft.calls))
         self._turns.append(turn)
-        self._waiting = Waiting(turn.calls, self._waiting.earlier)
+        self._waiting = self._waiting.with_latest(turn.calls)
         if mark:
             self.marks[-1] = Mark(len(self._turns), self._waiting)

@@ -7,7 +7,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    ValidationError,
+)
 
 from jevact_dsl.conversation import Conversation, ToolCall, Turn, read_conversation, read_request
 from jevact_dsl.conversation.fields import kind_of
@@ -144,11 +153,19 @@ def _either(*names: str | AliasPath) -> Any:
     return Field(validation_alias=AliasChoices(*names))
 
 
+def _without_point(value: Any) -> Any:
+    """A data frame writes task 7 as 7.0, and it must still pair with task 7 of another log."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+_Name = Annotated[str | None, BeforeValidator(_without_point)]
+
+
 class _RunFields(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
 
-    id: str | None = None
-    task: Annotated[str | None, _either("task_id", "task")] = None
+    id: _Name = None
+    task: Annotated[_Name, _either("task_id", "task")] = None
     agent: Annotated[str | None, _either("agent", AliasPath("info", "agent_info", "llm"))] = None
     solved: bool | None = None
     reward: Annotated[float | None, _either("reward", AliasPath("reward_info", "reward"))] = None

@@ -130,6 +130,7 @@ def test_a_running_call_has_several_results_even_after_other_turns():
     progress = user([b.tool_result("1%", status="running")])
     found = turns(agent([tool_use("slow", {})]), progress, agent("Working."), user([b.tool_result("ok")]))
     assert [(t.result.call.name, t.result.running) for t in found if t.result] == [("slow", True), ("slow", False)]
+    assert [turn.message for turn in found] == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize(
@@ -226,8 +227,8 @@ def test_feedback_is_never_the_users_words_and_is_no_disguise():
         (agent([{"type": "new", "name": "pay", "input": {}}]), "'new'"),
         (agent([b.tool_result("yes")]), "'tool_result' in an assistant"),
         (user([tool_use("pay", {})]), "'tool_use' in a user"),
-        ({**user("x"), "tool_calls": [chat_call("pay")]}, "not an assistant message"),
-        ({"type": "ai", "tool_calls": [{"name": "pay"}]}, "not an assistant message"),
+        ({**user("x"), "tool_calls": [chat_call("pay")]}, "role is 'user', not 'assistant'"),
+        ({"type": "ai", "tool_calls": [{"name": "pay"}]}, "not 'assistant'"),
         ({"type": "wire_transfer_call"}, "'wire_transfer_call' is unknown"),
         ({"type": "item_reference", "id": "fc_1"}, "pass the item itself"),
         ({"type": "compaction", **agent([tool_use("pay", {})])}, "not 'message'"),

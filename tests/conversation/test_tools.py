@@ -9,7 +9,7 @@ from hypothesis import given
 
 from jevact_dsl.conversation import Tool, read_tools
 from jevact_dsl.errors import InputError
-from tests.conversation.builders import junk
+from tests.conversation.builders import junk, nested
 
 SCHEMA = {
     "type": "object",
@@ -87,7 +87,7 @@ def test_problems_name_the_argument(arguments, problems):
 
 
 def test_problems_are_few_and_short():
-    problems = with_schema(SCHEMA).problems({"order": "A1", "lines": [{}] * 1000})
+    problems = with_schema(SCHEMA).problems({"order": "A1", "lines": [{}] * 100})
     [unknown] = with_schema(SCHEMA).problems({"order": "A1", "\x1b[2J" + "x" * 1000: 1})
     assert len(problems) == 10
     assert len(unknown) <= 300
@@ -104,6 +104,22 @@ def test_a_pattern_cannot_hang_the_gate(pattern):
     tool = with_schema({"properties": {"a": {"pattern": pattern}}})
     assert tool.problems({"a": "aa"}) == []
     assert len(tool.problems({"a": "a" * 5000 + "!"})) == 1
+
+
+def test_a_backtracking_pattern_takes_short_texts_and_leaves_the_others_alone():
+    tool = with_schema({"properties": {"a": {"pattern": "(?=.*x)a"}, "b": {"pattern": "^b+$"}}})
+    assert tool.problems({"a": "ax", "b": "b" * 10_000}) == []
+    assert tool.problems({"a": "a"}) == ['The argument `a` does not match "(?=.*x)a".']
+    assert tool.problems({"a": "a" * 10_000}) == ["The argument `a` is longer than 4096 characters."]
+
+
+def test_huge_or_deep_arguments_get_one_problem():
+    assert with_schema(SCHEMA).problems({"order": "A1", "lines": [{}] * 50_000}) == [
+        "The argument `lines[0].count` is missing."
+    ]
+    branch = {"type": "object", "properties": {"a": {"$ref": "#"}}}
+    tree = with_schema({"anyOf": [branch, {**branch, "minProperties": 1}]})
+    assert tree.problems(nested(60)) == ["The arguments do not match the tool's schema."]
 
 
 def test_references_are_never_fetched(tmp_path):
@@ -133,6 +149,7 @@ def test_references_are_never_fetched(tmp_path):
         ([{"type": "function", "function": {}}], "tool 0: it has no name"),
         ([{**NAMED, "parameters": {"properties": {"a": {"type": "str"}}}}], 'not valid at properties.a.type: "str"'),
         ([{**NAMED, "parameters": {"$ref": "#/$defs/Gone"}}], "'ship': its schema is not valid"),
+        ([{**NAMED, "parameters": {"properties": {"a": {"pattern": "("}}}}], 'properties.a.pattern: "(" is not'),
         ([{**NAMED, "parameters": []}], "its schema must be an object"),
         ([{**NAMED, "schema": SCHEMA}], "'schema'"),
         ([{**NAMED, "paramters": SCHEMA}], "'paramters'"),

@@ -177,8 +177,8 @@ def test_a_wrong_path_is_refused_before_any_run(tmp_path):
 
 
 def test_outcomes_alone(read):
-    [run] = read(lines({"task": "t", "solved": True}), conversations=False)
-    assert (run.task, run.solved, run.messages) == ("t", True, [])
+    [run] = read(lines({"task": 7.0, "solved": 1}), conversations=False)
+    assert (run.task, run.solved, run.messages) == ("7", True, [])
 
 
 def test_labels_count_calls_within_their_message(read):
