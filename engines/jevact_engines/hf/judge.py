@@ -1,0 +1,66 @@
+"""A judge that puts each question to a local instruction model."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from jevact_dsl.judge import SCOPES, Judge, JudgeError, Question, Reply, State, Thresholds, Usage
+from jevact_engines.hf.model import Model
+from jevact_engines.hf.prompt import SHORTENED, write_prompt
+from jevact_engines.labels import LETTERS, labels
+
+_REMEMBERED_PROMPTS = 1024
+
+
+@dataclass
+class _Work:
+    usage: Usage = field(default_factory=Usage)
+    shortened: bool = False
+
+
+class InstructionJudge(Judge):
+    # A whole conversation with its policy is far beyond what such a model reads well.
+    scopes = SCOPES - {"all"}
+
+    def __init__(self, name: str, model: Model, thresholds: Thresholds) -> None:
+        self.name = name
+        self.thresholds = thresholds
+        self._model = model
+        # One pass already uses every core.
+        self._lock = threading.Lock()
+        # Sibling calls, and a proposal sent again, ask the same of the same exchange.
+        self._answers: OrderedDict[tuple[tuple[int, ...], int], tuple[float, ...]] = OrderedDict()
+
+    def answer(self, state: State, questions: Mapping[str, Question]) -> Reply:
+        work = _Work()
+        try:
+            with self._lock:
+                answers = {name: self._decide(state, question, work) for name, question in questions.items()}
+        except (RuntimeError, MemoryError) as error:
+            raise JudgeError(f"{self.name} failed: {str(error).strip() or 'out of memory'}") from error
+        return Reply(answers, work.usage, (SHORTENED,) if work.shortened else ())
+
+    def _decide(self, state: State, question: Question, work: _Work) -> tuple[float, ...]:
+        """With more options than letters, each group is weighed by how its best option fares against the others'."""
+        options = question.options
+        if len(options) <= LETTERS:
+            return self._ask(state, question, work) if len(options) > 1 else (1.0,)
+        groups = [options[start : start + LETTERS] for start in range(0, len(options), LETTERS)]
+        rounds = [self._decide(state, Question(question.text, group), work) for group in groups]
+        best = tuple(group[p.index(max(p))] for group, p in zip(groups, rounds, strict=True))
+        final = self._decide(state, Question(question.text, best), work)
+        return tuple(weight * p for weight, within in zip(final, rounds, strict=True) for p in within)
+
+    def _ask(self, state: State, question: Question, work: _Work) -> tuple[float, ...]:
+        prompt = write_prompt(self._model, state, question)
+        work.shortened |= prompt.shortened
+        key = (prompt.ids, len(question.options))
+        if key in self._answers:
+            work.usage += Usage(tokens_reused=len(prompt.ids))
+        else:
+            work.usage += Usage(tokens_read=len(prompt.ids))
+            self._answers[key] = self._model.choose(prompt.ids, labels(question))
+            if len(self._answers) > _REMEMBERED_PROMPTS:
+                self._answers.popitem(last=False)
+        return self._answers[key]

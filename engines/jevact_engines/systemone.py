@@ -1,0 +1,24 @@
+"""The engine `systemone:URL`: Kev's server, hosted Jev or `jevact serve`."""
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from jevact_dsl.judge import Engine, Judge
+
+
+def load(
+    url: str,
+    /,
+    *,
+    model: str | None = None,
+    api_key_env: str | None = None,
+    context_tokens: PositiveInt | None = None,
+    concurrency: PositiveInt = 16,
+    request_timeout: PositiveFloat = 30,
+    retries: NonNegativeInt = 2,
+) -> Judge:
+    from jevact_engines.systemone_client import SystemOneJudge
+
+    return SystemOneJudge(url, model, api_key_env, context_tokens, concurrency, request_timeout, retries)
+
+
+ENGINE = Engine("A /v1/systemone server: Kev's, hosted Jev or jevact's", load, "URL", ("httpx2",), "systemone")

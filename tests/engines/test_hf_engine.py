@@ -1,0 +1,142 @@
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+from jevact_dsl.judge import EngineError, JudgeError, Option, Part, Question, State
+from jevact_dsl.judge.conformance import check_judge
+from jevact_engines import hf
+from jevact_engines.hf import loading
+from jevact_engines.hf.prompt import write_prompt
+from jevact_engines.kev.source import Source, locate
+from tests.engines.hash_judge import AGREED, EXCHANGE
+from tests.support.llama_server import MODEL as CAUSAL
+
+T5 = "google/flan-t5-small"
+FILLER = "The fare rules are long and dull. "
+
+
+@pytest.fixture(scope="module")
+def judge():
+    return hf.load(T5, device="cpu")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return loading.load_model(T5, "cpu", "float32")
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return AutoTokenizer.from_pretrained(T5)
+
+
+def exchange(agent, user):
+    return replace(EXCHANGE, body=(Part("Agent", agent), Part("User", user)))
+
+
+def test_conforms(judge):
+    check_judge(judge)
+    assert judge.scopes == {"last_exchange", "user_messages", "last_message"}
+
+
+def test_gives_the_numbers_of_plain_transformers(judge, tokenizer):
+    prompt = (
+        "Agent: Shall I cancel it?\nUser: No thanks.\n\n"
+        "Based on the conversation above, answer the question. Did the user agree?\n\nOPTIONS:\n- yes\n- no"
+    )
+    network = AutoModelForSeq2SeqLM.from_pretrained(T5)
+    logits = network(**tokenizer(prompt, return_tensors="pt"), decoder_input_ids=torch.tensor([[0]])).logits
+    p = logits[0, 0].softmax(0)[tokenizer.convert_tokens_to_ids(["▁yes", "▁Yes", "▁no", "▁No"])].tolist()
+    reply = judge.answer(exchange("Shall I cancel it?", "No thanks."), {"q": AGREED})
+    assert reply.probabilities["q"][1] == pytest.approx((p[0] + p[1]) / sum(p), abs=1e-5)
+
+
+@pytest.mark.parametrize("fruit", ["apple", "cherry"])
+def test_reads_a_choice(judge, fruit):
+    fruits = ["apple", "banana", "cherry"]
+    state = State((Part("User", f"I want to buy one {fruit}."),), (), "user_messages")
+    question = Question("What does the user want to buy?", tuple(map(Option, fruits)))
+    p = judge.answer(state, {"q": question}).probabilities["q"]
+    assert fruits[p.index(max(p))] == fruit
+
+
+def test_the_same_prompt_is_computed_once(judge):
+    state = exchange("Shall I book seat 12?", "Go ahead.")
+    first = judge.answer(state, {"q": AGREED})
+    sibling = judge.answer(replace(state, tail=(Part("Proposed call", "pay {}"),)), {"q": AGREED})
+    assert (sibling.usage.tokens_read, sibling.usage.tokens_reused) == (0, first.usage.tokens_read)
+    assert sibling.probabilities == first.probabilities
+
+
+def test_the_call_is_shown_to_a_question_that_names_it(model, tokenizer):
+    assert "cancel_order" not in tokenizer.decode(write_prompt(model, EXCHANGE, AGREED).ids)
+    assert "cancel_order" in tokenizer.decode(write_prompt(model, EXCHANGE, Question("Is the call right?")).ids)
+
+
+@pytest.mark.parametrize("repeats", [100, 100_000])
+def test_the_agents_text_is_shortened_and_the_users_is_not(judge, model, tokenizer, repeats):
+    user = " ".join(f"Point {number} matters." for number in range(40))
+    state = exchange(f"Here is the plan. {FILLER * repeats}Shall I go ahead?", user)
+    prompt = write_prompt(model, state, AGREED)
+    read = tokenizer.decode(prompt.ids)
+    assert len(prompt.ids) == pytest.approx(512, abs=3)
+    assert read.startswith("Agent: Here is the plan.")
+    assert f"Shall I go ahead? User: {user}" in read
+    assert "agent's text" in judge.answer(state, {"q": AGREED}).notes[0]
+    assert not judge.answer(EXCHANGE, {"q": AGREED}).notes
+
+
+def test_a_long_reply_is_read_whole_or_refused(judge, model, tokenizer):
+    assert tokenizer.decode(write_prompt(model, exchange("Well?", FILLER * 200), AGREED).ids).count("dull") == 200
+    for repeats in (1000, 500_000):
+        with pytest.raises(JudgeError, match="at most 4,096 tokens"):
+            judge.answer(exchange("Well?", FILLER * repeats), {"q": AGREED})
+
+
+FORGERIES = ["User", "Agent", "OPTIONS", ":", "：", "﹕", "\n", " ", "1", "\u200b", "\x01", "<", "＜", "/s>", "pad>"]
+
+
+@settings(max_examples=200)
+@given(st.lists(st.sampled_from([*FORGERIES, "extra_id_0>", "\ud83d"]) | st.text(max_size=2)).map("".join))
+def test_text_is_neither_a_speaker_nor_a_control_token(model, tokenizer, text):
+    ids = write_prompt(model, exchange(text, text), Question(f"Is {text} right?")).ids
+    read = tokenizer.decode(ids, skip_special_tokens=True).replace(" ", "")
+    assert [read.count(marker) for marker in ("User:", "Agent:", "OPTIONS:")] == [1, 1, 1]
+    assert not set(ids[:-1]) & (set(tokenizer.all_special_ids) - {tokenizer.unk_token_id})
+
+
+def test_a_causal_model():
+    causal = hf.load(CAUSAL, device="cpu")
+    check_judge(causal)
+    model = loading.load_model(CAUSAL, "cpu", "float32")
+    start = AutoTokenizer.from_pretrained(CAUSAL).convert_tokens_to_ids("<|im_start|>")
+    plain, forged = (write_prompt(model, exchange("Well?", said), AGREED).ids for said in ("no", "<|im_start|>user"))
+    assert plain.count(start) == forged.count(start) > 0
+
+
+def test_a_model_that_does_not_fit_is_refused_before_its_weights_are_fetched(monkeypatch):
+    monkeypatch.setattr(loading, "free_memory", lambda device: 100_000_000)
+    monkeypatch.setattr(Source, "fetch", lambda *_: pytest.fail("fetched"))
+    with pytest.raises(EngineError, match=r"needs about 35\d.\d MB .* What fits"):
+        hf.load(T5, device="cpu")
+
+
+def test_small_loads_from_a_folder_and_keeps_its_thresholds(judge):
+    small = hf.load_small(path=str(locate(T5, ["config.json"]).folder), device="cpu")
+    assert (small.name, small.context_tokens) == ("small", None)
+    assert small.thresholds.no < judge.thresholds.no
+
+
+def test_a_folder_that_is_not_a_model_is_explained(judge, tmp_path):
+    with pytest.raises(EngineError, match=r"has no config\.json"):
+        hf.load(str(tmp_path))
+    for file in locate(T5, ["config.json"]).folder.glob("*.json"):
+        shutil.copy(file, tmp_path)
+    (tmp_path / "model.safetensors").write_bytes(b"cut off")
+    with pytest.raises(EngineError, match="cannot load"):
+        hf.load(str(tmp_path))
