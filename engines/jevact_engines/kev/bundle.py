@@ -17,8 +17,9 @@ MANIFEST = "jevact-export.json"
 GRAPH = "model.onnx"
 HEAD = "head.safetensors"
 TOKENIZER = "tokenizer.json"
-SMALL_FILES = (MANIFEST, HEAD, TOKENIZER, "head.json", "kev.json", "head.bin")
+SMALL_FILES = (MANIFEST, HEAD, TOKENIZER, "head.json", "kev.json", "head.bin", "genai_config.json")
 VERSION = 1
+_RELEASED_HEAD_SIZE = 256
 
 
 class Drift(BaseModel):
@@ -70,6 +71,13 @@ def read_bundle(source: Source) -> Bundle:
         f"{source.name} has no {MANIFEST}, head.json or kev.json, so it is not Kev for ONNX Runtime; "
         "`jevact export CHECKPOINT DIR` makes that from a checkpoint"
     )
+
+
+def builder_head_size(source: Source) -> int:
+    """The width of an attention head, which the builder leaves open in the graph and writes beside it."""
+    if not source.has("genai_config.json"):
+        return _RELEASED_HEAD_SIZE
+    return int(_json(source, "genai_config.json")["model"]["decoder"]["head_size"])
 
 
 def _exported(source: Source) -> Bundle:

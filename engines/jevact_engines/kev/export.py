@@ -61,7 +61,7 @@ def export_checkpoint(name: str, directory: Path, precision: Precision) -> bundl
 
 @contextmanager
 def _staged(directory: Path) -> Iterator[Path]:
-    """A folder whose files reach `directory` only if all goes well. An existing one may be a mount point, so it stays."""
+    """A folder whose files reach `directory` only if all goes well. One that exists may be a mount point."""
     directory.parent.mkdir(parents=True, exist_ok=True)
     existed = directory.exists()
     with TemporaryDirectory(prefix=".jevact-export-", dir=directory if existed else directory.parent) as scratch:

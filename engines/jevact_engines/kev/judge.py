@@ -94,7 +94,7 @@ class KevJudge(Judge):
         if landmark <= furthest:
             return landmark
         halfway = (start + furthest) // 2
-        return max((end for end in prefix.turn_ends if halfway <= end <= furthest), default=furthest)
+        return max((end for end in prefix.turn_ends if halfway < end <= furthest), default=furthest)
 
     def _batches(self, rows: Mapping[str, Row]) -> Iterator[dict[str, Row]]:
         """Rows of like length together, as many as fill a pass."""

@@ -1,5 +1,6 @@
 """The backbone as an ONNX graph over packed rows: `torch_runtime`'s pass, operator for operator."""
 
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
@@ -148,7 +149,8 @@ class _Backbone:
         inputs = op("Concat", carried, self._linear(hidden, f"{net}.in_proj_qkv"), axis=0)
         op.output(f"present.{index}.conv", op("Gather", inputs, np.arange(1 - len(weights), 0)))
         terms = [op("Mul", op("Gather", inputs, op("Gather", "taps", tap)), w) for tap, w in enumerate(weights)]
-        return self._silu(op("Sum", *terms))
+        # Sum runs on one thread.
+        return self._silu(reduce(partial(op, "Add"), terms))
 
     def _unit_heads(self, value: str) -> str:
         """Each head scaled to unit length, which is an RMS norm but for a factor, and repeated for the value heads."""

@@ -1,21 +1,29 @@
 """The backbone on ONNX Runtime. The past is kept in host memory, whichever device runs the graph."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 from jevact_dsl.judge import JudgeError
 from jevact_engines.kev.packing import pack
 from jevact_engines.kev.runtime import CPU_PASS_TOKENS, Floats, Pass, Past, Row
 
+# The official builds report usage to Microsoft unless this is set before they start.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
+
 CUDA = "CUDAExecutionProvider"
 _PAST_INPUT = re.compile(r"past(?:_key_values)?\.(\d+\.(?:key|value|conv|recurrent))")
 _OUT_OF_MEMORY = re.compile("allocate memory|bad.alloc|out of memory|Available memory", re.IGNORECASE)
 _FATAL_ONLY = 4
+
+
+def has_cuda() -> bool:
+    return CUDA in onnxruntime.get_available_providers()
 
 
 def open_session(graph: Path, gpu: int | None, threads: int | None) -> Any:
@@ -39,14 +47,14 @@ class _OnnxRuntime:
     # On CUDA too: attention may hold a score for every pair of tokens.
     pass_tokens = CPU_PASS_TOKENS
 
-    def __init__(self, session: Any, token_inputs: set[str]) -> None:
+    def __init__(self, session: Any, token_inputs: set[str], head_size: int = 0) -> None:
         self._session = session
         self._past_inputs: dict[str, str] = {}
         self._empty: dict[str, Floats] = {}
         for value in session.get_inputs():
             if match := _PAST_INPUT.fullmatch(value.name):
                 self._past_inputs[match[1]] = value.name
-                self._empty[match[1]] = _empty_past(value)
+                self._empty[match[1]] = _empty_past(value, head_size)
         others = {value.name for value in session.get_inputs()} - {*self._past_inputs.values()}
         if others != token_inputs or not self._empty:
             raise ValueError(f"the graph must take {', '.join(sorted(token_inputs))} and a past for each layer")
@@ -88,8 +96,8 @@ class PackedRuntime(_OnnxRuntime):
 class BuilderRuntime(_OnnxRuntime):
     """A graph from the onnxruntime-genai model builder, whose attention continues only one row at a time."""
 
-    def __init__(self, session: Any) -> None:
-        super().__init__(session, {"input_ids", "attention_mask", "position_ids"})
+    def __init__(self, session: Any, head_size: int) -> None:
+        super().__init__(session, {"input_ids", "attention_mask", "position_ids"}, head_size)
 
     def run(self, past: Past, rows: Sequence[Row]) -> Pass:
         shared, lines = self._past_feed(past), []
@@ -105,7 +113,9 @@ class BuilderRuntime(_OnnxRuntime):
         return Pass(np.concatenate(lines), result.segment, result.recurrent)
 
 
-def _empty_past(value: Any) -> Floats:
-    """Of the sizes that a graph leaves open, the first is the batch and any other is the past's length."""
-    shape = [size if isinstance(size, int) else int(axis == 0) for axis, size in enumerate(value.shape)]
+def _empty_past(value: Any, head_size: int) -> Floats:
+    """The sizes that a graph can leave open are the batch, the past's length and an attention head's width."""
+    shape = [
+        size if isinstance(size, int) else {0: 1, 2: 0, 3: head_size}[axis] for axis, size in enumerate(value.shape)
+    ]
     return np.zeros(shape, np.float16 if value.type == "tensor(float16)" else np.float32)

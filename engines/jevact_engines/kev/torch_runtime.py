@@ -3,8 +3,7 @@
 transformers' own forward pass changes its cache in place, pads a batch, and copies the past for every row.
 """
 
-import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -15,7 +14,9 @@ from torch.nn import functional
 from transformers.models.qwen3_5 import modeling_qwen3_5 as qwen
 
 from jevact_dsl.judge import JudgeError
+from jevact_engines.kev import onednn
 from jevact_engines.kev.checkpoint import Checkpoint
+from jevact_engines.kev.delta_rule import gated_delta_rule
 from jevact_engines.kev.packing import pack
 from jevact_engines.kev.runtime import CPU_PASS_TOKENS, CUDA_PASS_TOKENS, Pass, Past, Row
 
@@ -39,12 +40,12 @@ class TorchRuntime:
         self._device, self._dtype = device, dtype
         self._model: Any = _load_model(checkpoint, device, dtype)
         self._carried = checkpoint.config.linear_conv_kernel_dim - 1
-        # On CUDA this is flash-linear-attention's kernel, where that is installed.
-        self._delta_rule = qwen.torch_chunk_gated_delta_rule
-        self.pass_tokens = CUDA_PASS_TOKENS
-        if device.type == "cpu":
-            self._delta_rule = partial(inspect.unwrap(self._delta_rule), chunk_size=32)
-            self.pass_tokens = CPU_PASS_TOKENS
+        self._delta_rule: Callable[..., Any] = gated_delta_rule
+        self.pass_tokens = CPU_PASS_TOKENS
+        if device.type == "cuda":
+            # transformers hands this to flash-linear-attention, where that is installed.
+            self._delta_rule = partial(qwen.torch_chunk_gated_delta_rule, use_qk_l2norm_in_kernel=True)
+            self.pass_tokens = CUDA_PASS_TOKENS
 
     def run(self, past: Past, rows: Sequence[Row]) -> Pass:
         try:
@@ -59,7 +60,7 @@ class TorchRuntime:
         model = self._model
         packing = {k: torch.tensor(v, device=self._device) for k, v in pack(rows, past.length, self._carried).items()}
         hidden = model.embed_tokens(packing["tokens"]).to(self._dtype)
-        mask = functional.pad(torch.where(packing["visible"], 0.0, -torch.inf).to(self._dtype), (past.length, 0))
+        mask = torch.where(packing["visible"], 0.0, -torch.inf).to(self._dtype)
         work = _Work(past, packing, mask, model.rotary_emb(hidden, packing["positions"].expand(3, 1, -1)))
         for index, layer in enumerate(model.layers):
             # Past its keys and values, the last layer matters only where it is read.
@@ -89,7 +90,6 @@ class TorchRuntime:
             beta=net.in_proj_b(hidden).sigmoid()[grid],
             initial_state=None if state is None else state.expand(len(grid), -1, -1, -1),
             output_final_state=len(grid) == 1,
-            use_qk_l2norm_in_kernel=True,
         )
         work.recurrent[f"{index}.recurrent"] = state
         output = output.flatten(0, 1).index_select(0, work.packing["ungrid"])
@@ -121,15 +121,18 @@ def _attend(attention: Any, index: int, hidden: Tensor, wanted: Tensor | slice, 
         f"{index}.value": attention.v_proj(hidden).unflatten(-1, (-1, width)).transpose(0, 1).contiguous(),
     }
     work.segment |= new
-    # Key/value heads stand as the batch, so that a group of query heads shares one without a copy.
-    groups = attention.num_key_value_groups
-    keys, values = (
-        torch.cat([*(segment[name] for segment in work.past.segments), tensor], 1)[:, None].expand(-1, groups, -1, -1)
-        for name, tensor in new.items()
-    )
-    output = functional.scaled_dot_product_attention(query.unflatten(0, (-1, groups)), keys, values, work.mask[wanted])
+    keys, values = (torch.cat([*(segment[name] for segment in work.past.segments), new[name]], 1) for name in new)
+    kernel = onednn.attention if onednn.applies(hidden.device, hidden.dtype) else _fused_attention
+    output = kernel(query.unflatten(0, (len(keys), -1)), keys, values, work.mask[wanted])
     projected: Tensor = attention.o_proj((output.flatten(0, 1).transpose(0, 1) * gate.sigmoid()).flatten(1))
     return projected
+
+
+def _fused_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+    """Key/value heads stand as the batch, so that a group of query heads shares one without a copy."""
+    keys, values = (tensor[:, None].expand(-1, queries.shape[1], -1, -1) for tensor in (keys, values))
+    mask = functional.pad(mask, (keys.shape[2] - mask.shape[1], 0))
+    return functional.scaled_dot_product_attention(queries, keys, values, mask)
 
 
 def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -139,27 +142,15 @@ def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return torch.cat([turned * cos + torch.cat([-second, first], -1) * sin, still], -1)
 
 
-class _PackedLinear(nn.Module):
-    """torch's fp32 product goes to MKL, which repacks the weights on each call and is slow on AMD processors."""
-
-    def __init__(self, weight: Tensor) -> None:
-        super().__init__()
-        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight, CPU_PASS_TOKENS)
-
-    def forward(self, inputs: Tensor) -> Any:
-        return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, None, "none", [], "")
-
-
 def _load_model(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> nn.Module:
     model = checkpoint.skeleton()
-    packs = device.type == "cpu" and dtype == torch.float32 and torch.backends.mkldnn.is_available()
     for name, tensor in checkpoint.weights():
         path, _, attribute = name.rpartition(".")
         module = model.get_submodule(path)
         # Widening the embedding table would cost a gigabyte and change nothing.
         weight = tensor.to(device, tensor.dtype if name == _EMBEDDING else dtype, copy=True)
-        if packs and isinstance(module, nn.Linear):
-            model.set_submodule(path, _PackedLinear(weight))
+        if isinstance(module, nn.Linear) and onednn.applies(device, dtype):
+            model.set_submodule(path, onednn.PackedLinear(weight))
         else:
             setattr(module, attribute, nn.Parameter(weight, requires_grad=False))
     model.rotary_emb = qwen.Qwen3_5TextRotaryEmbedding(checkpoint.config).to(device)

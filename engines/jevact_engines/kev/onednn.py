@@ -1,0 +1,38 @@
+"""fp32 matrix products on the CPU through oneDNN, with the operators that torch's own compiler uses.
+
+By default they go to MKL, which repacks the weights on each call and runs at half the speed on AMD processors.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from jevact_engines.kev.runtime import CPU_PASS_TOKENS
+
+
+def applies(device: torch.device, dtype: torch.dtype) -> bool:
+    return device.type == "cpu" and dtype == torch.float32 and torch.backends.mkldnn.is_available()
+
+
+class PackedLinear(nn.Module):
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight, CPU_PASS_TOKENS)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return _linear(inputs, self._packed)
+
+
+def attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+    """One query head at a time, so that its scores stay in the processor's cache."""
+    outputs = []
+    for group, key, value in zip(queries * queries.shape[-1] ** -0.5, keys, values.mT.contiguous(), strict=True):
+        for query in group:
+            scores = _linear(query, key)
+            scores[:, -mask.shape[1] :] += mask
+            outputs.append(_linear(scores.softmax(-1), value))
+    return torch.stack(outputs).view_as(queries)
+
+
+def _linear(inputs: Tensor, weight: Tensor) -> Tensor:
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, None, "none", [], "")
+    return product
