@@ -13,7 +13,7 @@ class RecordedJudge(Judge):
     def __init__(self, path: Path) -> None:
         self._path = path
         self._recording = Recording.read(path)
-        self.name = self.recorded_name = self._recording.traits.name
+        self.name = self._recording.traits.name
         self._recording.traits.give_to(self)
 
     def answer(self, state: State, questions: Mapping[str, Question]) -> Reply:

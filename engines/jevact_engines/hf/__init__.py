@@ -5,8 +5,8 @@ from jevact_engines.kev import Device, Dtype
 
 SMALL_MODEL = "google/flan-t5-large"
 _SMALL_REVISION = "0613663d0d48ea86ba8cb3d7a44f0f65dc596a2a"
-# It leans to yes: it is almost never 95 % sure of a no. tests/benchmarks/small_judge.py measures these.
-_SMALL_THRESHOLDS = Thresholds(no=0.45)
+# It leans to yes, so a weak no counts and a strong yes may not. tests/benchmarks/small_judge.py measures these.
+_SMALL_THRESHOLDS = Thresholds(no=0.45, yes=0.99)
 _NEEDS = ("torch", "transformers", "psutil")
 
 

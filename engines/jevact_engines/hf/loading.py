@@ -1,17 +1,18 @@
 """Fetching and loading an instruction model, once it is known to fit."""
 
 import json
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
+from huggingface_hub.utils.tqdm import disable_progress_bars
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 from transformers.utils import logging
 
 from jevact_dsl.judge import EngineError
 from jevact_engines.hf.model import Model
+from jevact_engines.kev import onednn
 from jevact_engines.kev.capacity import size
 from jevact_engines.kev.source import Source, explained, locate
 from jevact_engines.torch_device import choose_device, free_memory
@@ -27,7 +28,8 @@ def load_model(name: str, device_name: str, dtype_name: str) -> Model:
     if dtype_name == "auto":
         dtype_name = "bfloat16" if device.type == "cuda" else "float32"
     dtype = getattr(torch, dtype_name)
-    source = locate(name, _SMALL_FILES)
+    with disable_progress_bars():
+        source = locate(name, _SMALL_FILES)
     with explained(f"cannot load {name}"), _quiet():
         config = AutoConfig.from_pretrained(source.file("config.json").parent, trust_remote_code=False)
         weights = _weight_files(source)
@@ -58,25 +60,21 @@ def _network(source: Source, config: Any, dtype: torch.dtype, device: torch.devi
     if getattr(config, "dense_act_fn", None) == "gelu_new":
         # The same function, in one kernel instead of eight.
         config.dense_act_fn = "gelu_pytorch_tanh"
-    kind = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+    kind: Any = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
     network, report = kind.from_pretrained(
         source.folder, config=config, dtype=dtype, trust_remote_code=False, output_loading_info=True
     )
     if report["missing_keys"]:
         raise EngineError(f"{source.name} is not a whole language model: it lacks {min(report['missing_keys'])}")
-    if (device.type, dtype) == ("cpu", torch.float32) and _has_onednn():
+    if onednn.applies(device, dtype):
         for module in network.modules():
             if type(module) is torch.nn.Linear:
                 module.__class__ = _OneDnnLinear
     return network.to(device).eval()
 
 
-def _has_onednn() -> bool:
-    return platform.machine().lower() in ("x86_64", "amd64") and torch.backends.mkldnn.is_available()
-
-
 class _OneDnnLinear(torch.nn.Linear):
-    """torch gives dense float32 products to MKL, which runs at half oneDNN's speed on AMD processors."""
+    """oneDNN on the weights as they are mapped: packing them first would cost a one-off check more than it saves."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.linear(input.to_mkldnn(), self.weight, self.bias).to_dense()
@@ -86,7 +84,7 @@ class _OneDnnLinear(torch.nn.Linear):
 def _quiet() -> Iterator[None]:
     """transformers draws a bar while loading, and warns about T5's output layer, which is rightly untied."""
     verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
+    logging.set_verbosity(logging.ERROR)
     hook = logging.set_tqdm_hook(lambda tqdm, arguments, options: tqdm(*arguments, **{**options, "disable": True}))
     try:
         yield

@@ -1,0 +1,254 @@
+"""Syntax trees to terms: resolves names and checks types. A mistake is reported, and checking goes on round it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, tzinfo
+
+from jevact_dsl.conversation import Conversation
+from jevact_dsl.language.diagnostics import Code, Mistake, Report, suggest
+from jevact_dsl.language.evaluator import compile_term
+from jevact_dsl.language.frame import Frame, Situation, StepLimit
+from jevact_dsl.language.functions import FUNCTIONS, OPERATORS, access, truth
+from jevact_dsl.language.functions.choices import choice_test
+from jevact_dsl.language.functions.signature import Function
+from jevact_dsl.language.scope import Scope
+from jevact_dsl.language.source import Span
+from jevact_dsl.language.syntax import Node
+from jevact_dsl.language.terms import Apply, Choose, Comprehension, Constant, Input, Logic, Loop, Target, Term
+from jevact_dsl.language.types import ANY, Type, join, list_of
+from jevact_dsl.language.values import Unknown, kind_of
+
+_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+# Each call of a define is checked afresh, so a chain of them can multiply.
+_TERMS_IN_A_POLICY = 500_000
+_ONLY_IN_LOGIC = "use it in a rule, under `and`, `or`, `not`, `any` or `all`"
+
+
+@dataclass
+class Session:
+    """What the checks of one policy share."""
+
+    report: Report
+    zone: tzinfo
+    excused: set[str]
+    """Names whose declarations were at fault. Their uses are not reported again."""
+    terms_left: int = _TERMS_IN_A_POLICY
+    used: set[tuple[str, str]] = field(default_factory=set)
+
+
+def mistaken(span: Span) -> Term:
+    """Stands in for a part that was reported."""
+    return Input(ANY, span, lambda _: Unknown("the policy has an error"))
+
+
+@dataclass
+class Checker:
+    session: Session
+    scope: Scope
+    in_placeholder: bool = False
+
+    def within(self, scope: Scope) -> "Checker":
+        return Checker(self.session, scope, self.in_placeholder)
+
+    def check(self, node: Node) -> Term:
+        self.session.terms_left -= 1
+        try:
+            if self.session.terms_left == 0:
+                raise Mistake(Code.TOO_LARGE, "the policy is too large once its defines are expanded", "nest fewer")
+            return _FORMS[node.form](self, node) if self.session.terms_left > 0 else mistaken(node.span)
+        except Mistake as mistake:
+            self.session.report.note(mistake, node.span)
+            return mistaken(node.span)
+
+    def condition(self, node: Node, *, may_ask: bool) -> Term:
+        term = self.check(node)
+        if term.type.truthy:
+            return self.apply(truth.NOT_EMPTY, [term], node.span)
+        if term.type.kind in ("bool", "any") or (may_ask and term.type.kind == "answer"):
+            return term
+        if term.type.judged and not may_ask:
+            self.session.report.add(Code.QUESTION_MISPLACED, node.span, "a question cannot stand here", _ONLY_IN_LOGIC)
+        else:
+            message = f"this is {term.type}, where true or false is needed"
+            self.session.report.add(Code.NOT_BOOLEAN, node.span, message, _condition_help(term))
+        return mistaken(node.span)
+
+    def unjudged(self, node: Node) -> Term:
+        term = self.check(node)
+        _refuse_answers([term])
+        return term
+
+    def apply(self, function: Function, operands: Sequence[Term], span: Span) -> Term:
+        if not function.takes_answers:
+            _refuse_answers(operands)
+        term = Apply(function.result([operand.type for operand in operands]), span, function, tuple(operands))
+        return self._folded(term) if function.pure and all(type(o) is Constant for o in operands) else term
+
+    def _folded(self, term: Apply) -> Term:
+        situation = Situation(Conversation(()), datetime.fromtimestamp(0, UTC), self.session.zone)
+        try:
+            value = compile_term(term)(Frame(situation))
+        except StepLimit:
+            return term
+        if isinstance(value, Unknown):
+            raise Mistake(Code.ALWAYS_UNKNOWN, value.why, "it can never have a value; correct it", term.span)
+        return Constant(term.type, term.span, value)
+
+    def _literal(self, node: Node) -> Term:
+        spelt = {node.value: node.span} if isinstance(node.value, str) else {}
+        return Constant(Type(kind_of(node.value), spelt=spelt), node.span, node.value)  # type: ignore[arg-type]
+
+    def _name(self, node: Node) -> Term:
+        if resolve := self.scope.value(node.text):
+            return resolve(node.span)
+        arguments = self.scope.value("args") if self.in_placeholder else None
+        if arguments and node.text in (subject := arguments(node.span)).type.fields:
+            return self.apply(access.field(node.text, node.span), [subject], node.span)
+        if node.text in FUNCTIONS or self.scope.call(node.text):
+            raise Mistake(Code.UNKNOWN_NAME, f"`{node.text}` is not a value", f"call it: {node.text}(...)")
+        return self._unknown(node.text, node.span, [name for scope in self.scope.chain() for name in scope.values])
+
+    def _unknown(self, name: str, span: Span, candidates: list[str]) -> Term:
+        if name in self.session.excused:
+            return mistaken(span)
+        for scope in self.scope.chain():
+            if name in scope.elsewhere:
+                message, help = scope.elsewhere[name]
+                raise Mistake(Code.QUESTION_MISPLACED if "question" in message else Code.UNKNOWN_NAME, message, help, span)
+        fields = arguments(span).type.fields if (arguments := self.scope.value("args")) else {}
+        help = suggest(name, [*candidates, *(fields if self.in_placeholder else ())], f"for text, write '{name}'")
+        if name in fields:
+            help = f"did you mean `args.{name}`?"
+        elif name in ("yes", "no"):
+            help = f"write '{name}' in quotes for the text, or {'true' if name == 'yes' else 'false'}"
+        raise Mistake(Code.UNKNOWN_NAME, f"unknown name `{name}`", help, span)
+
+    def _field(self, node: Node) -> Term:
+        [inner] = node.parts
+        name_span = Span(node.span.fragment, node.span.end - len(node.text), node.span.end)
+        if inner.form == "name" and not self.scope.value(inner.text) and (every := self.scope.value(f"{inner.text}.all")):
+            if node.text != "all":
+                help = f"write {inner.text}(key).{node.text} for one record, or {inner.text}.all for all of them"
+                raise Mistake(Code.UNKNOWN_FIELD, f"`{inner.text}` is a kind of record", help, name_span)
+            return every(node.span)
+        subject = self.unjudged(inner)
+        access.field_type(subject.type, node.text, name_span)
+        return self.apply(access.field(node.text, name_span), [subject], node.span)
+
+    def _call(self, node: Node) -> Term:
+        if invoke := self.scope.call(node.text):
+            return invoke(self, node)
+        if node.text == "surely" and len(node.parts) == 1:
+            return self.apply(FUNCTIONS["surely"], [self.condition(node.parts[0], may_ask=False)], node.span)
+        operands = [self.check(part) for part in node.parts]
+        if node.text in ("any", "all") and operands and operands[0].type.inner.own:
+            return self.apply(truth.quantifier(node.text, own_elements=True), operands, node.span)
+        if node.text in FUNCTIONS:
+            return self.apply(FUNCTIONS[node.text], operands, node.span)
+        name_span = Span(node.span.fragment, node.span.start, node.span.start + len(node.text))
+        if self.scope.value(node.text):
+            raise Mistake(Code.UNKNOWN_NAME, f"`{node.text}` is not a function", "drop the brackets", name_span)
+        return self._unknown(node.text, name_span, [*FUNCTIONS, *(n for s in self.scope.chain() for n in s.calls)])
+
+    def _operator(self, node: Node) -> Term:
+        if node.text == "not":
+            return self.apply(OPERATORS["not"], [self.condition(node.parts[0], may_ask=True)], node.span)
+        operands = [self.check(part) for part in node.parts]
+        if node.text in ("==", "!=") and operands[1].type.kind == "choice":
+            operands.reverse()
+        if node.text in ("==", "!=", "in", "not in") and operands[0].type.kind == "choice":
+            _refuse_answers(operands[1:])
+            return self.apply(choice_test(node.text), operands, node.span)
+        if node.text in _COMPARISONS:
+            operands = [self._as_moment(operands[0], operands[1]), self._as_moment(operands[1], operands[0])]
+        term = self.apply(OPERATORS[node.text], operands, node.span)
+        if node.text == "[]" and (items := operands[0].type.items) and isinstance(position := operands[1], Constant):
+            if position.value not in range(-len(items), len(items)):
+                raise Mistake(Code.ALWAYS_UNKNOWN, f"this list has {len(items)} elements", "positions start at 0")
+            return term._replace(type=items[int(position.value)])
+        return term
+
+    def _as_moment(self, term: Term, other: Term) -> Term:
+        """Text written beside a date or time is one."""
+        if isinstance(term, Constant) and term.type.kind == "str" and other.type.kind in ("date", "time"):
+            return self.apply(FUNCTIONS[other.type.kind], [term], term.span)
+        return term
+
+    def _logic(self, node: Node) -> Term:
+        operands = tuple(self.condition(part, may_ask=True) for part in node.parts)
+        uses = tuple(use for operand in operands for use in operand.type.uses)
+        type_ = Type("answer" if uses else "bool", any(operand.type.own for operand in operands), uses=uses)
+        return Logic(type_, node.span, node.form == "and", operands)
+
+    def _list(self, node: Node) -> Term:
+        elements = [self.check(part) for part in node.parts]
+        _refuse_answers([element for element in elements if element.type.kind != "answer"])
+        if any(e.type.judged for e in elements) and not all(e.type.kind in ("answer", "bool") for e in elements):
+            _refuse_answers(elements)
+        return self.apply(access.LIST, elements, node.span)
+
+    def _table(self, node: Node) -> Term:
+        return self.apply(access.TABLE, [self.check(part) for part in node.parts], node.span)
+
+    def _if(self, node: Node) -> Term:
+        condition = self.condition(node.parts[0], may_ask=False)
+        if_true, if_false = map(self.unjudged, node.parts[1:])
+        if (type_ := join(if_true.type, if_false.type)) is None:
+            message = f"one branch is {if_true.type} and the other {if_false.type}"
+            raise Mistake(Code.TYPE_MISMATCH, message, "give both branches one type")
+        return Choose(replace(type_, truthy=False), node.span, condition, if_true, if_false)
+
+    def _comprehension(self, node: Node) -> Term:
+        inner, loops = self, []
+        for target, source_node, *filters in (loop.parts for loop in node.parts[1:]):
+            source = inner.check(source_node)
+            if source.type.kind not in ("list", "map", "any"):
+                raise Mistake(Code.TYPE_MISMATCH, f"cannot loop over {source.type}", "give a list", source.span)
+            inner = inner.within(Scope(inner.scope))
+            element = FUNCTIONS["keys"].result([source.type]).inner if source.type.kind == "map" else source.type.inner
+            bound = inner._declare(target, element)
+            loops.append(Loop(bound, source, tuple(inner.condition(f, may_ask=False) for f in filters)))
+        result = inner.check(node.parts[0])
+        own = any(loop.source.type.own for loop in loops)
+        return Comprehension(list_of(result.type, own), node.span, result, tuple(loops))
+
+    def _declare(self, target: Node, type_: Type) -> Target:
+        if target.form == "name":
+            return self.scope.declare(target.text, type_)
+        if target.form != "list":
+            raise Mistake(Code.SYNTAX, f"`{target.span.text}` cannot be a loop's variable", "give a name", target.span)
+        if type_.kind not in ("list", "any") or (type_.items and len(type_.items) != len(target.parts)):
+            message = f"each element is {type_}, which does not split into {len(target.parts)} parts"
+            raise Mistake(Code.TYPE_MISMATCH, message, "use one name for each list in the zip", target.span)
+        return tuple(map(self._declare, target.parts, type_.items or [type_.inner] * len(target.parts)))
+
+
+def _refuse_answers(terms: Sequence[Term]) -> None:
+    for term in terms:
+        if term.type.judged:
+            help = _condition_help(term) if term.type.kind == "choice" else _ONLY_IN_LOGIC
+            raise Mistake(Code.QUESTION_MISPLACED, "a question cannot stand here", help, term.span)
+
+
+def _condition_help(term: Term) -> str:
+    text, type_ = term.span.text, term.type
+    if type_.choices:
+        return f"compare it, as in {text} == '{type_.choices[0]}'"
+    if type_.kind == "list":
+        return f"write all({text}) or any({text})" if type_.inner.kind in ("bool", "answer") else f"write len({text}) > 0"
+    return f"write known({text})" if type_.kind == "record" else "compare it with something"
+
+
+_FORMS: dict[str, Callable[[Checker, Node], Term]] = {
+    "literal": Checker._literal,
+    "name": Checker._name,
+    "field": Checker._field,
+    "call": Checker._call,
+    "operator": Checker._operator,
+    "and": Checker._logic,
+    "or": Checker._logic,
+    "list": Checker._list,
+    "table": Checker._table,
+    "if": Checker._if,
+    "comprehension": Checker._comprehension,
+}

@@ -1,0 +1,118 @@
+"""Fields, indexes and slices, and lists and tables that are written out."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jevact_dsl.language.diagnostics import Code, Mistake, suggest
+from jevact_dsl.language.display import as_literal
+from jevact_dsl.language.frame import Frame
+from jevact_dsl.language.functions.comparison import check_spelling, table_key
+from jevact_dsl.language.functions.signature import Form, Function
+from jevact_dsl.language.source import Span
+from jevact_dsl.language.types import STR, Type, join_loosely, tuple_of
+from jevact_dsl.language.values import Failure, Value, all_known
+
+
+def field_type(subject: Type, name: str, span: Span) -> Type:
+    if name in subject.fields:
+        return subject.fields[name]
+    if subject.kind == "any" or (subject.kind == "map" and not subject.fields):
+        return subject.inner
+    if subject.kind in ("record", "map"):
+        help = suggest(name, subject.fields, "" if subject.own else "or add it to the shape")
+        raise Mistake(Code.UNKNOWN_FIELD, f"there is no field `{name}`", help, span)
+    help = f"take it from each element: [x.{name} for x in ...]" if subject.kind == "list" else "only records do"
+    if subject.kind in ("duration", "date", "time"):
+        help = "use days(x), hours(x), date(x) or weekday(x)"
+    raise Mistake(Code.UNKNOWN_FIELD, f"{subject} has no fields", help, span)
+
+
+def field(name: str, span: Span) -> Function:
+    def read(_: Frame, subject: dict[str, Value]) -> Value:
+        if name not in subject:
+            raise Failure(f"`{name}` is missing")
+        return subject[name]
+
+    return Function(f".{name}", "", "", [Form("map", lambda subject: field_type(subject, name, span), read)])
+
+
+def _entry_type(table: Type, key: Type) -> Type:
+    if key.spelt and not key.choices:
+        return join_loosely(*(field_type(table, name, span) for name, span in key.spelt.items()))
+    if key.choices and not set(key.choices) <= set(table.spelt):
+        check_spelling(key, table)
+    return join_loosely(*table.fields.values()) if table.kind == "record" else table.inner
+
+
+def _entry(frame: Frame, table: dict[Value, Value], key: Value) -> Value:
+    if (found := table_key(key, 1, table)) not in table:
+        raise Failure(f"there is no entry for {as_literal(key, frame.situation.zone)}")
+    return table[found]
+
+
+def _whole(number: Value) -> int:
+    if number != int(number):
+        raise Failure("a position must be a whole number")
+    return int(number)
+
+
+def _element(_: Frame, sequence: Sequence[Value], position: Value) -> Value:
+    if not -len(sequence) <= _whole(position) < len(sequence):
+        raise Failure(f"there is no position {position} among {len(sequence)}")
+    return sequence[int(position)]
+
+
+def _slice(frame: Frame, sequence: Sequence[Value], start: Value, stop: Value) -> Value:
+    part = sequence[_whole(start) : _whole(stop)]
+    frame.spend(len(part) >> 4)
+    return part
+
+
+def _table_type(*pairs: Type) -> Type:
+    keys, values = pairs[::2], pairs[1::2]
+    if any(key.kind in ("list", "record", "map") for key in keys):
+        raise Mistake(Code.TYPE_MISMATCH, "a table's keys must be single values", "nest one table in another")
+    spelt = {text: span for key in keys for text, span in key.spelt.items()}
+    if not all(len(key.spelt) == 1 and not key.choices for key in keys):
+        return Type("map", any(key.own for key in keys), join_loosely(*values))
+    if len(spelt) < len(keys):
+        raise Mistake(Code.DUPLICATE_KEY, "this table gives a key twice", "remove one")
+    return Type("map", element=join_loosely(*values), fields=dict(zip(spelt, values, strict=True)), spelt=spelt)
+
+
+def _table(_: Frame, *pairs: Value) -> dict[Value, Value]:
+    keys = all_known(pairs[::2])
+    if any(type(key) in (tuple, dict) for key in keys):
+        raise Failure("a table's keys must be single values")
+    return dict(zip(keys, pairs[1::2], strict=True))
+
+
+def _built(name: str, gives: Form) -> Function:
+    forms = [gives, replace(gives, takes="")]
+    return Function(name, "", "", forms, lenient=True, takes_answers=name == "list")
+
+
+LIST = _built("list", Form("any ...", tuple_of, lambda _, *elements: elements))
+TABLE = _built("table", Form("any ...", _table_type, _table))
+
+OPERATORS = [
+    Function(
+        "[]",
+        "a[i]",
+        "takes a list's element or a text's character by position, or a table's entry by key",
+        [
+            Form("list number", lambda sequence, _: sequence.inner, _element),
+            Form("str number", STR, _element),
+            Form("map str|number|date|bool", _entry_type, _entry),
+        ],
+    ),
+    Function(
+        "[:]",
+        "a[i:j]",
+        "takes part of a list or a text",
+        [
+            Form("list number number", lambda whole, *_: replace(whole, items=None), _slice),
+            Form("str number number", STR, _slice),
+        ],
+    ),
+]

@@ -1,0 +1,153 @@
+"""Equality, order and membership."""
+
+import operator
+from collections.abc import Callable
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from jevact_dsl.language.diagnostics import Code, Mistake, suggest
+from jevact_dsl.language.frame import Frame
+from jevact_dsl.language.functions.signature import Form, Function, conversion_help
+from jevact_dsl.language.logic import Truth, combine, negate
+from jevact_dsl.language.types import STR, Type, noun
+from jevact_dsl.language.values import KINDS, Failure, Undecided, Unknown, Value, kind_of
+
+ORDERED = ("number", "str", "date", "time", "duration")
+_ORDERED_TYPES = (int, Decimal, str, date, datetime, timedelta)
+
+
+def equal(frame: Frame, left: Value, right: Value) -> Truth:
+    """Values of two kinds are neither equal nor unequal: `"5" != 5` must not pass for true."""
+    left_kind, right_kind = KINDS[type(left)], KINDS[type(right)]
+    if "unknown" in (left_kind, right_kind):
+        return Unknown.of(side for side in (left, right) if type(side) is Unknown)
+    if left is None or right is None:
+        return left is right
+    if left_kind != right_kind:
+        raise Failure(f"cannot compare {noun(left_kind)} with {noun(right_kind)}", inside=True)
+    if left_kind == "list":
+        frame.spend(len(left))
+        return len(left) == len(right) and combine(True, (equal(frame, *pair) for pair in zip(left, right, strict=True)))
+    if left_kind == "map":
+        frame.spend(len(left))
+        return left.keys() == right.keys() and combine(True, (equal(frame, left[key], right[key]) for key in left))
+    return bool(left == right)
+
+
+def sort_key(frame: Frame, value: Value) -> Any:
+    if type(value) in _ORDERED_TYPES:
+        return value
+    if type(value) is Unknown:
+        raise Undecided(value)
+    if type(value) is not tuple:
+        raise Failure(f"cannot put {noun(kind_of(value))} in order", inside=True)
+    frame.spend(len(value))
+    return tuple([sort_key(frame, element) for element in value])
+
+
+def identity(frame: Frame, value: Value) -> Any:
+    """A hashable, sortable stand-in that is the same for equal values."""
+    kind = kind_of(value)
+    if kind == "unknown":
+        raise Undecided(value)
+    if kind == "list":
+        frame.spend(len(value))
+        return kind, tuple([identity(frame, element) for element in value])
+    if kind == "map":
+        return kind, tuple(sorted(identity(frame, tuple(value.items()))[1]))
+    return kind, 0 if value is None else value
+
+
+def check_comparable(left: Type, right: Type) -> None:
+    kinds = {"map" if side.kind == "record" else side.kind for side in (left, right)}
+    if kinds & {"any", "null"}:
+        return
+    if len(kinds) > 1:
+        help = conversion_help(kinds) or "the two can never be equal; compare values of one type"
+        raise Mistake(Code.TYPE_MISMATCH, f"cannot compare {left} with {right}", help)
+    if left.items and right.items and len(left.items) == len(right.items):
+        for pair in zip(left.items, right.items, strict=True):
+            check_comparable(*pair)
+    elif left.kind == "list":
+        check_comparable(left.inner, right.inner)
+    elif left.kind == "str":
+        check_spelling(left, right)
+        check_spelling(right, left)
+        if left.choices and right.choices and not set(left.choices) & set(right.choices):
+            help = f"one is {' | '.join(left.choices)}, the other {' | '.join(right.choices)}"
+            raise Mistake(Code.TYPE_MISMATCH, "these two enums have no value in common", help)
+
+
+def check_spelling(enum: Type, written: Type) -> None:
+    if enum.choices and not written.choices:
+        for text, span in written.spelt.items():
+            if text not in enum.choices:
+                message = f"'{text}' is not one of {' | '.join(enum.choices)}"
+                raise Mistake(Code.UNKNOWN_VALUE, message, suggest(text, enum.choices), span)
+
+
+def _verdict(left: Type, right: Type) -> Type:
+    return Type("bool", left.own or right.own)
+
+
+def _equality_type(left: Type, right: Type) -> Type:
+    check_comparable(left, right)
+    return _verdict(left, right)
+
+
+def _membership_type(needle: Type, haystack: Type) -> Type:
+    if haystack.kind == "record":
+        help = "ask whether a field is there with known(record.field)"
+        raise Mistake(Code.TYPE_MISMATCH, "`in` does not work on a record, whose fields are fixed", help)
+    if haystack.kind == "list":
+        for element in haystack.items or [haystack.inner]:
+            check_comparable(needle, element)
+    elif haystack.kind == "str":
+        check_comparable(needle, STR)
+    elif haystack.spelt:
+        check_comparable(needle, Type("str", spelt=haystack.spelt))
+    return _verdict(needle, haystack)
+
+
+def _contains(frame: Frame, needle: Value, haystack: Value) -> Truth:
+    if type(haystack) is dict:
+        return table_key(needle, 0, haystack) in haystack
+    if type(haystack) is str:
+        if type(needle) is not str:
+            raise Failure(f"cannot look for {noun(kind_of(needle))} in text", operand=0)
+        frame.spend_on(haystack)
+        return needle in haystack
+    frame.spend(len(haystack))
+    return combine(False, (equal(frame, needle, element) for element in haystack))
+
+
+def table_key(key: Value, operand: int, table: dict[Value, Value]) -> Value:
+    """JSON's keys are text, so a number or a date finds the key that spells it."""
+    if type(key) in (tuple, dict):
+        raise Failure(f"{noun(kind_of(key))} cannot be a key", operand=operand)
+    if type(key) in (int, Decimal, date) and key not in table:
+        return str(int(key) if type(key) is Decimal and key == int(key) else key)
+    return key
+
+
+def _ordering(symbol: str, compare: Callable[[Any, Any], bool]) -> Function:
+    forms = [Form(f"{kind} {kind}", Type("bool"), lambda _, left, right: compare(left, right)) for kind in ORDERED]
+    return Function(symbol, f"a {symbol} b", "compares numbers, texts, dates, times or durations", forms)
+
+
+def _with_opposite(name: str, opposite: str, summary: str, form: Form) -> list[Function]:
+    negated = Form(form.takes, form.gives, lambda *operands: negate(form.run(*operands)))
+    return [Function(word, f"a {word} b", summary, [f]) for word, f in ((name, form), (opposite, negated))]
+
+
+OPERATORS = [
+    *_with_opposite("==", "!=", "compares two values of one type", Form("any any", _equality_type, equal)),
+    *_with_opposite(
+        "in",
+        "not in",
+        "looks for an element of a list, a key of a table or a part of a text",
+        Form("any list|map|str", _membership_type, _contains),
+    ),
+    *map(_ordering, ("<", "<=", ">", ">="), (operator.lt, operator.le, operator.gt, operator.ge)),
+]

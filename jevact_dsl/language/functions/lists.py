@@ -1,0 +1,158 @@
+"""Functions of lists and tables."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial, reduce
+from typing import Any
+
+from jevact_dsl.language.diagnostics import Code, Mistake
+from jevact_dsl.language.frame import Frame
+from jevact_dsl.language.functions.comparison import ORDERED, check_comparable, equal, identity, sort_key
+from jevact_dsl.language.functions.signature import Form, Function, require_elements
+from jevact_dsl.language.types import NUMBER, Type, join, join_loosely, list_of, tuple_of
+from jevact_dsl.language.values import EXACT, Failure, Value, all_known, kind_of
+
+Values = tuple[Value, ...]
+
+
+def _sum_type(values: Type) -> Type:
+    element = require_elements("sum", values, "number", "duration")
+    return Type(element.kind, values.own or element.own)
+
+
+def _sum(frame: Frame, values: Values) -> Value:
+    frame.spend(len(values))
+    kinds = set(map(kind_of, all_known(values)))
+    if kinds == {"duration"}:
+        return sum(values, timedelta())
+    if not kinds <= {"number"}:
+        raise Failure("not every element is a number", inside=True)
+    return reduce(EXACT.add, values, 0)
+
+
+def _ordered(frame: Frame, values: Values) -> Values:
+    frame.spend(len(values))
+    try:
+        return tuple(sorted(all_known(values), key=partial(sort_key, frame)))
+    except TypeError:
+        raise Failure("the elements are of different kinds", inside=True) from None
+
+
+def _sorted_type(name: str, values: Type) -> Type:
+    return list_of(require_elements(name, values, *ORDERED, "list"), values.own)
+
+
+def _extreme(name: str, position: int, summary: str) -> Function:
+    def pick(frame: Frame, values: Values) -> Value:
+        if not values:
+            raise Failure("the list is empty")
+        return _ordered(frame, values)[position]
+
+    def type_of_several(first: Type, *others: Type) -> Type:
+        for other in others:
+            if join(first, other) is None:
+                raise Mistake(Code.TYPE_MISMATCH, f"cannot compare {first} with {other}", "give values of one type")
+        return _sorted_type(name, tuple_of(first, *others)).inner
+
+    forms = [
+        Form("list", lambda values: _sorted_type(name, values).inner, pick),
+        Form("any any ...", type_of_several, lambda frame, *values: pick(frame, values)),
+    ]
+    return Function(name, f"{name}(list), {name}(a, b, ...)", summary, forms)
+
+
+def _count(frame: Frame, values: Values) -> int:
+    frame.spend(len(values))
+    return sum(value is not False and value is not None for value in all_known(values))
+
+
+def _count_equal(frame: Frame, values: Values, wanted: Value) -> int:
+    return _count(frame, tuple(equal(frame, value, wanted) for value in values))
+
+
+def _count_equal_type(values: Type, wanted: Type) -> Type:
+    check_comparable(values.inner, wanted)
+    return Type("number", values.own or wanted.own)
+
+
+def _set(frame: Frame, values: Values) -> Values:
+    distinct = dict(zip(identity(frame, values)[1], values, strict=True))
+    return tuple(distinct[key] for key in sorted(distinct))
+
+
+def _flatten(frame: Frame, lists: Values) -> Values:
+    if any(type(inner) is not tuple for inner in all_known(lists)):
+        raise Failure("not every element is a list", inside=True)
+    frame.spend(len(lists) + sum(map(len, lists)))
+    return tuple(value for inner in lists for value in inner)
+
+
+def _flatten_type(lists: Type) -> Type:
+    inner = require_elements("flatten", lists, "list")
+    return list_of(inner.inner, lists.own or inner.own)
+
+
+def _zip(frame: Frame, *lists: Values) -> Values:
+    if len(set(map(len, lists))) > 1:
+        raise Failure(f"the lists have different lengths: {', '.join(str(len(values)) for values in lists)}")
+    frame.spend(len(lists[0]))
+    return tuple(zip(*lists, strict=True))
+
+
+def _zip_type(*lists: Type) -> Type:
+    return list_of(tuple_of(*(values.inner for values in lists)), any(values.own for values in lists))
+
+
+def _listing(view: Callable[[dict[Any, Value]], Any]) -> Callable[[Frame, dict[Any, Value]], Values]:
+    def run(frame: Frame, table: dict[Any, Value]) -> Values:
+        frame.spend(len(table))
+        return tuple(view(table))
+
+    return run
+
+
+def _keys_type(table: Type) -> Type:
+    return list_of(Type("str" if table.fields else "any", table.own, spelt=table.spelt), table.own)
+
+
+def _values_type(table: Type) -> Type:
+    return list_of(join_loosely(*table.fields.values()) if table.kind == "record" else table.inner, table.own)
+
+
+FUNCTIONS = [
+    Function(
+        "len", "len(x)", "the length of a list, text or table", [Form("list|str|map", NUMBER, lambda _, x: len(x))]
+    ),
+    Function("sum", "sum(list)", "the total of numbers or durations", [Form("list", _sum_type, _sum)]),
+    _extreme("min", 0, "the least; unknown for an empty list"),
+    _extreme("max", -1, "the greatest; unknown for an empty list"),
+    Function(
+        "count",
+        "count(list), count(list, x)",
+        "how many elements are neither false nor null; how many equal x",
+        [Form("list", NUMBER, _count), Form("list any", _count_equal_type, _count_equal)],
+    ),
+    Function(
+        "sorted",
+        "sorted(list)",
+        "the elements in rising order; lists sort by their first element, then their second",
+        [Form("list", partial(_sorted_type, "sorted"), _ordered)],
+    ),
+    Function(
+        "set",
+        "set(list)",
+        "the distinct elements, sorted, so that `set(a) == set(b)` ignores order and repeats",
+        [Form("list", lambda values: replace(values, items=None), _set)],
+    ),
+    Function("flatten", "flatten(lists)", "a list of lists as one list", [Form("list", _flatten_type, _flatten)]),
+    Function(
+        "zip",
+        "zip(a, b, ...)",
+        "the lists' elements side by side; unknown if their lengths differ",
+        [Form("list list ...", _zip_type, _zip)],
+        takes_answers=True,
+    ),
+    Function("keys", "keys(table)", "a table's keys", [Form("map", _keys_type, _listing(dict.keys))]),
+    Function("values", "values(table)", "a table's values", [Form("map", _values_type, _listing(dict.values))]),
+]

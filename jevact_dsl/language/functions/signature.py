@@ -1,0 +1,102 @@
+"""How a function or operator is defined: its types, its behaviour and its line in the reference, in one place."""
+
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, field, replace
+
+from jevact_dsl.language.diagnostics import Code, Mistake
+from jevact_dsl.language.types import ANY, Type, join_loosely, noun
+from jevact_dsl.language.values import Value
+
+Behaviour = Callable[..., Value]
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """One way to call a function. The same forms choose the type at load and the behaviour at run time."""
+
+    takes: str
+    """The operands' kinds, such as `"list|str number"`. After a final `...` the last one may repeat."""
+    gives: Type | Callable[..., Type]
+    """A callable gets the operands' types, and may raise `Mistake`."""
+    run: Behaviour
+    """Gets the frame, then the operands."""
+
+    def kinds(self, count: int) -> list[list[str]] | None:
+        kinds = [word.split("|") for word in self.takes.split() if word != "..."]
+        if self.takes.endswith("..."):
+            kinds += kinds[-1:] * (count - len(kinds))
+        return kinds if len(kinds) == count else None
+
+    def accepts(self, given: Sequence[str]) -> bool:
+        kinds = self.kinds(len(given))
+        return kinds is not None and all(map(_fits, given, kinds))
+
+
+def _fits(given: str, allowed: list[str]) -> bool:
+    return given == "any" or "any" in allowed or given in allowed or (given == "record" and "map" in allowed)
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    name: str
+    usage: str
+    summary: str
+    forms: Sequence[Form]
+    lenient: bool = False
+    """Whether its one form is run on unknown operands too. Otherwise they make the result unknown."""
+    takes_answers: bool = False
+    pure: bool = True
+    """Whether it depends on its operands alone, so that it can be tried at load."""
+    _chosen: dict[tuple[str, ...], Behaviour | None] = field(default_factory=dict, repr=False)
+
+    def result(self, operands: Sequence[Type]) -> Type:
+        kinds = [operand.kind for operand in operands]
+        forms = [form for form in self.forms if form.accepts(kinds)]
+        if not forms:
+            raise self._misuse(operands)
+        own = any(operand.own for operand in operands)
+        if len(forms) > 1:
+            return replace(join_loosely(*(f.gives if isinstance(f.gives, Type) else ANY for f in forms)), own=own)
+        gives = forms[0].gives
+        return replace(gives, own=own) if isinstance(gives, Type) else gives(*operands)
+
+    def behaviour(self, kinds: tuple[str, ...]) -> Behaviour | None:
+        if kinds not in self._chosen:
+            self._chosen[kinds] = next((form.run for form in self.forms if form.accepts(kinds)), None)
+        return self._chosen[kinds]
+
+    def _misuse(self, operands: Sequence[Type]) -> Mistake:
+        kinds = {operand.kind for operand in operands}
+        if not any(form.kinds(len(operands)) is not None for form in self.forms):
+            message = f"`{self.name}` does not take {len(operands)} argument{'s' * (len(operands) != 1)}"
+            return Mistake(Code.TYPE_MISMATCH, message, f"write {self.usage}")
+        message = f"`{self.name}` does not work on {' and '.join(map(str, operands))}"
+        return Mistake(Code.TYPE_MISMATCH, message, conversion_help(kinds) or f"{self.usage}: {self.summary}")
+
+
+def conversion_help(kinds: Set[str]) -> str:
+    for pair, help in _CONVERSIONS.items():
+        if set(pair) == kinds:
+            return help
+    return ""
+
+
+_CONVERSIONS = {
+    ("str", "number"): "convert the text with number(x), or declare the field as a number",
+    ("str", "date"): "convert the text with date(x), or declare the field as a date",
+    ("str", "time"): "convert the text with time(x), or declare the field as a time",
+    ("date", "time"): "take the time's day with date(x), or the day's midnight with time(x)",
+    ("duration", "number"): "give the number a unit: hours(n) or days(n)",
+    ("date", "number"): "give the number a unit: days(n)",
+    ("time", "number"): "give the number a unit: hours(n) or days(n)",
+    ("str", "bool"): "`yes` and `no` are text here: compare with 'yes' or 'no', or declare the field as a bool",
+}
+
+
+def require_elements(name: str, list_type: Type, *kinds: str) -> Type:
+    """The type of a list's elements, which must be of one of these kinds."""
+    element = list_type.inner
+    if element.kind not in ("any", "null", *kinds):
+        message = f"`{name}` needs a list with {noun(kinds[0])} in each place, not {element}"
+        raise Mistake(Code.TYPE_MISMATCH, message, f"pick the values out: {name}(x.field for x in ...)")
+    return element

@@ -1,0 +1,86 @@
+"""Functions of text."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from jevact_dsl.language.diagnostics import Code, Mistake
+from jevact_dsl.language.display import scalar_text
+from jevact_dsl.language.frame import Frame
+from jevact_dsl.language.functions.signature import Form, Function
+from jevact_dsl.language.types import BOOL, STR, Type, list_of
+from jevact_dsl.language.values import Failure, Value
+
+
+def _on_text(takes: str, gives: Type | Callable[..., Type], run: Callable[..., Value]) -> list[Form]:
+    def charged(frame: Frame, text: str, *others: Value) -> Value:
+        frame.spend_on(text)
+        return run(text, *others)
+
+    return [Form(takes, gives, charged)]
+
+
+@lru_cache(maxsize=512)
+def _pattern(text: str) -> Any:
+    import re2  # Most policies have no pattern.
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(text.encode(errors="replace"), options)
+    except re2.error as error:
+        cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
+        raise Failure(f"not a valid pattern: {cause}", operand=1) from None
+
+
+def _pattern_type(text: Type, pattern: Type) -> Type:
+    for spelt, span in pattern.spelt.items():
+        try:
+            _pattern(spelt)
+        except Failure as failure:
+            help = "patterns are RE2's, which has no lookaround and no backreferences"
+            raise Mistake(Code.SYNTAX, failure.reason, help, span) from None
+    return Type("bool", text.own or pattern.own)
+
+
+def _matcher(method: str) -> list[Form]:
+    def run(text: str, pattern: str) -> bool:
+        return getattr(_pattern(pattern), method)(text.encode(errors="replace")) is not None
+
+    return _on_text("str str", _pattern_type, run)
+
+
+def _lower_type(text: Type) -> Type:
+    return Type("str", text.own, choices=text.choices and tuple(choice.lower() for choice in text.choices))
+
+
+def _split(frame: Frame, text: str, separator: str) -> tuple[str, ...]:
+    frame.spend(text.count(separator) + (len(text) >> 6))
+    return tuple(text.split(separator))
+
+
+FUNCTIONS = [
+    Function("lower", "lower(text)", "the text in lower case", _on_text("str", _lower_type, str.lower)),
+    Function(
+        "starts_with", "starts_with(text, start)", "whether the text starts so", _on_text("str str", BOOL, str.startswith)
+    ),
+    Function("matches", "matches(text, pattern)", "whether the whole text matches an RE2 pattern", _matcher("fullmatch")),
+    Function("search", "search(text, pattern)", "whether some part of it does", _matcher("search")),
+]
+
+# A policy's own names win over these, so that adding a function breaks no policy.
+UNRESERVED = [
+    Function("ends_with", "ends_with(text, end)", "whether the text ends so", _on_text("str str", BOOL, str.endswith)),
+    Function(
+        "split",
+        "split(text, separator)",
+        "the pieces between the separators",
+        [Form("str str", lambda text, _: list_of(Type("str", text.own), text.own), _split)],
+    ),
+    Function(
+        "text",
+        "text(x)",
+        "a number, date or time as text",
+        [Form("str|number|date|time|bool", STR, lambda frame, value: scalar_text(value, frame.situation.zone))],
+    ),
+]

@@ -1,0 +1,89 @@
+"""Functions of conditions and of unknowns."""
+
+from dataclasses import replace
+
+from jevact_dsl.language.diagnostics import Code, Mistake
+from jevact_dsl.language.frame import Frame
+from jevact_dsl.language.functions.signature import Form, Function, require_elements
+from jevact_dsl.language.logic import Doubt, Formula, Truth, combine, negate
+from jevact_dsl.language.types import BOOL, Type, join, noun
+from jevact_dsl.language.values import Unknown, Value, kind_of
+
+TRUTHS = (bool, Unknown, Doubt, Formula)
+
+
+def as_truth(value: Value, subject: str, own: bool) -> Truth:
+    if isinstance(value, TRUTHS):
+        return value
+    return Unknown(f"{subject} is {noun(kind_of(value))}, not true or false", own=own)
+
+
+def _not_type(operand: Type) -> Type:
+    uses = tuple(use._replace(negated=not use.negated) for use in operand.uses)
+    return Type("answer" if uses else "bool", operand.own, uses=uses)
+
+
+def quantifier(name: str, own_elements: bool) -> Function:
+    """`any` or `all`. An element that is not a truth is the agent's fault if the agent chose the elements."""
+
+    def gives(values: Type) -> Type:
+        element = require_elements(name, values, "bool", "answer")
+        return Type("answer" if element.uses else "bool", values.own or element.own, uses=element.uses)
+
+    def run(frame: Frame, values: tuple[Value, ...]) -> Truth:
+        frame.spend(len(values))
+        return combine(name == "all", (as_truth(value, f"an element in `{name}`", own_elements) for value in values))
+
+    summary = "whether every element is true" if name == "all" else "whether some element is true"
+    return Function(name, f"{name}(list)", summary, [Form("list", gives, run)], takes_answers=True)
+
+
+def _coalesce_type(first: Type, *others: Type) -> Type:
+    for other in others:
+        if (joined := join(first, other)) is None:
+            raise Mistake(Code.TYPE_MISMATCH, f"cannot choose between {first} and {other}", "give values of one type")
+        first = joined
+    return replace(first, truthy=False)
+
+
+def _coalesce(_: Frame, *values: Value) -> Value:
+    return next((value for value in values if value is not None and type(value) is not Unknown), values[-1])
+
+
+NOT_EMPTY = Function("not empty", "", "", [Form("list", BOOL, lambda _, values: bool(values))])
+
+OPERATORS = [
+    Function(
+        "not",
+        "not a",
+        "gives the opposite",
+        [Form("bool|answer", _not_type, lambda _, truth: negate(truth))],
+        takes_answers=True,
+    )
+]
+
+FUNCTIONS = [
+    quantifier("any", False),
+    quantifier("all", False),
+    Function(
+        "known",
+        "known(x)",
+        "whether x is not unknown",
+        [Form("any", BOOL, lambda _, value: type(value) is not Unknown)],
+        lenient=True,
+    ),
+    Function(
+        "surely",
+        "surely(x)",
+        "whether x is true, with unknown as false",
+        [Form("bool", BOOL, lambda _, value: value is True)],
+        lenient=True,
+    ),
+    Function(
+        "coalesce",
+        "coalesce(a, b, ...)",
+        "the first that is neither unknown nor null, else the last",
+        [Form("any any ...", _coalesce_type, _coalesce)],
+        lenient=True,
+    ),
+]

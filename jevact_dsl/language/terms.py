@@ -1,0 +1,85 @@
+"""Checked expressions: every name is resolved and every part has a type."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from jevact_dsl.language.frame import Frame
+from jevact_dsl.language.functions.signature import Function
+from jevact_dsl.language.source import Span
+from jevact_dsl.language.types import Type
+from jevact_dsl.language.values import Value
+
+Evaluator = Callable[[Frame], Value]
+
+
+class Slot:
+    """Where a frame keeps one variable."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+Target: TypeAlias = "Slot | tuple[Target, ...]"
+
+
+class Constant(NamedTuple):
+    type: Type
+    span: Span
+    value: Value
+
+
+class Input(NamedTuple):
+    """A value that comes from the frame: a variable, a derive, the clock, records."""
+
+    type: Type
+    span: Span
+    read: Evaluator
+
+
+class Apply(NamedTuple):
+    type: Type
+    span: Span
+    function: Function
+    operands: "tuple[Term, ...]"
+
+
+class Logic(NamedTuple):
+    type: Type
+    span: Span
+    needs_all: bool
+    operands: "tuple[Term, ...]"
+
+
+class Choose(NamedTuple):
+    type: Type
+    span: Span
+    condition: "Term"
+    if_true: "Term"
+    if_false: "Term"
+
+
+class Loop(NamedTuple):
+    target: Target
+    source: "Term"
+    filters: "tuple[Term, ...]"
+
+
+class Comprehension(NamedTuple):
+    type: Type
+    span: Span
+    element: "Term"
+    loops: tuple[Loop, ...]
+
+
+class Let(NamedTuple):
+    """A call of a define."""
+
+    type: Type
+    span: Span
+    bindings: "tuple[tuple[Slot, Term], ...]"
+    body: "Term"
+
+
+Term: TypeAlias = Constant | Input | Apply | Logic | Choose | Comprehension | Let
