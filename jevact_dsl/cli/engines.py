@@ -1,12 +1,11 @@
 """`jevact engines`: what is installed, and what each engine needs."""
 
-from inspect import signature
 from typing import Any
 
 import click
 
-from jevact_dsl.cli.output import format_option, say, say_json
-from jevact_dsl.judge import Engine, install_command
+from jevact_dsl.cli.output import format_option, say, say_json, warn
+from jevact_dsl.judge import Engine, EngineError, install_command
 from jevact_dsl.judge.registry import installed_engines
 
 
@@ -14,7 +13,12 @@ from jevact_dsl.judge.registry import installed_engines
 @format_option
 def command(as_json: bool) -> None:
     """List the installed engines, their settings and what each needs."""
-    entries = [_entry(name, engine) for name, engine in sorted(installed_engines().items())]
+    entries = []
+    for name, engine in sorted(installed_engines().items()):
+        if isinstance(engine, EngineError):
+            warn(f"warning: {engine}")
+        else:
+            entries.append(_entry(name, engine))
     if as_json:
         say_json({"engines": entries})
         return
@@ -34,7 +38,7 @@ def _entry(name: str, engine: Engine) -> dict[str, Any]:
         "name": name,
         "usage": f"{name}:{engine.target}" if engine.target else name,
         "summary": engine.summary,
-        "settings": list(signature(engine.load).parameters)[1 if engine.target else 0 :],
+        "settings": [setting.name for setting in engine.settings],
         "ready": not missing,
         "needs": list(engine.needs),
         "missing": missing,

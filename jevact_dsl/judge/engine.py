@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
+from inspect import Parameter, signature
 
 from jevact_dsl.judge.protocol import Judge
 
@@ -14,9 +15,10 @@ class Engine:
     summary: str
     load: Callable[..., Judge]
     """Called with the text after the colon, if `target` is set, and with a profile's own settings as keywords.
-    Its signature is the list of settings, and its annotations are checked."""
+    Its signature is the list of settings, and its annotations are checked. A `Path` is relative to the profile."""
     target: str | None = None
-    """What follows the colon, such as `URL`; None for an engine that takes nothing there."""
+    """What follows the colon, such as `URL`; None for an engine that takes nothing there.
+    In a profile, a `FILE`, a `PATH` and a `PATH_OR_REPO` that exists are relative to the profile."""
     needs: tuple[str, ...] = ()
     """Top-level modules that must be installed."""
     extra: str | None = None
@@ -25,6 +27,11 @@ class Engine:
     @property
     def missing(self) -> list[str]:
         return [module for module in self.needs if find_spec(module) is None]
+
+    @property
+    def settings(self) -> list[Parameter]:
+        parameters = list(signature(self.load).parameters.values())[1 if self.target else 0 :]
+        return [one for one in parameters if one.kind in (one.KEYWORD_ONLY, one.POSITIONAL_OR_KEYWORD)]
 
 
 def install_command(extra: str) -> str:

@@ -4,9 +4,15 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jevact_dsl.errors import JudgeError
 from jevact_dsl.judge.state import SCOPES, Scope, State
+
+if TYPE_CHECKING:
+    from jevact_dsl.judge.workers import Workers
 
 # Servers round each probability, some to two decimals.
 _ROUNDING_PER_OPTION = 0.01
@@ -71,6 +77,8 @@ class Judge(ABC):
     context_tokens: int | None = None
     """The longest state that it is known to judge well. The gate compacts longer ones."""
     thresholds: Thresholds = Thresholds()
+    tuning_file: Path | None = None
+    """What `jevact tune` wrote for this judge. A profile sets it, and the gate applies it."""
 
     @abstractmethod
     def answer(self, state: State, questions: Mapping[str, Question]) -> Reply:
@@ -79,7 +87,7 @@ class Judge(ABC):
     async def aanswer(self, state: State, questions: Mapping[str, Question]) -> Reply:
         import asyncio  # Slow to import, and most commands never need it.
 
-        return await asyncio.to_thread(self.answer, state, questions)
+        return await asyncio.wrap_future(self._judge_threads.submit(self.answer, state, questions))
 
     prefetches: bool = False
     """Whether `prefetch` saves any time."""
@@ -93,6 +101,12 @@ class Judge(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release connections and files."""
+
+    @cached_property
+    def _judge_threads(self) -> "Workers":
+        from jevact_dsl.judge.workers import Workers
+
+        return Workers()
 
 
 def check_reply(reply: Reply, questions: Mapping[str, Question]) -> Reply:

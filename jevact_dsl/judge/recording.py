@@ -113,7 +113,6 @@ class Recorder(JudgeWrapper):
 
     def __init__(self, inner: Judge, path: str | Path) -> None:
         super().__init__(inner)
-        self._judge = inner
         self._path = Path(path).expanduser()
         self._lock = threading.Lock()
         traits = Traits.of(inner)
@@ -130,20 +129,20 @@ class Recorder(JudgeWrapper):
         keys = answer_keys(state, questions)
         if new := {name: questions[name] for name in self._recording.lacks(keys)}:
             started = time.perf_counter()
-            self._save_reply(self._judge.answer(state, new), new, keys, started)
+            self._save_reply(self.inner.answer(state, new), new, keys, started)
         return self._recording.reply(keys)
 
     async def aanswer(self, state: State, questions: Mapping[str, Question]) -> Reply:
         keys = answer_keys(state, questions)
         if new := {name: questions[name] for name in self._recording.lacks(keys)}:
             started = time.perf_counter()
-            self._save_reply(await self._judge.aanswer(state, new), new, keys, started)
+            self._save_reply(await self.inner.aanswer(state, new), new, keys, started)
         return self._recording.reply(keys)
 
     def count_tokens(self, text: str) -> int:
         key = text_key(text)
         if key not in self._recording.token_counts:
-            self._save(_Entry(token_counts={key: self._judge.count_tokens(text)}))
+            self._save(_Entry(token_counts={key: self.inner.count_tokens(text)}))
         return self._recording.token_counts[key]
 
     def _save_reply(self, reply: Reply, asked: Mapping[str, Question], keys: Mapping[str, str], started: float) -> None:

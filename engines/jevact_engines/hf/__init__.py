@@ -1,5 +1,7 @@
 """Local instruction models, read from their answer logits. Importing this package does not import torch."""
 
+from pathlib import Path
+
 from jevact_dsl.judge import Engine, Judge, Thresholds
 from jevact_engines.kev import Device, Dtype
 
@@ -18,12 +20,12 @@ def load(model: str, /, *, device: Device = "auto", dtype: Dtype = "auto") -> Ju
     return InstructionJudge(f"hf:{model}", load_model(model, device, dtype), thresholds)
 
 
-def load_small(*, path: str | None = None, device: Device = "auto") -> Judge:
+def load_small(*, path: Path | None = None, device: Device = "auto") -> Judge:
     """`path` is a folder with a copy of the model, for a machine that cannot reach the Hub."""
     from jevact_engines.hf.judge import InstructionJudge
     from jevact_engines.hf.loading import load_model
 
-    model = load_model(path or f"{SMALL_MODEL}@{_SMALL_REVISION}", device, "float32")
+    model = load_model(str(path or f"{SMALL_MODEL}@{_SMALL_REVISION}"), device, "float32")
     return InstructionJudge("small", model, _SMALL_THRESHOLDS)
 
 

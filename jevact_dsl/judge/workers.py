@@ -1,0 +1,91 @@
+"""Threads for calls that may never return.
+
+The standard library's pool joins its threads at exit and keeps cancelled work in its queue, so one hung judge would
+keep the process alive and its memory growing.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+from jevact_dsl import limits
+
+_Result = TypeVar("_Result")
+_Job = tuple[Future[Any], Callable[[], Any]]
+_IDLE_SECONDS = 60
+
+
+class Workers:
+    """The thread that rested last works next, since model runtimes keep warm buffers for each thread."""
+
+    def __init__(self) -> None:
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._lock = threading.Lock()
+        self._waiting: deque[_Job] = deque()
+        self._idle: list[SimpleQueue[_Job]] = []
+        self._threads = 0
+        self._process = os.getpid()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Workers, ()
+
+    def submit(self, work: Callable[..., _Result], *arguments: Any) -> Future[_Result]:
+        """Cancelling the future withdraws work that has not started."""
+        if self._process != os.getpid():
+            # A forked child inherits no threads.
+            self._start_afresh()
+        future: Future[_Result] = Future()
+        job = future, partial(copy_context().run, work, *arguments)
+        with self._lock:
+            if self._idle:
+                self._idle.pop().put(job)
+            elif self._threads < limits.JUDGE_THREADS:
+                inbox: SimpleQueue[_Job] = SimpleQueue()
+                inbox.put(job)
+                threading.Thread(target=self._serve, args=(inbox,), name="jevact-judge", daemon=True).start()
+                self._threads += 1
+            else:
+                self._waiting.append(job)
+                future.add_done_callback(partial(self._withdraw, job))
+        return future
+
+    def _withdraw(self, job: _Job, future: Future[Any]) -> None:
+        if future.cancelled():
+            with self._lock, suppress(ValueError):
+                self._waiting.remove(job)
+
+    def _serve(self, inbox: SimpleQueue[_Job]) -> None:
+        while True:
+            try:
+                self._run(inbox.get(timeout=_IDLE_SECONDS), inbox)
+            except Empty:
+                with self._lock:
+                    if inbox in self._idle:
+                        self._idle.remove(inbox)
+                        self._threads -= 1
+                        return
+
+    def _run(self, job: _Job, inbox: SimpleQueue[_Job]) -> None:
+        future, work = job
+        finish: Callable[[], Any] = future.cancel
+        if future.set_running_or_notify_cancel():
+            try:
+                finish = partial(future.set_result, work())
+            except BaseException as error:
+                finish = partial(future.set_exception, error)
+        # Free before the caller hears, so that its next call finds this thread.
+        with self._lock:
+            if self._waiting:
+                inbox.put(self._waiting.popleft())
+            else:
+                self._idle.append(inbox)
+        finish()
