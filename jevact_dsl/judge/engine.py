@@ -30,7 +30,7 @@ class Engine:
 
     @property
     def settings(self) -> list[Parameter]:
-        parameters = list(signature(self.load).parameters.values())[1 if self.target else 0 :]
+        parameters = list(signature(self.load, eval_str=True).parameters.values())[1 if self.target else 0 :]
         return [one for one in parameters if one.kind in (one.KEYWORD_ONLY, one.POSITIONAL_OR_KEYWORD)]
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self, get_type_hints
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, PositiveFloat, create_model
 
@@ -59,9 +59,11 @@ class Profiles:
 
     def settings(self, name: str, engine: Engine) -> dict[str, Any]:
         """A profile's keywords for `engine.load`, checked against its signature."""
-        hints = get_type_hints(getattr(engine.load, "func", engine.load), include_extras=True)
         fields: dict[str, Any] = {
-            setting.name: (hints.get(setting.name, Any), ... if setting.default is setting.empty else setting.default)
+            setting.name: (
+                Any if setting.annotation is setting.empty else setting.annotation,
+                ... if setting.default is setting.empty else setting.default,
+            )
             for setting in engine.settings
         }
         model = create_model("Settings", __base__=Profile, __cls_kwargs__={"extra": "forbid"}, **fields)

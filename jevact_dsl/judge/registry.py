@@ -106,10 +106,12 @@ def _find(written: str, profiles: Iterable[str] = ()) -> tuple[Engine, str]:
 def _import(point: EntryPoint) -> Engine:
     try:
         engine = point.load()
+        if not isinstance(engine, Engine):
+            raise TypeError("it is not an Engine")
+        # Annotations written as text may name what was never imported.
+        _ = engine.settings
     except Exception as error:
         raise EngineError(f"the engine {point.name} cannot be imported from {point.value}: {error}") from error
-    if not isinstance(engine, Engine):
-        raise EngineError(f"the engine {point.name} is registered as {point.value}, which is not an Engine")
     return engine
 
 

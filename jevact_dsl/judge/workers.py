@@ -80,6 +80,9 @@ class Workers:
         if future.set_running_or_notify_cancel():
             try:
                 finish = partial(future.set_result, work())
+            except StopIteration as error:
+                # asyncio refuses to pass this one on, and its caller would wait for ever.
+                finish = partial(future.set_exception, RuntimeError(repr(error)))
             except BaseException as error:
                 finish = partial(future.set_exception, error)
         # Free before the caller hears, so that its next call finds this thread.

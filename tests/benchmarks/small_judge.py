@@ -113,7 +113,10 @@ class Measurement:
 
         from jevact_engines.hf import SMALL_MODEL
 
-        plain, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(SMALL_MODEL), AutoTokenizer.from_pretrained(SMALL_MODEL)
+        plain, tokenizer = (
+            AutoModelForSeq2SeqLM.from_pretrained(SMALL_MODEL),
+            AutoTokenizer.from_pretrained(SMALL_MODEL),
+        )
         question, ours, theirs = Question("Did the user agree to what the agent described?"), [], []
         states = list({state.body: state for state in self.correct_writes("airline")}.values())
         for state in random.Random(0).sample(states, 15):
@@ -123,7 +126,9 @@ class Measurement:
             with torch.inference_mode():
                 theirs.append(seconds(plain, **inputs, decoder_input_ids=torch.tensor([[0]])))
         median = statistics.median(ours)
-        print(f"speed: {median:.2f} s a question (median), {statistics.median(theirs) / median:.1f}x plain transformers")
+        print(
+            f"speed: {median:.2f} s a question (median), {statistics.median(theirs) / median:.1f}x plain transformers"
+        )
 
 
 def seconds(function, *arguments, **keywords):

@@ -29,7 +29,10 @@ def leaning(questions, weight):
         (lambda state, questions: leaning(questions, len(questions)), "asked alone"),
         (lambda state, questions, calls=itertools.count(1): leaning(questions, next(calls)), "after another request"),  # noqa: B008
         (lambda state, questions: leaning(questions, 1 + len(state.text.encode("ascii"))), "takes_any_text"),
-        (lambda state, questions: leaning(questions, {"last_exchange": 1, "user_messages": 1}[state.scope]), "KeyError"),
+        (
+            lambda state, questions: leaning(questions, {"last_exchange": 1, "user_messages": 1}[state.scope]),
+            "KeyError",
+        ),
     ],
 )
 def test_a_faulty_judge_is_caught(answer, failure):

@@ -127,7 +127,7 @@ def test_a_model_that_does_not_fit_is_refused_before_its_weights_are_fetched(mon
 
 
 def test_small_loads_from_a_folder_and_keeps_its_thresholds(judge):
-    small = hf.load_small(path=str(locate(T5, ["config.json"]).folder), device="cpu")
+    small = hf.load_small(path=locate(T5, ["config.json"]).folder, device="cpu")
     assert (small.name, small.context_tokens) == ("small", None)
     assert small.thresholds.no < judge.thresholds.no
 

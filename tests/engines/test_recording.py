@@ -49,7 +49,11 @@ def test_a_judge_is_paid_once(path):
 
 def test_what_was_not_recorded_is_a_judge_failure(path):
     Recorder(HashJudge(), path).answer(EXCHANGE, {"agreed": AGREED})
-    for state, question in [(EXCHANGE, MOOD), (replace(EXCHANGE, tail=()), AGREED), (replace(EXCHANGE, scope="all"), AGREED)]:
+    for state, question in [
+        (EXCHANGE, MOOD),
+        (replace(EXCHANGE, tail=()), AGREED),
+        (replace(EXCHANGE, scope="all"), AGREED),
+    ]:
         with pytest.raises(JudgeError, match="no answer to 'q'"):
             replay(path).answer(state, {"q": question})
     with pytest.raises(JudgeError, match="length"):

@@ -27,7 +27,10 @@ def asking(question, state=""):
     [
         (None, ""),
         ({"paid": False, "total": 2.0, "note": None}, "paid: False\ntotal: 2.0\nnote: "),
-        ({"order": {"items": [{"id": 3, "name": "a\nb"}, " c"]}}, "order:\n  items:\n    - id: 3\n      name: a\nb\n    - c"),
+        (
+            {"order": {"items": [{"id": 3, "name": "a\nb"}, " c"]}},
+            "order:\n  items:\n    - id: 3\n      name: a\nb\n    - c",
+        ),
         ({"none": [], "empty": {}}, "none:\n\nempty:\n"),
         ([[1, 2], []], "- - 1\n  - 2\n- "),
         ("half \ud83d", "half ?"),
