@@ -80,8 +80,8 @@ def _scalar_shape(values: list[Any], name: str) -> str:
     counted = any(not isinstance(value, str) or "." in value for value in values)
     if counted and all(map(_NUMBER.fullmatch, texts)) and not (texts and "version" in words(name)):
         return "number"
-    calendar = {_calendar_shape(value) for value in values if value != ""}
-    return "str" if not calendar or None in calendar else "time" if "time" in calendar else "date"
+    calendar = {_calendar_shape(value) for value in values}
+    return "str" if None in calendar else "time" if "time" in calendar else "date"
 
 
 def _calendar_shape(value: Any) -> str | None:

@@ -22,7 +22,7 @@ _NOUN_VERBS = word_set(
     "add archive book buy change charge close empty issue lock make open order pay place post publish put record "
     "refund run sell start stop transfer"
 )
-_LINKS = ("", "and", "or", "then", "also")
+_CLAUSE_START = re.compile(r"[.;]\s|\b(?:and|or|then|also)\b", re.IGNORECASE)
 _OBJECTS = ("a", "an", "the", "it", "them")
 _SECOND_ACTION = re.compile(r"\b(and|or|then|mark|check (in|out|off)|for (sale|rent))\b")
 _CODE_ARGUMENTS = frozenset({"sql", "command", "cmd", "script", "statement", "mutation", "method", "action"})
@@ -32,7 +32,7 @@ _TOOLS_IN_A_FAMILY = 3
 _PASSES_ON = re.compile(r"(transfer|connect|route|talk|speak)( call| chat| conversation)? (to|with)\b|request human\b")
 _ESCALATES = re.compile(r"(human )?(escalate|hand ?off|hand ?over)\b")
 _PEOPLE = word_set("agent human operator person representative specialist staff supervisor support")
-_MONEY = word_set("amount currency fund money payment")
+_MONEY = word_set("account amount currency fund iban money payment")
 
 
 class SortedTools(NamedTuple):
@@ -67,11 +67,12 @@ def _reads(tool: Tool, action: list[str]) -> bool:
         return False
     if _WRITE_VERBS.intersection(words(tool.name)) or _CODE_ARGUMENTS.intersection(_arguments(tool)):
         return False
-    described = [singular(word) for word in words(tool.description)]
-    return not any(
-        link in _LINKS and (verb in _WRITE_VERBS or (verb in _NOUN_VERBS and after in _OBJECTS))
-        for link, verb, after in zip(["", *described], described, [*described[1:], ""], strict=False)
-    )
+    return not any(map(_tells_of_a_write, _CLAUSE_START.split(tool.description)))
+
+
+def _tells_of_a_write(clause: str) -> bool:
+    verb, after, *_ = *map(singular, words(clause)), "", ""
+    return verb in _WRITE_VERBS or (verb in _NOUN_VERBS and after in _OBJECTS)
 
 
 def _hands_off(tool: Tool, action: list[str]) -> bool:
@@ -79,8 +80,8 @@ def _hands_off(tool: Tool, action: list[str]) -> bool:
     if _ESCALATES.fullmatch(phrase):
         return True
     told = {singular(word) for word in words(" ".join([tool.name, tool.description]))}
-    given = {singular(word) for word in words(" ".join([tool.name, *_arguments(tool)]))}
-    return bool((_PASSES_ON.match(phrase) or _ESCALATES.match(phrase)) and told & _PEOPLE and not given & _MONEY)
+    moves_money = _MONEY.intersection([*map(singular, action), *_arguments(tool)]) or "amount" in str(tool.schema)
+    return bool((_PASSES_ON.match(phrase) or _ESCALATES.match(phrase)) and told & _PEOPLE and not moves_money)
 
 
 def _arguments(tool: Tool) -> list[str]:

@@ -1,0 +1,52 @@
+"""`jevact init`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from shlex import quote
+
+import click
+
+from jevact_dsl.cli.output import format_option, say, say_json, warn
+
+
+@click.command("init")
+@click.option("--tools", "tools_file", required=True, metavar="FILE", help="OpenAI, Anthropic or MCP tool schemas.")
+@click.option(
+    "--logs", multiple=True, metavar="RUNS", help="Recorded runs, for the shapes of records. May be repeated."
+)
+@click.option("-o", "--output", required=True, type=click.Path(file_okay=False, path_type=Path), help="The folder.")
+@click.option("--force", is_flag=True, help="Overwrite the folder's policy, tests and tools.")
+@format_option
+def command(tools_file: str, logs: tuple[str, ...], output: Path, force: bool, as_json: bool) -> None:
+    """Write a starter policy for your tools, with its first tests.
+
+    Only field names and types are taken from the logs. Exits with 2, after writing the rest, if part of them is unusable.
+    """
+    from jevact_dsl.evaluation.runs import Run, read_runs
+    from jevact_dsl.evaluation.starter import make_starter, refuse_to_overwrite, write_starter
+
+    problems = []
+
+    def usable_runs() -> Iterator[Run]:
+        for found in read_runs(logs):
+            if isinstance(found, Run):
+                yield found
+            else:
+                problems.append(found)
+                warn(f"error: {found}")
+
+    if not force:
+        refuse_to_overwrite(output, tools_file)
+    starter = make_starter(tools_file, usable_runs())
+    written = [str(path) for path in write_starter(starter, output, tools_file)]
+    found = {**starter.tools._asdict(), "records": starter.records}
+    if as_json:
+        say_json({"files": written, **found, "problems": len(problems)})
+    else:
+        for heading, names in found.items():
+            say(f"{heading.replace('handoffs', 'hand-offs') + ':':<11}{', '.join(names) or 'none'}")
+        say(f"Wrote {', '.join(written)}.")
+        say(f"Check that no read changes anything, then run: jevact test {quote(str(output))}")
+    if problems:
+        warn(f"error: the records leave out the logs' unusable parts ({len(problems)})")
+        raise click.exceptions.Exit(2)

@@ -1,0 +1,164 @@
+"""A first policy for some tools: valid, commented, and tested."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+
+from jevact_dsl import limits
+from jevact_dsl.conversation import read_tools
+from jevact_dsl.conversation.fields import quoted
+from jevact_dsl.errors import InputError
+from jevact_dsl.evaluation.runs import Run
+from jevact_dsl.evaluation.starter_records import infer_records, sample_results
+from jevact_dsl.evaluation.starter_rules import id_rules, starter_cases
+from jevact_dsl.evaluation.starter_tools import SortedTools, sort_tools
+from jevact_dsl.files import parse_json, read_text
+
+POLICY, TESTS, TOOLS = "policy.yaml", "policy_test.yaml", "tools.json"
+_ONE_LINE = 80
+
+_OPENING = """\
+# A starter policy from `jevact init`. After each edit, run `jevact validate` and `jevact test` on this folder.
+version: 1
+tools: tools.json
+# text: policy.md              # your rules in prose, for the judge to read
+# timezone: Europe/Paris       # of times that name no zone; the default is UTC
+"""
+_COMMENTS = {
+    "reads": """\
+# These are never checked. They were sorted by their names and hints: move any that changes something to `writes`.
+""",
+    "results": """\
+# These tools wrap their data in an envelope.
+""",
+    "records": """\
+# Typed views of what the tools returned in the logs. Drop what your rules do not use, and narrow `str` to `a | b`
+# where you know the values. An object whose keys may be data is a map, {'*': shape}.
+""",
+    "writes": """\
+# Every call of these is checked against its schema, and then by its rules. The first rules stop made-up ids; remove
+# one if its id comes from your system prompt. Add your own beside them:
+#
+#     rules:
+#       small_enough:
+#         require: args.amount <= 100
+#         message: "{args.amount} is over the limit of 100."
+#     questions:               # for the judge, where code cannot tell
+#       confirmed:
+#         ask: Did the user explicitly agree to the action that the agent just described?
+#         bad_if: no
+#         sees: last_exchange
+""",
+    "handoff": """\
+# These pass the user to a person. To hold one back until the agent has tried something, add a step:
+#
+#   checklist:
+#     - id: ask_for_details
+#       step: Ask the user what went wrong
+#       settled: Has the user described what went wrong?
+""",
+}
+_NO_RECORDS = """\
+# Records give rules what the tools returned, as in `order(args.order_id).status == 'open'`. `jevact init --logs` infers
+# them from recorded runs. By hand:
+#
+# records:
+#   order:
+#     from: [get_order]
+#     key: item.order_id
+#     shape: {order_id: str, status: open | closed, total: number, placed_at: time}
+"""
+_TESTS_OPENING = """\
+# Cases for `jevact test`. The last message of each is the proposal that the gate checks.
+version: 1
+now: 2025-01-15T09:00
+"""
+
+
+@dataclass(frozen=True)
+class Starter:
+    files: dict[str, str]
+    """The text of each file, by name."""
+    tools: SortedTools
+    records: list[str]
+
+
+def make_starter(tools_file: str | Path, runs: Iterable[Run] = ()) -> Starter:
+    schemas = read_text(tools_file, limits.JSON_BYTES)
+    tools = read_tools(parse_json(schemas, str(tools_file)), str(tools_file))
+    if not tools:
+        raise InputError(f"{tools_file} lists no tools")
+    for name in tools:
+        if "," in name or name != name.strip():
+            raise InputError(f"a policy cannot name the tool {quoted(name)}; remove the comma or the outer spaces")
+    kinds = sort_tools(tools)
+    inferred = infer_records(tools, kinds.reads, sample_results(runs, [*kinds.reads, *kinds.writes]))
+    rules = {name: id_rules(tools[name], inferred) for name in kinds.writes}
+    sections = {
+        "reads": kinds.reads,
+        "results": inferred.results,
+        "records": inferred.records,
+        "writes": {name: {"rules": {rule.name: rule.spec() for rule in own}} for name, own in rules.items()},
+        "handoff": {"tools": kinds.handoffs} if kinds.handoffs else None,
+    }
+    policy = [
+        _COMMENTS[key] + _yaml({key: value}) if value else _NO_RECORDS
+        for key, value in sections.items()
+        if value or key == "records"
+    ]
+    cases = [_yaml({"tests": [case]}).partition("\n")[2] for case in starter_cases(tools, rules, inferred)]
+    files = {
+        POLICY: "\n".join([_OPENING, *policy]),
+        TESTS: _TESTS_OPENING + "\ntests:\n" + "\n".join(cases),
+        TOOLS: schemas,
+    }
+    return Starter(files, kinds, list(inferred.records))
+
+
+def refuse_to_overwrite(folder: Path, tools_file: str | Path) -> None:
+    """The tools file may be the folder's own."""
+    for path in (folder / name for name in (POLICY, TESTS, TOOLS)):
+        if (path.exists() or path.is_symlink()) and not _is_same(path, tools_file):
+            raise InputError(f"{path} exists; choose another folder, or pass --force to overwrite it")
+
+
+def write_starter(starter: Starter, folder: Path, tools_file: str | Path) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / name for name in starter.files if not (name == TOOLS and _is_same(folder / name, tools_file))]
+    for path in paths:
+        path.write_text(starter.files[path.name], encoding="utf-8")
+    return paths
+
+
+def _is_same(path: Path, tools_file: str | Path) -> bool:
+    return path.name == TOOLS and path.resolve() == Path(tools_file).resolve()
+
+
+def _yaml(section: Mapping[str, Any]) -> str:
+    yaml, text = YAML(pure=True), StringIO()
+    yaml.width = limits.YAML_BYTES
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump({key: _laid_out(value) for key, value in section.items()}, text)
+    return text.getvalue()
+
+
+def _laid_out(value: Any, key: str = "", compact: bool = False) -> Any:
+    """Short lists, shapes and arguments go on one line, as a person would write them."""
+    if not isinstance(value, dict | list):
+        return value
+    compact |= key in ("shape", "args", "result", "expect")
+    node: CommentedMap | CommentedSeq
+    if isinstance(value, dict):
+        node = CommentedMap({name: _laid_out(inner, name, compact) for name, inner in value.items()})
+        short = compact and key != "shape"
+    else:
+        node = CommentedSeq(_laid_out(inner, compact=compact) for inner in value)
+        short = compact or all(isinstance(inner, str) for inner in value)
+    if short and len(str(value)) <= _ONE_LINE:
+        node.fa.set_flow_style()
+    return node
