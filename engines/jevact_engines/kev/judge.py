@@ -1,5 +1,6 @@
 """Kev as a judge, over either runtime: read what is new in the state, then branch for each question."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import TypeVar
@@ -11,7 +12,7 @@ from jevact_engines.kev.cache import PrefixCache
 from jevact_engines.kev.encoding import Encoder, Prefix
 from jevact_engines.kev.head import Head
 from jevact_engines.kev.runtime import Floats, Past, Row, Runtime
-from jevact_engines.kev.turns import Turns
+from jevact_engines.kev.turns import Turn, Turns
 
 _Result = TypeVar("_Result")
 
@@ -30,24 +31,30 @@ class KevJudge(Judge):
         self._encoder = encoder
         self._head = head
         self._turns = Turns()
+        self._closings = 0
 
     def count_tokens(self, text: str) -> int:
         return self._encoder.count(text)
 
     def answer(self, state: State, questions: Mapping[str, Question]) -> Reply:
-        with self._turns.check():
-            prefix = self._encoder.prefix(state)
-            rows = {name: self._encoder.branch(question, len(prefix.tokens)) for name, question in questions.items()}
-            return check_reply(self._with_retry(lambda: self._reply(prefix, rows)), questions)
+        prefix = self._encoder.prefix(state)
+        rows = {name: self._encoder.branch(question, len(prefix.tokens)) for name, question in questions.items()}
+        unread = len(prefix.tokens) - self.cache.longest(prefix.tokens).length + _length(rows)
+        with self._turns.request(unread / self.runtime.pass_tokens) as turn:
+            return check_reply(self._with_retry(lambda: self._reply(prefix, rows, turn)), questions)
 
     def prefetch(self, state: State) -> None:
+        if not self.prefetches:
+            return
+        closings = self._closings
         # A check of this state reports whatever goes wrong, and is worth dropping the cache for; this is not.
-        with suppress(JudgeError, MemoryError):
-            if self.prefetches:
-                self._read(self._encoder.prefix(State(state.body)), when_idle=True)
+        with suppress(JudgeError, MemoryError), self._turns.request(math.inf) as turn:
+            self._read(self._encoder.prefix(State(state.body)), turn, wanted=lambda: closings == self._closings)
 
     def close(self) -> None:
-        with self._turns.turn():
+        """Ends the prefetches under way, which could otherwise keep every core busy for a minute."""
+        self._closings += 1
+        with self._turns.request(-math.inf) as turn, turn():
             self.cache.clear()
 
     def _with_retry(self, work: Callable[[], _Result]) -> _Result:
@@ -60,26 +67,33 @@ class KevJudge(Judge):
         except MemoryError as error:
             raise JudgeError(f"{self.name} ran out of memory, even with its cache emptied") from error
 
-    def _reply(self, prefix: Prefix, rows: Mapping[str, Row]) -> Reply:
-        past, computed = self._read(prefix)
-        hidden = {name: lines for batch in self._batches(rows) for name, lines in self._branch(past, batch).items()}
-        usage = Usage(computed + sum(len(row.tokens) for row in rows.values()), past.length - computed)
+    def _reply(self, prefix: Prefix, rows: Mapping[str, Row], turn: Turn) -> Reply:
+        past, computed = self._read(prefix, turn)
+        hidden: dict[str, Floats] = {}
+        for batch in self._batches(rows):
+            hidden |= self._branch(past, batch, turn)
+        usage = Usage(computed + _length(rows), past.length - computed)
         notes = [f"the state has {past.length:,} tokens, and this judge is validated up to {self.context_tokens:,}"]
         probabilities = {name: self._head.probabilities(hidden[name]) for name in rows}
         # The first token is a delimiter, which `count_tokens` leaves out.
         return Reply(probabilities, usage, tuple(notes if past.length - 1 > self.context_tokens else ()))
 
-    def _read(self, prefix: Prefix, *, when_idle: bool = False) -> tuple[Past, int]:
+    def _read(self, prefix: Prefix, turn: Turn, wanted: Callable[[], bool] = lambda: True) -> tuple[Past, int]:
         """The past after the whole prefix, and how many of its tokens had to be computed."""
         tokens, past, computed = prefix.tokens, Past(), 0
         while past.length < len(tokens):
-            with self._turns.turn(when_idle=when_idle):
+            with turn():
+                if not wanted():
+                    break
                 # Another thread may have read further since this one's last turn.
                 past = max(past, self.cache.longest(tokens), key=lambda candidate: candidate.length)
-                if past.length < len(tokens):
-                    chunk = tokens[past.length : self._next_stop(prefix, past.length)]
+                if (start := past.length) < len(tokens):
+                    chunk = tokens[start : self._next_stop(prefix, start)]
                     row = Row(chunk, [len(chunk) - 1])
                     past = self.runtime.run(past, [row]).after(past, row)
+                    # Only an edit would need this stop again, so a long read must not push out other conversations.
+                    if computed and start not in prefix.landmarks:
+                        self.cache.touch(tokens[:start], drop_first=True)
                     computed += len(chunk)
                     self.cache.keep(tokens, past)
                 # The end is touched first, and so dropped first: the next check builds on what comes before it.
@@ -93,8 +107,8 @@ class KevJudge(Judge):
         landmark = next(place for place in prefix.landmarks if place > start)
         if landmark <= furthest:
             return landmark
-        halfway = (start + furthest) // 2
-        return max((end for end in prefix.turn_ends if halfway < end <= furthest), default=furthest)
+        near = furthest - self.runtime.pass_tokens // 4
+        return max((end for end in prefix.turn_ends if near < end <= furthest), default=furthest)
 
     def _batches(self, rows: Mapping[str, Row]) -> Iterator[dict[str, Row]]:
         """Rows of like length together, as many as fill a pass."""
@@ -107,25 +121,29 @@ class KevJudge(Judge):
         if batch:
             yield batch
 
-    def _branch(self, past: Past, batch: Mapping[str, Row]) -> dict[str, Floats]:
+    def _branch(self, past: Past, batch: Mapping[str, Row], turn: Turn) -> dict[str, Floats]:
         rows = list(batch.values())
         if len(rows[0].tokens) > self.runtime.pass_tokens:
-            hidden = self._long_branch(past, rows[0])
+            hidden = self._long_branch(past, rows[0], turn)
         else:
-            with self._turns.turn():
+            with turn():
                 hidden = self.runtime.run(past, rows).hidden
         return dict(
             zip(batch, np.split(hidden, np.cumsum([len(row.read) for row in rows[:-1]], dtype=int)), strict=True)
         )
 
-    def _long_branch(self, past: Past, whole: Row) -> Floats:
+    def _long_branch(self, past: Past, whole: Row, turn: Turn) -> Floats:
         lines = []
         for start in range(0, len(whole.tokens), self.runtime.pass_tokens):
             chunk = whole.tokens[start : start + self.runtime.pass_tokens]
             read = [place - start for place in whole.read if 0 <= place - start < len(chunk)]
             row = Row(chunk, read or [0])
-            with self._turns.turn():
+            with turn():
                 result = self.runtime.run(past, [row])
             past = result.after(past, row)
             lines.append(result.hidden[: len(read)])
         return np.concatenate(lines)
+
+
+def _length(rows: Mapping[str, Row]) -> int:
+    return sum(len(row.tokens) for row in rows.values())

@@ -28,4 +28,5 @@ def load(name: str, device: str, threads: int | None, cache_bytes: int | None, c
         judge = KevJudge(f"onnx:{name}", runtime, encoder, bundle.head, context_tokens or bundle.context_tokens, budget)
         # Parts that do not belong together should fail now, not at the first write.
         judge.answer(State(()), {"trial": Question("")})
+        judge.cache.clear()
     return judge

@@ -11,7 +11,8 @@ Floats = NDArray[np.float32]
 Tensors = Mapping[str, Any]
 """A runtime's own tensors, by name. Nothing changes one after it is made, so threads and snapshots share them."""
 
-CPU_PASS_TOKENS = 512
+# Longer passes outgrow the memory that the allocator keeps at hand, and lose more to page faults than they gain.
+CPU_PASS_TOKENS = 256
 CUDA_PASS_TOKENS = 2048
 
 

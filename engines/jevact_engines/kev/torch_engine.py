@@ -2,17 +2,17 @@
 
 import torch
 
-from jevact_dsl.judge import EngineError
 from jevact_engines.kev import capacity
 from jevact_engines.kev.checkpoint import Checkpoint
 from jevact_engines.kev.judge import KevJudge
 from jevact_engines.kev.releases import RELEASES, validated_context
 from jevact_engines.kev.source import explained
 from jevact_engines.kev.torch_runtime import TorchRuntime
+from jevact_engines.torch_device import choose_device, free_memory
 
 
 def load(name: str, device_name: str, dtype_name: str, cache_bytes: int | None, context_tokens: int | None) -> KevJudge:
-    device = _device(device_name)
+    device = choose_device(device_name)
     if dtype_name == "auto":
         # As upstream's server chooses.
         dtype_name = "bfloat16" if device.type == "cuda" else "float32"
@@ -24,7 +24,7 @@ def open_checkpoint(name: str, device: torch.device, dtype: torch.dtype) -> Chec
     """The checkpoint, if it fits in the device's memory. A release that does not is refused before any download."""
 
     def require(parameters: int) -> None:
-        capacity.require_memory(name, parameters * dtype.itemsize, _free_memory(device), str(device), dtype.itemsize)
+        capacity.require_memory(name, parameters * dtype.itemsize, free_memory(device), str(device), dtype.itemsize)
 
     if name in RELEASES:
         require(RELEASES[name].parameters)
@@ -43,23 +43,7 @@ def judge_of(
     with explained(f"cannot load {checkpoint.name} on {device}"):
         runtime = TorchRuntime(checkpoint, device, dtype)
     if cache_bytes is None:
-        cache_bytes = _free_memory(device) // 2 if device.type == "cuda" else capacity.host_cache_bytes()
+        cache_bytes = free_memory(device) // 2 if device.type == "cuda" else capacity.host_cache_bytes()
     name = checkpoint.name if checkpoint.name in RELEASES else f"kev:{checkpoint.name}"
     context_tokens = context_tokens or validated_context(checkpoint.parameters)
     return KevJudge(name, runtime, checkpoint.encoder, checkpoint.head, context_tokens, cache_bytes)
-
-
-def _device(name: str) -> torch.device:
-    gpus = torch.cuda.device_count()
-    if name == "auto":
-        name = "cuda" if gpus else "cpu"
-    if name != "cpu" and int(name.partition(":")[2] or 0) >= gpus:
-        raise EngineError(f"`device: {name}` was asked for, and torch {torch.__version__} sees {gpus} CUDA devices")
-    return torch.device(name)
-
-
-def _free_memory(device: torch.device) -> int:
-    if device.type == "cpu":
-        return capacity.free_host_memory()
-    with explained(f"cannot use {device}"):
-        return torch.cuda.mem_get_info(device)[0]

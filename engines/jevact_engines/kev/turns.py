@@ -1,41 +1,49 @@
-"""Threads take turns at the model, one pass each. Checks go in order of arrival, and all before any prefetch."""
+"""Threads take turns at the model, one pass each.
+
+The request that is due first goes next, and one is due when it would end if it had the model to itself. So a warm check
+overtakes a cold one, none is overtaken for ever, and a burst of cold checks ends one by one, not all after the timeout.
+"""
 
 import threading
-from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from itertools import count
+
+Turn = Callable[[], AbstractContextManager[None]]
+_Ticket = tuple[float, int]
 
 
 class Turns:
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._queue: deque[object] = deque()
-        self._checks = 0
+        self._tickets: set[_Ticket] = set()
+        self._arrivals = count()
+        self._passes = 0
+        self._busy = False
 
     @contextmanager
-    def check(self) -> Iterator[None]:
-        """Held for a whole check, so that no prefetch slips in between its passes."""
+    def request(self, passes: float) -> Iterator[Turn]:
+        """A place in the queue, kept between turns. With infinite `passes`, it runs only when nothing else would."""
         with self._changed:
-            self._checks += 1
+            ticket = (self._passes + passes, next(self._arrivals))
+            self._tickets.add(ticket)
         try:
-            yield
+            yield partial(self._turn, ticket)
         finally:
             with self._changed:
-                self._checks -= 1
+                self._tickets.remove(ticket)
                 self._changed.notify_all()
 
     @contextmanager
-    def turn(self, *, when_idle: bool = False) -> Iterator[None]:
-        ticket = object()
+    def _turn(self, ticket: _Ticket) -> Iterator[None]:
         with self._changed:
-            if when_idle:
-                self._changed.wait_for(lambda: not self._checks and not self._queue)
-            self._queue.append(ticket)
+            self._changed.wait_for(lambda: not self._busy and ticket == min(self._tickets))
+            self._busy = True
         try:
-            with self._changed:
-                self._changed.wait_for(lambda: self._queue[0] is ticket)
             yield
         finally:
             with self._changed:
-                self._queue.remove(ticket)
+                self._busy = False
+                self._passes += 1
                 self._changed.notify_all()

@@ -42,7 +42,6 @@ def load(request, tiny):
         else:
             judge = kev.ONNX.load(str(tiny / "onnx"), threads=1, **settings)
         judge.runtime.pass_tokens = pass_tokens
-        judge.cache.clear()
         return judge
 
     return load

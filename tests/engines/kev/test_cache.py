@@ -3,6 +3,8 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import groupby
 
 import pytest
 import torch
@@ -10,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jevact_dsl.judge import JudgeError, Part, State
+from jevact_engines.kev.turns import Turns
 from tests.engines.kev.samples import POLICY, QUESTIONS, TURNS, gap, state
 
 
@@ -116,44 +119,91 @@ def test_threads_under_eviction(load, upstream):
         assert gap(answer.result(), upstream.answer(asked, QUESTIONS)) < 1e-5
 
 
-def hold_first_pass(judge):
-    """Records the thread and length of each pass, and holds the first until a check has queued behind it."""
-    passes, started, run = [], threading.Event(), judge.runtime.run
+class Queue:
+    """Starts requests in order behind a first pass that is held, and records whose each pass is and its length."""
 
-    def held(past, rows):
-        started.set()
-        deadline = time.monotonic() + 30
-        while not passes and not judge._turns._checks and time.monotonic() < deadline:
-            time.sleep(0.001)
-        passes.append((threading.current_thread(), sum(len(row.tokens) for row in rows)))
-        return run(past, rows)
+    def __init__(self, judge):
+        self.passes, self._judge, self._run = [], judge, judge.runtime.run
+        self._started, self._released = threading.Event(), threading.Event()
+        judge.runtime.run = self._held
 
-    judge.runtime.run = held
-    return passes, started
+    def run(self, **requests):
+        with ExitStack() as stack:
+            futures = {}
+            for name, (function, *arguments) in requests.items():
+                futures[name] = stack.enter_context(ThreadPoolExecutor(1, name)).submit(function, *arguments)
+                self._started.wait(30)
+                deadline = time.monotonic() + 30
+                while len(self._judge._turns._tickets) < len(futures) and time.monotonic() < deadline:
+                    time.sleep(0.001)
+            self._released.set()
+        return {name: future.result() for name, future in futures.items()}
+
+    @property
+    def order(self):
+        return [name for name, _ in groupby(name for name, _ in self.passes)]
+
+    def _held(self, past, rows):
+        self._started.set()
+        self._released.wait(30)
+        self.passes.append((threading.current_thread().name.partition("_")[0], sum(len(row.tokens) for row in rows)))
+        return self._run(past, rows)
+
+
+def another(number):
+    return state((Part("User", str(number)), *TURNS))
 
 
 def test_a_check_waits_for_one_pass_of_other_prefetches_at_most(load):
     judge = load()
-    passes, started = hold_first_pass(judge)
-    with ThreadPoolExecutor(3) as pool:
-        for number in range(3):
-            pool.submit(judge.prefetch, state((Part("User", str(number)), *TURNS)))
-        started.wait(30)
-        judge.answer(state(6), QUESTIONS)
-    mine = [place for place, (thread, _) in enumerate(passes) if thread is threading.current_thread()]
-    assert mine == list(range(1, len(mine) + 1))
-    assert len(passes) > len(mine) + 6
+    queue = Queue(judge)
+    queue.run(a=(judge.prefetch, another(1)), b=(judge.prefetch, another(2)), check=(judge.answer, state(6), QUESTIONS))
+    assert queue.order == ["a", "check", "a", "b"]
+    assert queue.passes[1][0] == "check"
+
+
+def test_a_warm_check_overtakes_cold_ones_and_those_end_one_by_one(load):
+    judge = load()
+    judge.prefetch(state(6))
+    queue = Queue(judge)
+    requests = {"a": another(1), "b": another(2), "warm": state(6)}
+    queue.run(**{name: (judge.answer, asked, QUESTIONS) for name, asked in requests.items()})
+    assert queue.order == ["a", "warm", "a", "b"]
+
+
+def test_a_long_request_is_not_overtaken_for_ever():
+    turns = Turns()
+    with turns.request(3) as long:
+        for _ in range(2):
+            with turns.request(1) as short, short():
+                pass
+        with turns.request(1), ThreadPoolExecutor(1) as pool:
+            assert pool.submit(long()(lambda: "ran")).result(30) == "ran"
 
 
 def test_a_check_takes_over_from_its_own_prefetch(load):
     judge = load()
-    passes, started = hold_first_pass(judge)
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(judge.prefetch, state(6))
-        started.wait(30)
-        usage = judge.answer(state(6), QUESTIONS).usage
-    assert usage.tokens_reused == passes[0][1]
-    assert sum(length for _, length in passes) == usage.tokens_read + usage.tokens_reused
+    queue = Queue(judge)
+    usage = queue.run(early=(judge.prefetch, state(6)), check=(judge.answer, state(6), QUESTIONS))["check"].usage
+    assert usage.tokens_reused == queue.passes[0][1]
+    assert sum(length for _, length in queue.passes) == usage.tokens_read + usage.tokens_reused
+
+
+def test_closing_ends_the_prefetches_and_empties_the_cache(load):
+    judge = load()
+    queue = Queue(judge)
+    queue.run(a=(judge.prefetch, another(1)), b=(judge.prefetch, another(2)), close=(judge.close,))
+    assert (len(queue.passes), judge.cache.bytes) == (1, 0)
+
+
+def test_a_long_read_does_not_push_out_another_conversation(load):
+    roomy = load(512)
+    for asked in (state(6), another(1)):
+        roomy.answer(asked, QUESTIONS)
+    judge = load(16, cache_bytes=int(1.2 * roomy.cache.bytes))
+    for asked in (state(6), another(1)):
+        judge.answer(asked, QUESTIONS)
+    assert judge.answer(state(6), QUESTIONS).usage.tokens_reused == tokens(judge, *state(6).parts)
 
 
 def run_out_of_memory(judge, monkeypatch, when):
