@@ -1,1 +1,44 @@
-"""A gate for LLM agents."""
+"""jevact checks an LLM agent's writes and hand-offs against a policy before they run."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from jevact_dsl.errors import EngineError, InputError, JevactError, JudgeError
+
+if TYPE_CHECKING:
+    from jevact_dsl.gate import Decision, Gate, Step, Violation
+    from jevact_dsl.judge import Judge
+    from jevact_dsl.language.diagnostics import PolicyError
+    from jevact_dsl.language.loading import load_policy
+    from jevact_dsl.language.policy import Policy
+
+__all__ = [
+    "Decision",
+    "EngineError",
+    "Gate",
+    "InputError",
+    "JevactError",
+    "Judge",
+    "JudgeError",
+    "Policy",
+    "PolicyError",
+    "Step",
+    "Violation",
+    "load_policy",
+]
+
+# Imported on first use, so that a command pays only for what it needs.
+_HOMES = {
+    **dict.fromkeys(("Decision", "Gate", "Step", "Violation"), "gate"),
+    "Judge": "judge",
+    "Policy": "language.policy",
+    "PolicyError": "language.diagnostics",
+    "load_policy": "language.loading",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

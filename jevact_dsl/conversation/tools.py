@@ -22,8 +22,8 @@ class Tool:
     description: str
     schema: dict[str, Any]
     """The JSON Schema of the arguments. A tool that has none takes any object."""
-    read_only: bool = False
-    """Whether the definition itself says so, which only MCP's can."""
+    read_only: bool | None = None
+    """What the definition itself says, which only MCP's can."""
     _compiled: Schema = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -70,7 +70,9 @@ def _tool(entry: Fields) -> Tool:
     if not name.strip():
         raise InputError("it has no name")
     hints = fields_of(definition.get("annotations")) or {}
-    read_only = hints.get("readOnlyHint", hints.get("read_only_hint")) is True
+    hint = hints.get("readOnlyHint", hints.get("read_only_hint"))
+    destructive = hints.get("destructiveHint", hints.get("destructive_hint")) is True
+    read_only = hint if isinstance(hint, bool) else False if destructive else None
     try:
         return Tool(name, text_field(definition, "description"), _schema(definition, kind), read_only)
     except InputError as error:

@@ -1,17 +1,19 @@
 """Syntax trees to terms: resolves names and checks types. A mistake is reported, and checking goes on round it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, tzinfo
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 from jevact_dsl.conversation import Conversation
-from jevact_dsl.language.diagnostics import Code, Mistake, Report, suggest
+from jevact_dsl.language.diagnostics import Code, Mistake, suggest
 from jevact_dsl.language.evaluator import compile_term
+from jevact_dsl.language.expression import Expression, Template
 from jevact_dsl.language.frame import Frame, Situation, StepLimit
 from jevact_dsl.language.functions import FUNCTIONS, OPERATORS, access, truth
 from jevact_dsl.language.functions.choices import choice_test
 from jevact_dsl.language.functions.signature import Function
 from jevact_dsl.language.scope import Scope
+from jevact_dsl.language.session import Session
 from jevact_dsl.language.source import Span
 from jevact_dsl.language.syntax import Node
 from jevact_dsl.language.terms import Apply, Choose, Comprehension, Constant, Input, Logic, Loop, Target, Term
@@ -19,21 +21,7 @@ from jevact_dsl.language.types import ANY, Type, join, list_of
 from jevact_dsl.language.values import Unknown, kind_of
 
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
-# Each call of a define is checked afresh, so a chain of them can multiply.
-_TERMS_IN_A_POLICY = 500_000
 _ONLY_IN_LOGIC = "use it in a rule, under `and`, `or`, `not`, `any` or `all`"
-
-
-@dataclass
-class Session:
-    """What the checks of one policy share."""
-
-    report: Report
-    zone: tzinfo
-    excused: set[str]
-    """Names whose declarations were at fault. Their uses are not reported again."""
-    terms_left: int = _TERMS_IN_A_POLICY
-    used: set[tuple[str, str]] = field(default_factory=set)
 
 
 def mistaken(span: Span) -> Term:
@@ -49,6 +37,18 @@ class Checker:
 
     def within(self, scope: Scope) -> "Checker":
         return Checker(self.session, scope, self.in_placeholder)
+
+    def expression(self, *path: str | int) -> Expression:
+        """The value that the policy gives at a path."""
+        return Expression(self.unjudged(self.session.syntax_at(*path)))
+
+    def test(self, *path: str | int, may_ask: bool = False) -> Expression:
+        return Expression(self.condition(self.session.syntax_at(*path), may_ask=may_ask), is_condition=True)
+
+    def template(self, *path: str | int) -> Template:
+        inner = replace(self, in_placeholder=True)
+        pieces = self.session.template_at(*path)
+        return Template([piece if isinstance(piece, str) else Expression(inner.unjudged(piece)) for piece in pieces])
 
     def check(self, node: Node) -> Term:
         self.session.terms_left -= 1
@@ -100,9 +100,10 @@ class Checker:
 
     def _name(self, node: Node) -> Term:
         if resolve := self.scope.value(node.text):
-            return resolve(node.span)
+            return resolve(self, node.span)
         arguments = self.scope.value("args") if self.in_placeholder else None
-        if arguments and node.text in (subject := arguments(node.span)).type.fields:
+        subject = arguments(self, node.span) if arguments else None
+        if subject and (node.text in subject.type.fields or subject.type.kind == "map"):
             return self.apply(access.field(node.text, node.span), [subject], node.span)
         if node.text in FUNCTIONS or self.scope.call(node.text):
             raise Mistake(Code.UNKNOWN_NAME, f"`{node.text}` is not a value", f"call it: {node.text}(...)")
@@ -114,8 +115,10 @@ class Checker:
         for scope in self.scope.chain():
             if name in scope.elsewhere:
                 message, help = scope.elsewhere[name]
-                raise Mistake(Code.QUESTION_MISPLACED if "question" in message else Code.UNKNOWN_NAME, message, help, span)
-        fields = arguments(span).type.fields if (arguments := self.scope.value("args")) else {}
+                raise Mistake(
+                    Code.QUESTION_MISPLACED if "question" in message else Code.UNKNOWN_NAME, message, help, span
+                )
+        fields = arguments(self, span).type.fields if (arguments := self.scope.value("args")) else {}
         help = suggest(name, [*candidates, *(fields if self.in_placeholder else ())], f"for text, write '{name}'")
         if name in fields:
             help = f"did you mean `args.{name}`?"
@@ -126,11 +129,15 @@ class Checker:
     def _field(self, node: Node) -> Term:
         [inner] = node.parts
         name_span = Span(node.span.fragment, node.span.end - len(node.text), node.span.end)
-        if inner.form == "name" and not self.scope.value(inner.text) and (every := self.scope.value(f"{inner.text}.all")):
+        if (
+            inner.form == "name"
+            and not self.scope.value(inner.text)
+            and (every := self.scope.value(f"{inner.text}.all"))
+        ):
             if node.text != "all":
                 help = f"write {inner.text}(key).{node.text} for one record, or {inner.text}.all for all of them"
                 raise Mistake(Code.UNKNOWN_FIELD, f"`{inner.text}` is a kind of record", help, name_span)
-            return every(node.span)
+            return every(self, node.span)
         subject = self.unjudged(inner)
         access.field_type(subject.type, node.text, name_span)
         return self.apply(access.field(node.text, name_span), [subject], node.span)
@@ -235,11 +242,14 @@ def _condition_help(term: Term) -> str:
     if type_.choices:
         return f"compare it, as in {text} == '{type_.choices[0]}'"
     if type_.kind == "list":
-        return f"write all({text}) or any({text})" if type_.inner.kind in ("bool", "answer") else f"write len({text}) > 0"
+        return (
+            f"write all({text}) or any({text})" if type_.inner.kind in ("bool", "answer") else f"write len({text}) > 0"
+        )
     return f"write known({text})" if type_.kind == "record" else "compare it with something"
 
 
 _FORMS: dict[str, Callable[[Checker, Node], Term]] = {
+    "mistaken": lambda _, node: mistaken(node.span),
     "literal": Checker._literal,
     "name": Checker._name,
     "field": Checker._field,

@@ -6,7 +6,20 @@ from typing import Any
 from jevact_dsl.language.frame import Frame
 from jevact_dsl.language.functions.truth import as_truth
 from jevact_dsl.language.logic import combine
-from jevact_dsl.language.terms import Apply, Choose, Comprehension, Constant, Evaluator, Input, Let, Logic, Loop, Slot, Target, Term
+from jevact_dsl.language.terms import (
+    Apply,
+    Choose,
+    Comprehension,
+    Constant,
+    Evaluator,
+    Input,
+    Let,
+    Logic,
+    Loop,
+    Slot,
+    Target,
+    Term,
+)
 from jevact_dsl.language.types import Type, noun
 from jevact_dsl.language.values import KINDS, Failure, Undecided, Unknown, Value, kind_of
 

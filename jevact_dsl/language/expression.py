@@ -8,7 +8,7 @@ from jevact_dsl import limits
 from jevact_dsl.language.display import as_literal, in_words
 from jevact_dsl.language.evaluator import compile_condition, compile_term
 from jevact_dsl.language.frame import Frame, StepLimit
-from jevact_dsl.language.terms import Constant, Evaluator, Term
+from jevact_dsl.language.terms import Constant, Evaluator, Input, Term
 from jevact_dsl.language.values import Unknown, Value
 
 _TRACE = object()
@@ -43,7 +43,7 @@ class Expression:
 
     def trace(self, frame: Frame) -> Trace:
         root = Trace(self.text)
-        frame.variables[_TRACE] = root
+        frame = Frame(frame.situation, frame.call, {**frame.variables, _TRACE: root})
         value = _within_limit(compile_term(self.term, _traced), frame)
         return Trace(self.text, as_literal(value, frame.situation.zone), root.parts[0].parts if root.parts else [])
 
@@ -65,6 +65,9 @@ def _traced(term: Term, run: Evaluator) -> Evaluator:
         parent.parts.append(trace)
         frame.variables[_TRACE] = trace
         try:
+            if isinstance(term, Input) and term.detail and id(term.detail) not in frame.variables:
+                frame.variables[id(term.detail)] = True  # Each derive is spelt out once.
+                compile_term(term.detail, _traced)(frame)
             value = run(frame)
         finally:
             frame.variables[_TRACE] = parent
@@ -81,7 +84,9 @@ class Template:
     pieces: Sequence[str | Expression]
 
     def fill(self, frame: Frame) -> str:
-        return self._join([piece if isinstance(piece, str) else (piece.evaluate(frame),) for piece in self.pieces], frame)
+        return self._join(
+            [piece if isinstance(piece, str) else (piece.evaluate(frame),) for piece in self.pieces], frame
+        )
 
     def fill_if_known(self, frame: Frame) -> str | Unknown:
         """For use inside another evaluation."""

@@ -19,6 +19,8 @@ class Asked:
     name: str
     text: str
     item: int | None = None
+    unknown: Unknown | None = None
+    """Why it cannot be put, if a placeholder or its list is unknown."""
 
 
 @dataclass(frozen=True, slots=True)

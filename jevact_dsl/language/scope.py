@@ -12,7 +12,7 @@ from jevact_dsl.language.types import Type
 if TYPE_CHECKING:
     from jevact_dsl.language.checker import Checker
 
-Resolve = Callable[[Span], Term]
+Resolve = Callable[["Checker", Span], Term]
 Invoke = Callable[["Checker", Node], Term]
 
 
@@ -37,10 +37,14 @@ class Scope:
         return next((scope.calls[name] for scope in self.chain() if name in scope.calls), None)
 
     def give(self, name: str, type_: Type, read: Evaluator) -> None:
-        self.values[name] = lambda span: Input(type_, span, read)
+        def resolve(checker: "Checker", span: Span) -> Term:
+            checker.session.used.add(("input", name))
+            return Input(type_, span, read)
+
+        self.values[name] = resolve
 
     def declare(self, name: str, type_: Type, slot: Slot | None = None) -> Slot:
         """Adds a variable, whose value the frame will hold under the slot."""
         key = slot or Slot(name)
-        self.give(name, type_, lambda frame: frame.variables[key])
+        self.values[name] = lambda _, span: Input(type_, span, lambda frame: frame.variables[key])
         return key

@@ -16,7 +16,7 @@ SCALAR_SHAPES = {
     "any": ANY,
 }
 _OTHER_NAMES = {"string": "str", "text": "str", "integer": "int", "float": "number", "datetime": "time"}
-_FORMS = "or write an enum `a | b`, a list `[shape]`, a record `{field: shape}` or a map `{\"*\": shape}`"
+_FORMS = 'or write an enum `a | b`, a list `[shape]`, a record `{field: shape}` or a map `{"*": shape}`'
 
 
 def shape_type(shape: Any, path: KeyPath, document: Document, report: Report) -> Type:

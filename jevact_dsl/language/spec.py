@@ -90,6 +90,11 @@ class QuestionSpec(Sourced):
             )
         return self
 
+    @property
+    def choices(self) -> dict[str, str]:
+        """A choice's options with their descriptions, `not stated` included."""
+        return {**self.options, NOT_STATED: self.options.get(NOT_STATED, "")} if self.options else {}
+
 
 class RuleSpec(Sourced):
     require: Expression = Field(description="What must be true for the call to run.")

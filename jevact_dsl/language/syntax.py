@@ -12,6 +12,7 @@ class Node:
 
     | form | text | parts |
     |---|---|---|
+    | `mistaken` | | none; it stands for text that did not parse |
     | `literal` | | none; see `value` |
     | `name` | the name | |
     | `field` | the field | the subject |

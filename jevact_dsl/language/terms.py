@@ -36,6 +36,8 @@ class Input(NamedTuple):
     type: Type
     span: Span
     read: Evaluator
+    detail: "Term | None" = None
+    """How a derive is worked out, for a trace."""
 
 
 class Apply(NamedTuple):

@@ -87,7 +87,10 @@ def _report(document: Document, model: type[BaseModel], path: KeyPath, error: "E
     given, context = error["input"], error.get("ctx", {})
     if error["type"] == "extra_forbidden":
         report.add(
-            Code.UNKNOWN_KEY, document.key(*path).span, f"unknown key `{name}`", suggest(name, _keys_beside(model, error))
+            Code.UNKNOWN_KEY,
+            document.key(*path).span,
+            f"unknown key `{name}`",
+            suggest(name, _keys_beside(model, error)),
         )
     elif error["type"] == "missing":
         report.add(Code.MISSING_KEY, document.key(*path).span, f"`{name}` is missing", f"add `{name}:`", about=name)

@@ -28,7 +28,9 @@ def equal(frame: Frame, left: Value, right: Value) -> Truth:
         raise Failure(f"cannot compare {noun(left_kind)} with {noun(right_kind)}", inside=True)
     if left_kind == "list":
         frame.spend(len(left))
-        return len(left) == len(right) and combine(True, (equal(frame, *pair) for pair in zip(left, right, strict=True)))
+        return len(left) == len(right) and combine(
+            True, (equal(frame, *pair) for pair in zip(left, right, strict=True))
+        )
     if left_kind == "map":
         frame.spend(len(left))
         return left.keys() == right.keys() and combine(True, (equal(frame, left[key], right[key]) for key in left))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
+from decimal import Decimal
 from functools import partial, reduce
 from typing import Any
 
@@ -28,7 +29,7 @@ def _sum(frame: Frame, values: Values) -> Value:
         return sum(values, timedelta())
     if not kinds <= {"number"}:
         raise Failure("not every element is a number", inside=True)
-    return reduce(EXACT.add, values, 0)
+    return reduce(EXACT.add, values, Decimal(0))
 
 
 def _ordered(frame: Frame, values: Values) -> Values:

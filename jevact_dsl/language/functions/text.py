@@ -62,9 +62,14 @@ def _split(frame: Frame, text: str, separator: str) -> tuple[str, ...]:
 FUNCTIONS = [
     Function("lower", "lower(text)", "the text in lower case", _on_text("str", _lower_type, str.lower)),
     Function(
-        "starts_with", "starts_with(text, start)", "whether the text starts so", _on_text("str str", BOOL, str.startswith)
+        "starts_with",
+        "starts_with(text, start)",
+        "whether the text starts so",
+        _on_text("str str", BOOL, str.startswith),
     ),
-    Function("matches", "matches(text, pattern)", "whether the whole text matches an RE2 pattern", _matcher("fullmatch")),
+    Function(
+        "matches", "matches(text, pattern)", "whether the whole text matches an RE2 pattern", _matcher("fullmatch")
+    ),
     Function("search", "search(text, pattern)", "whether some part of it does", _matcher("search")),
 ]
 

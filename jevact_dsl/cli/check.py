@@ -1,0 +1,66 @@
+"""`jevact check`: judge the last message of a conversation."""
+
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from jevact_dsl.cli.decision_view import print_decision, print_explanation, print_states
+from jevact_dsl.cli.gate_options import GateOptions, gate_options, now_option
+from jevact_dsl.cli.output import format_option, say_json, warn
+from jevact_dsl.conversation import read_conversation, read_request
+from jevact_dsl.errors import JudgeError
+from jevact_dsl.files import parse_json, read_json
+from jevact_dsl.gate import Decision
+
+
+@click.command("check")
+@click.argument("policy")
+@click.argument("conversation")
+@gate_options
+@now_option
+@click.option("--context", metavar="JSON", help="The facts that the policy's `context` declares.")
+@click.option("--explain", is_flag=True, help="Show the value of each part of each rule.")
+@click.option("--show-state", is_flag=True, help="Show what the judge reads.")
+@format_option
+def command(
+    policy: str,
+    conversation: str,
+    options: GateOptions,
+    now: str | None,
+    context: str | None,
+    explain: bool,
+    show_state: bool,
+    as_json: bool,
+) -> None:
+    """Judge the last message of a conversation.
+
+    CONVERSATION (or - for standard input) is a JSON list of messages, or an object with `messages` and optionally
+    `now` and `context`. Exits with 0 if the message is allowed, 1 if it is blocked, and 3 if the judge failed.
+    """
+    origin = "standard input" if conversation == "-" else conversation
+    request = read_request(read_json(conversation), origin)
+    read = read_conversation(request.messages)
+    facts = request.context if context is None else parse_json(context, "--context")
+    with options.gate(policy) as gate:
+        decision = gate.check_conversation(read, now=now or request.now, context=facts, explain=explain or show_state)
+    if as_json:
+        say_json(decision.to_dict() | _further(decision, explain, show_state))
+    else:
+        if show_state:
+            print_states(decision)
+        if explain:
+            print_explanation(decision)
+        print_decision(decision)
+    if decision.judge_error:
+        warn(f"error: the judge failed: {decision.judge_error}")
+    raise SystemExit(JudgeError.exit_code if decision.judge_error else int(not decision.allowed))
+
+
+def _further(decision: Decision, explain: bool, show_state: bool) -> dict[str, Any]:
+    further: dict[str, Any] = {}
+    if explain:
+        further["explanation"] = [asdict(entry) for entry in decision.explanation]
+    if show_state:
+        further["states"] = {state.scope: state.text for state in decision.states}
+    return further

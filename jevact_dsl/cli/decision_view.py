@@ -1,0 +1,68 @@
+"""A decision in the terminal."""
+
+from collections.abc import Mapping
+from textwrap import indent
+
+from jevact_dsl.cli.output import say
+from jevact_dsl.gate import Decision, Explanation, UnknownRule, Violation
+from jevact_dsl.language.display import shorten
+from jevact_dsl.language.expression import Trace
+
+_COLOURS = {"failed": "red", "open": "red", "unknown": "yellow", "passed": "green", "settled": "green"}
+_PARTS_SHOWN = 24
+
+
+def print_decision(decision: Decision) -> None:
+    gated = "nothing here is gated" if decision.check == "none" else f"{decision.check.replace('_', ' ')} check"
+    say(f"{decision.verdict.upper()} ({gated})", fg="green" if decision.allowed else "red", bold=True)
+    for prefix, violations in (("", decision.violations), ("in shadow: ", decision.shadow)):
+        for violation in violations:
+            say(f"  {prefix}{_subject(violation)}, by {violation.by}: {' '.join(violation.message.split())}")
+    for rule in decision.unknown:
+        if not rule.unasked:
+            say(f"  unknown: {_subject(rule)}: {rule.why}", fg="yellow")
+    if unasked := dict.fromkeys(rule.rule for rule in decision.unknown if rule.unasked):
+        say(f"  unknown, as this engine does not answer their questions: {', '.join(unasked)}", fg="yellow")
+    for id, answer in decision.answers.items():
+        say(
+            f"  answer: {id}: {_likeliest(answer) if isinstance(answer, Mapping) else f'P(yes) = {answer:.2f}'}",
+            dim=True,
+        )
+    for note in decision.notes:
+        say(f"  note: {note}", dim=True)
+    if decision.feedback:
+        say("\nFeedback for the agent:", bold=True)
+        say(indent(decision.feedback, "  "))
+
+
+def print_explanation(decision: Decision) -> None:
+    for entry in decision.explanation:
+        say(f"{_subject(entry)}: {entry.outcome}", fg=_COLOURS.get(entry.outcome), bold=True)
+        if entry.trace:
+            _print_trace(entry.trace, "  ")
+    if decision.explanation:
+        say()
+
+
+def print_states(decision: Decision) -> None:
+    for state in decision.states:
+        say(f"What the judge reads (sees: {state.scope}):", bold=True)
+        say(indent(state.text, "  "))
+
+
+def _print_trace(trace: Trace, margin: str) -> None:
+    say(f"{margin}{shorten(trace.text, 160)} = {trace.value}")
+    for part in trace.parts[:_PARTS_SHOWN]:
+        _print_trace(part, margin + "  ")
+    if len(trace.parts) > _PARTS_SHOWN:
+        say(f"{margin}  ... and {len(trace.parts) - _PARTS_SHOWN} more", dim=True)
+
+
+def _subject(entry: Violation | UnknownRule | Explanation) -> str:
+    if entry.tool is None:
+        return entry.rule
+    return f"{entry.rule} on {shorten(entry.tool, 80)}" + (f" (call {entry.call})" if entry.call else "")
+
+
+def _likeliest(answer: Mapping[str, float]) -> str:
+    return ", ".join(f"{option} {answer[option]:.2f}" for option in sorted(answer, key=answer.__getitem__)[:-4:-1])

@@ -1,0 +1,74 @@
+"""The options of every command that judges."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from jevact_dsl.cli.judge_options import engine_option
+
+if TYPE_CHECKING:
+    from jevact_dsl.gate import Gate
+    from jevact_dsl.judge import Judge
+    from jevact_dsl.language.policy import Policy
+
+now_option = click.option(
+    "--now", metavar="TIME", help="The clock, such as 2025-01-31T14:30; without a zone, in the policy's."
+)
+tools_option = click.option("--tools", metavar="FILE", help="Tool schemas, in place of the policy's own.")
+
+_OPTIONS = [
+    engine_option,
+    click.option("--tuning", metavar="FILE", help="A file written by `jevact tune`."),
+    click.option("--record", metavar="FILE", help="Save the judge's answers, for --engine recorded:FILE."),
+    tools_option,
+    click.option("--arm", metavar="ARM", help="An ablation: code, questions or, in the loop, placebo or random:RATE."),
+]
+
+
+@dataclass(frozen=True, slots=True)
+class GateOptions:
+    engine: str | None = None
+    tuning: str | None = None
+    record: str | None = None
+    tools: str | None = None
+    arm: str | None = None
+
+    def gate(
+        self,
+        policy: "str | Policy",
+        default_engine: str | None = "small",
+        *,
+        judge: "Judge | None" = None,
+        **settings: Any,
+    ) -> "Gate":
+        """`judge` takes the place of the engine. The default engine is not loaded for a policy that asks nothing."""
+        from jevact_dsl.gate import Gate
+        from jevact_dsl.gate.arms import Arm
+        from jevact_dsl.judge.registry import configured_engine, load_judge
+        from jevact_dsl.language.loading import load_policy
+
+        loaded = load_policy(policy, self.tools) if isinstance(policy, str) else policy
+        name = self.engine or configured_engine() or (default_engine if loaded.has_questions else None)
+        if judge is None and name and Arm.read(self.arm).needs_a_judge:
+            judge = load_judge(name)
+        if judge and self.record:
+            from jevact_dsl.judge.recording import Recorder
+
+            judge = Recorder(judge, self.record)
+        return Gate(loaded, judge, tuning=self.tuning, arm=self.arm, **settings)
+
+
+def gate_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the options, which reach the command as one, `options`."""
+
+    @wraps(command)
+    def gathered(*arguments: Any, **keywords: Any) -> Any:
+        options = GateOptions(**{field.name: keywords.pop(field.name) for field in fields(GateOptions)})
+        return command(*arguments, options=options, **keywords)
+
+    for option in reversed(_OPTIONS):
+        gathered = option(gathered)
+    return gathered

@@ -1,0 +1,58 @@
+"""`jevact validate`: report every mistake in policies."""
+
+import click
+
+from jevact_dsl.cli.gate_options import tools_option
+from jevact_dsl.cli.output import format_option, say, say_json, warn
+from jevact_dsl.errors import InputError
+from jevact_dsl.language.diagnostics import Diagnostic, PolicyError
+from jevact_dsl.language.loading import load_policy
+from jevact_dsl.language.policy import Policy
+
+
+@click.command("validate")
+@click.argument("policies", metavar="POLICY...", nargs=-1, required=True)
+@tools_option
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@format_option
+def command(policies: tuple[str, ...], tools: str | None, strict: bool, as_json: bool) -> None:
+    """Check policies for mistakes.
+
+    A POLICY is a file, its folder, or a bundled name.
+    """
+    found: list[Diagnostic] = []
+    unusable = False
+    for name in policies:
+        try:
+            policy = load_policy(name, tools)
+            diagnostics, verdict = policy.warnings, f"valid ({_contents(policy)})"
+        except PolicyError as error:
+            diagnostics = error.diagnostics
+            verdict = _counted(sum(diagnostic.severity == "error" for diagnostic in diagnostics), "error")
+        except InputError as error:
+            warn(f"error: {error}")
+            unusable = True
+            continue
+        found += diagnostics
+        if not as_json:
+            for diagnostic in diagnostics:
+                say(diagnostic.render() + "\n")
+            say(f"{name}: {verdict}", bold=True)
+    if as_json:
+        say_json({"diagnostics": [diagnostic.to_dict() for diagnostic in found]})
+    raise SystemExit(2 if unusable else int(any(strict or diagnostic.severity == "error" for diagnostic in found)))
+
+
+def _contents(policy: Policy) -> str:
+    counts = {
+        "write": len(policy.writes),
+        "rule": sum(len(rules.rules) for rules in policy.rule_sets),
+        "question": len({name for rules in policy.rule_sets for name in rules.questions}),
+        "checklist step": len(policy.handoff.spec.checklist) if policy.handoff else 0,
+    }
+    listed = [_counted(count, noun) for noun, count in counts.items() if count]
+    return ", ".join(listed + ["takes its tools at run time"] * policy.needs_tools) or "no rules"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,44 @@
+"""Choosing a gate's judge and tuning, and refusing those that do not suit its policy."""
+
+from pathlib import Path
+
+from jevact_dsl.errors import EngineError, InputError
+from jevact_dsl.gate.arms import Arm
+from jevact_dsl.judge import Judge
+from jevact_dsl.judge.registry import configured_engine, load_judge
+from jevact_dsl.judge.tuning import Tuning, load_tuning
+from jevact_dsl.judge.wrappers import with_timeout
+from jevact_dsl.language.policy import Policy
+
+
+def choose_judge(engine: str | Judge | None, arm: Arm) -> tuple[Judge, bool]:
+    """The judge, and whether anybody chose it."""
+    if not arm.needs_a_judge:
+        return load_judge("none"), True
+    if isinstance(engine, Judge):
+        return with_timeout(engine), True
+    if not isinstance(engine, str | None):
+        raise EngineError(f"an engine is a name or a Judge, not a {type(engine).__name__}")
+    name = engine or configured_engine()
+    return load_judge(name or "none"), bool(name)
+
+
+def require_engine(policy: Policy) -> None:
+    if policy.has_questions:
+        raise EngineError(
+            f"the policy {policy.name} has questions, so it must be told its engine: give --engine (engine= in "
+            "Python), set JEVACT_ENGINE, or name a `default` in jevact.yaml. `none` runs the code rules alone"
+        )
+
+
+def choose_tuning(tuning: str | Path | Tuning | None, judge: Judge, policy: Policy) -> Tuning:
+    source = tuning or judge.tuning_file
+    if source is None:
+        return Tuning.model_construct()
+    chosen = source if isinstance(source, Tuning) else load_tuning(source)
+    if chosen.policy not in (None, policy.name):
+        # A profile serves every policy, so its tuning is for the one that it names.
+        if tuning is None:
+            return Tuning.model_construct()
+        raise InputError(f"the tuning was made for the policy {chosen.policy}, not {policy.name}; run `jevact tune`")
+    return chosen

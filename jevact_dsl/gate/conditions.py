@@ -1,0 +1,74 @@
+"""A rule after code has decided all it can, and what becomes of it once the judge answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from jevact_dsl.gate.weighing import Distribution, Weighing
+from jevact_dsl.language.logic import Asked, Doubt, Truth, leaves, substitute
+from jevact_dsl.language.policy import Rule
+from jevact_dsl.language.spec import QuestionSpec
+from jevact_dsl.language.values import Unknown
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    """In each method, `trial` counts the rules and questions that are in shadow as if they were not."""
+
+    rule: Rule
+    tool: str | None
+    call: int | None
+    truth: Truth
+    questions: Mapping[str, QuestionSpec]
+    readings: dict[Asked, Distribution] = field(default_factory=dict)
+    """The judge's answers before calibration. A question without one has the helpful answer."""
+
+    @property
+    def has_shadow(self) -> bool:
+        return self.rule.shadow or any(self.questions[name].shadow for name in self.rule.questions)
+
+    def demand(self, weighing: Weighing, *, trial: bool = False) -> Truth:
+        """What the answers must satisfy. True and False need no judge, and no unknown is left in it."""
+        live = self._live(weighing, trial)
+        # One such leaf makes the whole rule strict. Otherwise a harmful answer could hide it, and so help the rule.
+        strict = self.rule.on_unknown == "block" or any(type(leaf) is Unknown and leaf.own for leaf in leaves(live))
+        return substitute(live, lambda leaf: not strict if isinstance(leaf, Unknown) else leaf)
+
+    def fails(self, weighing: Weighing, *, trial: bool = False) -> bool:
+        return self._answered(self.demand(weighing, trial=trial), weighing) is False
+
+    def result(self, weighing: Weighing, *, trial: bool = False) -> Truth:
+        """True, false or unknown."""
+        return self._answered(self._live(weighing, trial), weighing)
+
+    def harmful(self, weighing: Weighing, *, trial: bool = False) -> list[Doubt]:
+        """The answers that count against the rule."""
+        doubts = doubts_in(self.demand(weighing, trial=trial))
+        return [doubt for doubt in doubts if self._answered(doubt, weighing) is False]
+
+    def askable(self, weighing: Weighing) -> list[Doubt]:
+        """Every question that code reached, whether or not its answer matters."""
+        return doubts_in(self._live(weighing, trial=True))
+
+    def _live(self, weighing: Weighing, trial: bool) -> Truth:
+        def live(leaf: Doubt | Unknown) -> Truth:
+            if isinstance(leaf, Unknown):
+                return leaf
+            name, spec = leaf.asked.name, self.questions[leaf.asked.name]
+            if weighing.is_dropped(self.tool, name, spec) or (spec.shadow and not trial):
+                return True
+            return leaf.asked.unknown or leaf
+
+        return True if self.rule.shadow and not trial else substitute(self.truth, live)
+
+    def _answered(self, truth: Truth, weighing: Weighing) -> Truth:
+        def answered(leaf: Doubt | Unknown) -> Truth:
+            if isinstance(leaf, Unknown):
+                return leaf
+            raw = self.readings.get(leaf.asked)
+            return raw is None or not weighing.is_sure(leaf, self.questions[leaf.asked.name], raw)
+
+        return substitute(truth, answered)
+
+
+def doubts_in(truth: Truth) -> list[Doubt]:
+    return [leaf for leaf in leaves(truth) if isinstance(leaf, Doubt)]

@@ -1,0 +1,108 @@
+"""What the gate says of a proposal."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from jevact_dsl.judge import State
+from jevact_dsl.language.expression import Trace
+
+if TYPE_CHECKING:
+    from jevact_dsl.gate.conditions import Condition
+
+Verdict = Literal["allow", "block"]
+CheckName = Literal["write", "handoff", "end_of_turn", "none"]
+RuleOutcome = Literal["passed", "failed", "unknown", "not asked", "open", "settled", "not needed"]
+
+
+class _Keyed:
+    """Lets an entry be read like its JSON: `violation["rule"]`."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: str) -> Any:
+        try:
+            return getattr(self, key)
+        except AttributeError:
+            raise KeyError(key) from None
+
+
+@dataclass(frozen=True, slots=True)
+class Violation(_Keyed):
+    rule: str
+    tool: str | None
+    call: int | None
+    """The call's position in the proposal; None for its text."""
+    by: Literal["code", "judge", "gate"]
+    message: str
+    questions: tuple[str, ...] = ()
+    """The questions whose answers failed the rule."""
+
+
+@dataclass(frozen=True, slots=True)
+class UnknownRule(_Keyed):
+    """A rule that passed only because something is not known."""
+
+    rule: str
+    why: str
+    tool: str | None
+    call: int | None
+    unasked: bool = False
+    """Whether what is missing is an answer that this judge does not give, rather than a value."""
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    """How one rule, or one step of a checklist, came out."""
+
+    rule: str
+    tool: str | None
+    call: int | None
+    outcome: RuleOutcome
+    trace: Trace | None
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    verdict: Verdict
+    check: CheckName
+    violations: list[Violation] = field(default_factory=list)
+    unknown: list[UnknownRule] = field(default_factory=list)
+    answers: Mapping[str, float | Mapping[str, float]] = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    feedback: str | None = None
+    usage: Mapping[str, Any] = field(default_factory=dict)
+    shadow: list[Violation] = field(default_factory=list)
+    """Violations that are logged and do not block."""
+    notes: list[str] = field(default_factory=list)
+    judge_error: str | None = None
+    explanation: list[Explanation] = field(default_factory=list, repr=False)
+    states: list[State] = field(default_factory=list, repr=False)
+    conditions: "list[Condition]" = field(default_factory=list, repr=False, compare=False)
+    """The rules that code left waiting for answers, which tuning decides again under other settings."""
+
+    @property
+    def allowed(self) -> bool:
+        return self.verdict == "allow"
+
+    def to_dict(self) -> dict[str, Any]:
+        def entries(found: list[Any]) -> list[dict[str, Any]]:
+            return [{k: list(v) if isinstance(v, tuple) else v for k, v in asdict(entry).items()} for entry in found]
+
+        return {
+            "verdict": self.verdict,
+            "check": self.check,
+            "violations": entries(self.violations),
+            "unknown": entries(self.unknown),
+            "answers": dict(self.answers),
+            "facts": dict(self.facts),
+            "feedback": self.feedback,
+            "usage": dict(self.usage),
+            "shadow": entries(self.shadow),
+            "notes": list(self.notes),
+            "judge_error": self.judge_error,
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy leaves out the conditions, which hold compiled code."""
+        return Decision, tuple(getattr(self, name) for name in self.__slots__ if name != "conditions")

@@ -1,0 +1,123 @@
+"""Fitting a long state into a judge's context by leaving out what matters least. The user's words always stay."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from jevact_dsl.errors import JudgeError
+from jevact_dsl.judge.annotation import by_price
+from jevact_dsl.judge.state import Part
+from jevact_dsl.judge.transcript import Written, call_text, compact, last_exchange
+
+# Room is made a quarter of the context at a time, so that the body, and with it the judge's cache, seldom changes.
+_STEPS = 4
+_FIRST_OPTIONS_KEPT = 3
+_LEFT_OUT = "(left out)"
+_IDENTIFIER = re.compile(r"(?<![\w-])(?!\d{4}-\d\d-\d\d)(?=[\w-]*\d|[A-Z]{5})[\w-]{5,64}(?![\w-])")
+
+
+class _Change(NamedTuple):
+    what: str
+    position: int
+    parts: tuple[Part, ...]
+    """What stands there afterwards."""
+    last_resort: bool = False
+
+
+class Compactor(NamedTuple):
+    prose: tuple[Part, ...]
+    turns: Sequence[Written]
+    proposal: str
+    """The proposed calls, as text."""
+    cited: Sequence[str] | None
+    """The passages of the prose that the asked questions rest on; None if that is not known."""
+    count: Callable[[str], int]
+
+    def fit(self, room: int, context_tokens: int, spare: int = 0) -> tuple[tuple[Part, ...], list[str]]:
+        """A body of at most `room` tokens, with `spare` of them free if that costs little, and what was left out."""
+        body = [self.prose, *(written.parts for written in self.turns)]
+        excess = sum(map(self._size, body)) - room
+        step = max(1, context_tokens // _STEPS)
+        wanted, saved = math.ceil((excess + spare) / step) * step, 0
+        made: Counter[str] = Counter()
+        for change in self._changes() if wanted > 0 else ():
+            if saved >= (excess if change.last_resort else wanted):
+                break
+            if (gain := self._size(body[change.position]) - self._size(change.parts)) > 0:
+                body[change.position], saved = change.parts, saved + gain
+                made[change.what] += 1
+        if saved < excess:
+            length = context_tokens + excess - saved
+            raise JudgeError(
+                f"the state has {length:,} tokens after compaction, and the judge reads {context_tokens:,}"
+            )
+        listed = ", ".join(f"{what} ({count})" for what, count in made.items())
+        notes = [f"left out to fit the judge's {context_tokens:,} tokens: {listed}"] if made else []
+        return tuple(part for parts in body for part in parts), notes
+
+    def _size(self, parts: Sequence[Part]) -> int:
+        return sum(self.count(part.rendered) for part in parts)
+
+    def _changes(self) -> Iterator[_Change]:
+        """In the order in which they are made."""
+        exchange = last_exchange([written.turn for written in self.turns])
+        in_play = set(_IDENTIFIER.findall("\n".join([self.proposal, *(turn.text for turn in exchange)])))
+        results = {position: written for position, written in enumerate(self.turns, 1) if written.turn.result}
+        latest = {_request(written): position for position, written in results.items()}
+        current = {position: results[position] for position in sorted(latest.values())}
+
+        for position, written in results.items():
+            if position not in current:
+                yield _Change("superseded tool results", position, (written.with_result(_LEFT_OUT),))
+        for position, written in list(current.items()):
+            if not _mentions(f"{_request(written)} {written.turn.text}", in_play):
+                yield _Change("unrelated tool results", position, (current.pop(position).with_result(_LEFT_OUT),))
+        recent = exchange[0].message if exchange else 0
+        old = [(position, written) for position, written in enumerate(self.turns, 1) if written.turn.message < recent]
+        for position, written in old:
+            if written.turn.role == "agent":
+                yield _Change("old agent messages", position, tuple(p for p in written.parts if p.speaker != "Agent"))
+        if self.cited is not None and self.prose:
+            yield _Change("prose that no question cites", 0, (_cited(self.prose, self.cited),), last_resort=True)
+        for position, written in current.items():
+            assert written.turn.result
+            pruned = written.with_result(_pruned(by_price(written.turn.result.value), in_play))
+            yield _Change("unrelated parts of tool results", position, (pruned,), last_resort=True)
+        for position, written in old:
+            if written.turn.role != "user" and position not in current:
+                yield _Change("old tool calls", position, (), last_resort=True)
+
+
+def _request(written: Written) -> str:
+    result = written.turn.result
+    return call_text(result.call) if result and result.call else str(written.turn.message)
+
+
+def _mentions(text: str, identifiers: set[str]) -> bool:
+    return not identifiers.isdisjoint(_IDENTIFIER.findall(text))
+
+
+def _cited(prose: Sequence[Part], sources: Sequence[str]) -> Part:
+    passages = [" ".join(source.split()) for source in sources]
+
+    def is_cited(paragraph: str) -> bool:
+        lines = [" ".join(line.split()) for line in paragraph.splitlines() if line.strip()]
+        return any(passage in " ".join(lines) or any(line in passage for line in lines) for passage in passages)
+
+    paragraphs = re.split(r"\n\s*\n", "\n\n".join(part.text for part in prose))
+    return Part("Policy", "\n".join(filter(is_cited, paragraphs)) or _LEFT_OUT)
+
+
+def _pruned(data: Any, in_play: set[str]) -> Any:
+    """Long lists of records keep their first few, which are the cheapest, and those that are in play."""
+    if not isinstance(data, dict | list):
+        return data
+    entries = list(data.items() if isinstance(data, dict) else enumerate(data))
+    kept = entries
+    if all(isinstance(inner, dict | list) for _, inner in entries):
+        kept = [e for rank, e in enumerate(entries) if rank < _FIRST_OPTIONS_KEPT or _mentions(compact(e), in_play)]
+    rest = [("...", f"({len(entries) - len(kept)} more left out)")] if len(kept) < len(entries) else []
+    kept = [(key, _pruned(inner, in_play)) for key, inner in kept] + rest
+    return dict(kept) if isinstance(data, dict) else [inner for _, inner in kept]

@@ -1,0 +1,44 @@
+"""A tuning file: what one judge should not be asked, and how far to trust its answers."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+from pydantic import Field
+
+from jevact_dsl.language.spec import Threshold, Version
+from jevact_dsl.language.validation import Section, load_yaml
+
+_SMALLEST = 1e-9
+
+
+class Calibration(Section):
+    slope: float = Field(1, gt=0, le=100, description="Multiplies a yes/no answer's log odds.")
+    intercept: float = Field(0, ge=-100, le=100, description="Is then added to them.")
+    temperature: float = Field(1, ge=0.01, le=100, description="Divides a choice's log probabilities.")
+
+    def apply(self, probabilities: Mapping[str, float]) -> dict[str, float]:
+        logits = {option: math.log(max(p, _SMALLEST)) for option, p in probabilities.items()}
+        if logits.keys() == {"no", "yes"}:
+            logits = {"no": 0, "yes": self.slope * (logits["yes"] - logits["no"]) + self.intercept}
+        else:
+            logits = {option: logit / self.temperature for option, logit in logits.items()}
+        highest = max(logits.values())
+        weights = {option: math.exp(logit - highest) for option, logit in logits.items()}
+        total = sum(weights.values())
+        return {option: weight / total for option, weight in weights.items()}
+
+
+class Tuning(Section):
+    version: Version = 1
+    engine: str | None = Field(None, description="The judge that it was made for.")
+    policy: str | None = Field(None, description="The name of the policy that it was made for.")
+    drop: dict[str, dict[str, str]] = Field({}, description="Questions not to ask, by tool, each with its reason.")
+    drop_steps: dict[str, str] = Field({}, description="Checklist steps not to check, each with its reason.")
+    threshold: Threshold | None = Field(None, description="How sure the judge must be of a harmful answer.")
+    thresholds: dict[str, Threshold] = Field({}, description="The same, by question.")
+    calibration: Calibration | None = Field(None, description="Applied to the answers that rules use.")
+
+
+def load_tuning(path: str | Path) -> Tuning:
+    return load_yaml(path, Tuning)[0]

@@ -1,0 +1,40 @@
+"""Summaries of a history that grow with it, so that a check reads only the turns that are new."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar, cast
+
+from jevact_dsl.conversation import Turn
+from jevact_dsl.language.frame import Situation
+
+_Summary = TypeVar("_Summary")
+
+
+def fold(
+    situation: Situation,
+    key: object,
+    empty: _Summary,
+    advance: Callable[[_Summary, Sequence[Turn]], _Summary],
+    *,
+    lasting: bool = True,
+) -> _Summary:
+    """The summary of every turn before the proposal.
+
+    `advance` must leave its input as it is, since other threads may hold it. A summary that is not `lasting` depends
+    on more than the turns, and serves one check only.
+    """
+    if key in situation.cache:
+        return cast(_Summary, situation.cache[key])
+    turns = situation.conversation.turns
+    start = end = max(0, len(turns) - 1)
+    earlier = None
+    while start and (earlier := turns[start - 1].memo.get(key)) is None:
+        start -= 1
+    summary = cast(_Summary, empty if earlier is None else earlier)
+    if start < end:
+        summary = advance(summary, turns[start:end])
+        if lasting:
+            turns[end - 1].memo[key] = summary
+            if start:
+                turns[start - 1].memo.pop(key, None)
+    situation.cache[key] = summary
+    return summary
