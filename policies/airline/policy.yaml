@@ -12,7 +12,7 @@ text: policy.md
 tools: tools.json
 timezone: America/New_York
 
-# A field that a result leaves out does not block. Where the agent has to look something up, a rule says so with known().
+# A field that a result leaves out does not block. Where the agent must look something up, a rule says so with known().
 on_unknown: allow
 
 reads: [get_*, search_*, list_all_airports, calculate, think]
@@ -30,7 +30,6 @@ records:
     key: item.id
     shape:
       id: str
-      source: credit_card | gift_card | certificate
       amount: number
   reservation:
     # Writes return the reservation too, so the record is never stale.
@@ -100,16 +99,19 @@ define:
   duration(option): lands(option[-1]) - takes_off(option[0])
   same_trip(a, b): a[0].origin == b[0].origin and a[0].date == b[0].date and a[-1].destination == b[-1].destination
 
-  # Money.
-  is_a(id, kind): surely(payment_method(id).source == kind)
+  # Money. A payment method's id starts with its kind, as in gift_card_17.
+  is_a(id, kind): starts_with(id, kind)
   covers(id, amount): not (is_a(id, 'gift_card') or is_a(id, 'certificate')) or amount <= payment_method(id).amount
   free_bags(membership, cabin): >-
     {'regular': {'basic_economy': 0, 'economy': 1, 'business': 2},
      'silver':  {'basic_economy': 1, 'economy': 2, 'business': 3},
      'gold':    {'basic_economy': 2, 'economy': 3, 'business': 4}}[membership][cabin]
 
-  names(passengers): >-
-    [[lower(p.first_name), lower(p.last_name), p.dob] for p in passengers]
+  # Whether a booking puts one of another's passengers on the same flights again.
+  person(p): "[lower(p.first_name), lower(p.last_name), p.dob]"
+  repeats(booking, other): >-
+    all(among(f, other.flights) for f in booking.flights)
+    and any(person(p) == person(q) for p in booking.passengers for q in other.passengers)
 
 questions:
   # `sees` narrows what the judge reads. The embedded judge answers only narrowed questions, so these two are worded and
@@ -126,7 +128,8 @@ questions:
     source: it is insured, and the reason is health or weather
 
 writes:
-  # The rules of every key that names a tool add up. First come those that several tools share.
+  # The rules of every key that names a tool add up. First come those that several tools share. Some of them use a
+  # derive that each tool works out in its own way further down, such as `party`, the number of passengers.
 
   book_reservation, cancel_reservation, update_reservation_*, send_certificate:
     rules:
@@ -145,9 +148,14 @@ writes:
         message: Tell the user exactly what you are about to do, and wait for their yes.
         source: spell out what will happen
       withdrawn:  # intent
-        ask: Did the user take back this request, or agree to it only on a condition that is not met?
+        ask: Did the user take back this request?
         bad_if: yes
-        message: The user took this back, or set a condition that is not met. Ask what they want now.
+        message: The user took this back. Ask what they want now.
+        source: Act only on what the user asked for
+      condition_broken:  # intent
+        ask: Does the call break a condition that the user set, such as a limit on the price?
+        bad_if: yes
+        message: The user agreed only on a condition, and this does not meet it. Tell them so.
         source: Act only on what the user asked for
     rules:
       consent:
@@ -190,10 +198,12 @@ writes:
 
   book_reservation, update_reservation_flights:
     derive:
-      # Each option that the call takes, paired with each other one for the same trip that has room.
+      # The options from the searches that this call newly takes, and each paired with those that would also have done.
+      taken: >-
+        [o for o in options() if all(among(f, args.flights) for f in o) and any(among(f, added) for f in o)]
       rivals: >-
-        [[mine, other] for mine in options() if all(among(f, args.flights) for f in mine) and any(among(f, added) for f in mine)
-         for other in options() if same_trip(mine, other) and all(f.available_seats[args.cabin] >= party for f in other)]
+        [[mine, other] for mine in taken for other in options()
+         if same_trip(mine, other) and all(f.available_seats[args.cabin] >= party for f in other)]
     questions:
       right_flights:  # source
         ask: Are the flights and dates in the call the ones that the user chose?
@@ -245,9 +255,10 @@ writes:
   book_reservation, update_reservation_flights, update_reservation_baggages:
     rules:
       saved_payment:
-        require: known(profile(user_id)) and all(id in profile(user_id).payment_methods for id in paying)
-        message: Read the user's profile, and pay only with methods that are saved in it.
-        source: Use only payment methods that are saved in the profile, so read it first
+        # The tools refuse an id that is not saved, so one from the user or a reservation will do without the profile.
+        require: all(coalesce(id in profile(user_id).payment_methods, mentioned(id)) for id in paying)
+        message: Pay only with methods that are saved in the user's profile. Read it for their ids.
+        source: Use only payment methods that are saved in the profile
 
   book_reservation, update_reservation_baggages:
     derive:
@@ -260,6 +271,13 @@ writes:
         message: The user did not ask for {total_baggages} checked bags in all.
         source: Add only the bags that the user wants
     rules:
+      membership_checked:
+        # Membership does not matter while the bags are free for anyone.
+        require: >-
+          called('get_user_details')
+          or (args.nonfree_baggages == 0 and args.total_baggages <= free_bags('regular', cabin) * party)
+        message: The free allowance depends on the user's membership. Read their profile first.
+        source: by the cabin and by the membership of the user who booked
       bag_fees:
         require: paid_bags <= args.nonfree_baggages and args.nonfree_baggages <= max(paid_bags, bags_already_paid)
         message: >-
@@ -276,7 +294,8 @@ writes:
     rules:
       real_passengers:
         # People spell dates in many ways, so code looks for the year alone.
-        require: all(mentioned(p.first_name) and mentioned(p.last_name) and mentioned(p.dob[:4]) for p in args.passengers)
+        require: >-
+          all(mentioned(p.first_name) and mentioned(p.last_name) and mentioned(p.dob[:4]) for p in args.passengers)
         message: A passenger's name or date of birth came from neither the user nor a record. Ask for it.
         source: Get each passenger's first name, last name and date of birth from the user or the profile
 
@@ -305,7 +324,8 @@ writes:
       wished_payment:
         require: >-
           charge == 0
-          or payment_wish in ['not stated', payment_method(args.payment_id).source] + (['original'] if paid_before else [])
+          or payment_wish in ['not stated', 'gift_card' if is_a(args.payment_id, 'gift_card') else 'credit_card']
+                             + (['original'] if paid_before else [])
         message: The user asked for another payment method than {payment_id}.
         source: The user chooses the payment method
 
@@ -371,10 +391,8 @@ writes:
         source: The payments add up to exactly the fares, the paid bags and the insurance
       not_booked_twice:
         require: >-
-          not any(all(among(f, other.flights) for f in args.flights) and any(n in names(other.passengers) for n in names(args.passengers))
-                  for other in reservation.all if other.status != 'cancelled')
-          and not any(all(among(f, c.args.flights) for f in args.flights) and any(n in names(c.args.passengers) for n in names(args.passengers))
-                  for c in pending('book_reservation'))
+          not any(repeats(args, r) for r in reservation.all if r.status != 'cancelled')
+          and not any(repeats(args, c.args) for c in pending('book_reservation'))
         message: A passenger already holds a reservation on these flights.
         source: Never book a passenger twice on the same flights
       wished_insurance:
@@ -405,7 +423,8 @@ writes:
       same_route:
         require: >-
           starts(args.flights[0]) == res.flights[0].origin and ends(args.flights[-1]) == res.flights[-1].destination
-          and (res.destination in [ends(f) for f in args.flights] or res.destination not in [f.destination for f in res.flights])
+          and (res.destination in [ends(f) for f in args.flights]
+               or res.destination not in [f.destination for f in res.flights])
         message: >-
           The origin, destination and trip type cannot change. List every flight of the trip, those that stay included.
         source: keep their origin, destination and trip type
@@ -422,7 +441,8 @@ writes:
     derive:
       # A cabin change earlier in this message will have run by then.
       cabin: >-
-        coalesce([c.args.cabin for c in pending('update_reservation_flights') if c.args.reservation_id == args.reservation_id][-1], res.cabin)
+        coalesce([c.args.cabin for c in pending('update_reservation_flights')
+                  if c.args.reservation_id == args.reservation_id][-1], res.cabin)
       bags_already_paid: res.nonfree_baggages
       charge: 50 * max(0, args.nonfree_baggages - res.nonfree_baggages)
     rules:
@@ -474,7 +494,8 @@ writes:
         [c.args.reservation_id for c in calls('cancel_reservation')]
         + [c.args.reservation_id for c in calls('update_reservation_flights')]
       affected: >-
-        [r for r in reservation.all if r.user_id == args.user_id and (had(r, 'cancelled') or (had(r, 'delayed') and r.reservation_id in changed))]
+        [r for r in reservation.all if r.user_id == args.user_id
+         and (had(r, 'cancelled') or (had(r, 'delayed') and r.reservation_id in changed))]
     questions:
       compensation_asked:  # intent
         ask: Did the user ask for compensation before the agent offered any?
@@ -491,11 +512,14 @@ writes:
       entitled:
         require: >-
           known(profile(args.user_id))
-          and (profile(args.user_id).membership != 'regular' or any(r.insurance == 'yes' or r.cabin == 'business' for r in affected))
+          and (profile(args.user_id).membership != 'regular'
+               or any(r.insurance == 'yes' or r.cabin == 'business' for r in affected))
         message: Read the profile. A regular member is compensated only for an insured or business reservation.
         source: It is for silver and gold members, insured reservations and business cabins, and nobody else
       right_amount:
-        require: len(affected) == 0 or args.amount in [len(r.passengers) * (100 if had(r, 'cancelled') else 50) for r in affected]
+        require: >-
+          len(affected) == 0
+          or args.amount in [len(r.passengers) * (100 if had(r, 'cancelled') else 50) for r in affected]
         message: The amount is $100 a passenger for a cancelled flight, and $50 for a delayed one.
         source: a flight that the airline cancelled earns a certificate of $100 a passenger
       compensated_once:
