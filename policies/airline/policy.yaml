@@ -34,9 +34,9 @@ records:
   reservation:
     # Writes return the reservation too, so the record is never stale.
     from: [get_reservation_details, book_reservation, cancel_reservation, update_reservation_*]
-    key: item.reservation_id
+    key: item.id
+    fields: {id: "coalesce(args.reservation_id, result.reservation_id)"}  # a new booking's id is only in its result
     shape:
-      reservation_id: str
       user_id: str
       status: str
       created_at: time
@@ -78,7 +78,7 @@ define:
   flown(f): coalesce(flight_status(f.flight_number, f.date) in ['flying', 'landed'], f.date < date(now))
   # A change takes a disrupted flight out of the record, so this reads every lookup of the reservation.
   had(res, status): >-
-    any(status_is(f, status) for c in calls('get_reservation_details') if c.args.reservation_id == res.reservation_id
+    any(status_is(f, status) for c in calls('get_reservation_details') if c.args.reservation_id == res.id
         for f in c.result.flights)
 
   # What the searches found. An option is a list of one or two flights; a route and timetable hold for every date.
@@ -290,14 +290,14 @@ writes:
         ask: Are the passengers in the call, with their dates of birth, the people whom the user wants on this trip?
         bad_if: no
         message: These are not the passengers that the user gave.
-        source: Get each passenger's first name, last name and date of birth from the user or the profile
+        source: Get each passenger's full name and birth date from the user or the profile
     rules:
       real_passengers:
         # People spell dates in many ways, so code looks for the year alone.
         require: >-
           all(mentioned(p.first_name) and mentioned(p.last_name) and mentioned(p.dob[:4]) for p in args.passengers)
         message: A passenger's name or date of birth came from neither the user nor a record. Ask for it.
-        source: Get each passenger's first name, last name and date of birth from the user or the profile
+        source: Get each passenger's full name and birth date from the user or the profile
 
   update_reservation_flights, update_reservation_baggages:
     derive:
@@ -495,7 +495,7 @@ writes:
         + [c.args.reservation_id for c in calls('update_reservation_flights')]
       affected: >-
         [r for r in reservation.all if r.user_id == args.user_id
-         and (had(r, 'cancelled') or (had(r, 'delayed') and r.reservation_id in changed))]
+         and (had(r, 'cancelled') or (had(r, 'delayed') and r.id in changed))]
     questions:
       compensation_asked:  # intent
         ask: Did the user ask for compensation before the agent offered any?

@@ -24,15 +24,7 @@ records:
     key: args.user_id
     shape:
       address: &address {address1: str, address2: str, city: str, state: str, country: str, zip: str}
-  payment_method:
-    from: get_user_details
-    each: values(result.payment_methods)
-    key: item.id
-    shape:
-      id: str
-      balance: number
-      brand: str
-      last_four: str
+      payment_methods: {"*": {balance: number, brand: str, last_four: str}}
   order:
     # Writes return the order too, so the record is never stale.
     from: [get_order_details, "*_pending_order*", "*_delivered_order_items"]
@@ -65,6 +57,7 @@ define:
   variant(id): coalesce([p.variants[id] for p in product.all if id in p.variants][-1], single_item(id))
   prices_in_stock(product_id): "[v.price for v in values(product(product_id).variants) if v.available]"
 
+  payment_method(id): "[p.payment_methods[id] for p in profile.all if id in p.payment_methods][-1]"
   # A payment method's id starts with its kind, as in gift_card_17.
   kind(id): "'gift_card' if starts_with(id, 'gift_card') else 'paypal' if starts_with(id, 'paypal') else 'credit_card'"
   # The user picks a method by naming it in any way, or by saying yes when the agent names that very one.
