@@ -20,7 +20,8 @@ from jevact_dsl.cli.output import format_option, say, say_json, warn
 def command(tools_file: str, logs: tuple[str, ...], output: Path, force: bool, as_json: bool) -> None:
     """Write a starter policy for your tools, with its first tests.
 
-    Only field names and types are taken from the logs. Exits with 2, after writing the rest, if part of them is unusable.
+    Only field names and types are taken from the logs. If part of them is unusable, the rest is used and the exit
+    code is 2.
     """
     from jevact_dsl.evaluation.runs import Run, read_runs
     from jevact_dsl.evaluation.starter import make_starter, refuse_to_overwrite, write_starter

@@ -1,6 +1,5 @@
 """The `records` and `results` sections of a policy, inferred from what the tools returned in logs."""
 
-import keyword
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -14,14 +13,13 @@ from jevact_dsl.evaluation.shape_inference import Shape, Vocabulary, infer_shape
 from jevact_dsl.evaluation.starter_names import identified_by, singular, words
 from jevact_dsl.evaluation.starter_tools import READ_VERBS, THINKING_VERBS, actions
 from jevact_dsl.language.argument_types import argument_type
-from jevact_dsl.language.functions import FUNCTIONS
-from jevact_dsl.language.history import HISTORY_FUNCTIONS
-from jevact_dsl.language.history.outcomes import _is_error as is_error
+from jevact_dsl.language.history.outcomes import is_error
+from jevact_dsl.language.names import BUILT_IN_NAMES
+from jevact_dsl.language.parser import KEYWORDS
 
 _SAMPLES_OF_A_TOOL = 1000
 _SHARED_FIELDS = 0.8
 _FILLERS = READ_VERBS | {"up", "all", "detail", "details", "info", "information"}
-_TAKEN = {"args", "now", "context", "item", "result", "true", "false", "null", *keyword.kwlist}
 _SCALAR_KINDS = ("str", "number", "date", "time", "bool")
 
 
@@ -107,7 +105,7 @@ def infer_records(tools: Mapping[str, Tool], reads: Collection[str], samples: Ma
 
 def member(owner: str, name: str) -> str:
     """The expression for a field, whatever its name."""
-    plain = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and not keyword.iskeyword(name)
+    plain = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and name not in KEYWORDS
     return f"{owner}.{name}" if plain else f"{owner}[{literal(name)}]"
 
 
@@ -224,10 +222,10 @@ def _fields(shape: Shape) -> dict[str, Shape]:
 
 def _free_name(kind: _Kind, taken: Collection[str]) -> str:
     def candidates() -> Iterator[str]:
-        noun = kind.noun or "thing"
+        noun = kind.noun if kind.noun.isidentifier() else "thing"
         in_full = "_".join(word for word in words(kind.tools[0]) if word not in _FILLERS) or noun
         yield from (noun, f"listed_{noun}" if kind.listed else in_full, f"{noun}_record")
         yield from (f"{noun}_{number}" for number in count(2))
 
-    reserved = {*_TAKEN, *FUNCTIONS, *HISTORY_FUNCTIONS, *taken}
-    return next(name for name in candidates() if name not in reserved)
+    reserved = {"item", "result", *BUILT_IN_NAMES, *taken}
+    return next(name for name in candidates() if name.isidentifier() and name not in reserved)

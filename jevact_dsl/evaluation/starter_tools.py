@@ -61,8 +61,8 @@ def actions(tools: Mapping[str, Tool]) -> dict[str, list[str]]:
 
 
 def _reads(tool: Tool, action: list[str]) -> bool:
-    if tool.read_only:
-        return True
+    if tool.read_only is not None:
+        return tool.read_only
     if not action or action[0] not in READ_VERBS or _SECOND_ACTION.search(" ".join(action)):
         return False
     if _WRITE_VERBS.intersection(words(tool.name)) or _CODE_ARGUMENTS.intersection(_arguments(tool)):

@@ -1,7 +1,7 @@
 """Runs the examples of one Markdown page in the current folder: `python pages.py PAGE`.
 
-A block with `title="FILE"` is written to that file. Python blocks share one namespace. In a console block each `$ ` line
-runs in bash, and its output must be the lines below it, in which `...` stands for anything.
+A block with `title="FILE"` is written to that file. Python blocks share one namespace. In a console block each `$ `
+line runs in bash, and its output must be the lines below it, in which `...` stands for anything.
 """
 
 import re
