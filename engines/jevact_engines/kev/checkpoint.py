@@ -107,7 +107,7 @@ class Checkpoint:
     def _adapter(self) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
         """For each adapted weight, two matrices whose product is added to it."""
         config = _AdapterConfig.model_validate(json.loads(self.source.file(_ADAPTER_CONFIG).read_bytes()))
-        tensors = load_file(*self.source.fetch(["adapter_model.safetensors"]))
+        tensors = load_file(self.source.fetch(["adapter_model.safetensors"])[0])
         targets = tuple(f".{module}.weight" for module in config.target_modules)
         keys = {
             name: [f"base_model.model.{name.removesuffix('weight')}lora_{side}.weight" for side in "BA"]

@@ -38,8 +38,8 @@ def gated_delta_rule(
         since_start = log_decay.cumsum(-1)[..., None]
         between = (since_start - since_start.mT).tril_().exp_().tril_()
         # What each query and key finds among the chunk's earlier keys, and in the state from before the chunk.
-        query_overlap, key_overlap = (probes @ keys.mT).unflatten(2, (2, -1)).mul_(between[:, :, None]).unbind(2)
-        query_recall, key_recall = (probes @ state).unflatten(2, (2, -1)).mul_(since_start.exp()[:, :, None]).unbind(2)
+        query_overlap, key_overlap = _halves(probes @ keys.mT, between)
+        query_recall, key_recall = _halves(probes @ state, since_start.exp())
         # Each step writes what the state failed to predict, and that depends on the writes before it.
         rate = rate[..., None]
         writes = (_unit_inverse(key_overlap * rate) * rate.mT) @ (v - key_recall)
@@ -48,6 +48,11 @@ def gated_delta_rule(
             total = since_start[:, :, -1:]
             state = ((keys * (total - since_start).exp()).mT @ writes).addcmul_(state, total.exp())
     return torch.cat(outputs, 1).to(value.dtype), state if output_final_state else None
+
+
+def _halves(found: Tensor, decay: Tensor) -> tuple[Tensor, ...]:
+    """What the queries found and what the keys did, each decayed."""
+    return torch.unflatten(found, 2, (2, -1)).mul_(decay[:, :, None]).unbind(2)
 
 
 def _unit_inverse(matrices: Tensor) -> Tensor:

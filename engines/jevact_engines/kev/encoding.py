@@ -38,10 +38,7 @@ class Encoder:
             self._tokenizer = Tokenizer.from_file(str(tokenizer_file))
             self._tokenizer.no_truncation()
             self._tokenizer.no_padding()
-            ids = [self._tokenizer.token_to_id(name) for name in DELIMITERS]
-            if None in ids:
-                raise ValueError(f"it lacks Kev's delimiter {DELIMITERS[ids.index(None)]}")
-        self._state, self._question, self._open, self._close, self._decide = ids
+            self._state, self._question, self._open, self._close, self._decide = map(self._delimiter, DELIMITERS)
 
     def count(self, text: str) -> int:
         return len(self._encode(text))
@@ -74,6 +71,11 @@ class Encoder:
         if (length := start + len(tokens)) > ROW_TOKENS:
             raise JudgeError(f"the state and a question have {length:,} tokens, and Kev reads at most {ROW_TOKENS:,}")
         return Row(tokens, [*read, len(tokens) - 1])
+
+    def _delimiter(self, name: str) -> int:
+        if (token := self._tokenizer.token_to_id(name)) is None:
+            raise ValueError(f"it lacks Kev's delimiter {name}")
+        return token
 
     def _encode(self, text: str) -> Encoding:
         """Both replacements keep each character's place, so offsets still refer to `text`."""

@@ -1,7 +1,7 @@
 """A checkpoint as a folder for the `onnx:` engine, with the drift between the two."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -41,15 +41,20 @@ _QUESTIONS = {
 }
 
 
-def export_checkpoint(name: str, directory: Path, precision: Precision) -> bundle.Manifest:
+def export_checkpoint(
+    name: str, directory: Path, precision: Precision, report: Callable[[str], object]
+) -> bundle.Manifest:
     if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
         raise EngineError(f"{directory} already exists, and an export overwrites nothing: name a new or empty folder")
     checkpoint = torch_engine.open_checkpoint(name, _CPU, torch.float32)
     with _staged(directory) as folder:
         width = _BYTES_PER_WEIGHT[precision]
         capacity.require_disk("the export", checkpoint.parameters * width, folder.parent.parent, "", width)
+        report("Asking the checkpoint some questions on torch")
         expected = _probe(torch_engine.judge_of(checkpoint, _CPU, torch.float32))
+        report("Writing the graph")
         manifest = _write(checkpoint, folder, precision)
+        report("Asking the export the same questions")
         manifest.drift = _drift(expected, _probe(onnx_engine.load(str(folder), "cpu", None, None, None)))
         if precision == "fp32" and manifest.drift.max > _FP32_DRIFT:
             raise JudgeError(

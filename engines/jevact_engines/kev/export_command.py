@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
@@ -33,7 +34,8 @@ def export(checkpoint: str, directory: Path, precision: Literal["fp32", "int8"],
     from jevact_engines.kev.capacity import size
     from jevact_engines.kev.export import export_checkpoint
 
-    manifest = export_checkpoint(checkpoint.removeprefix("kev:"), directory, precision).model_dump()
+    progress = partial(click.echo, err=True)
+    manifest = export_checkpoint(checkpoint.removeprefix("kev:"), directory, precision, progress).model_dump()
     written = sum(file.stat().st_size for file in directory.iterdir())
     engine, drift = f"onnx:{directory}", manifest["drift"]
     if form == "json":

@@ -10,7 +10,8 @@ from jevact_engines.kev.runtime import CPU_PASS_TOKENS
 
 
 def applies(device: torch.device, dtype: torch.dtype) -> bool:
-    return device.type == "cpu" and dtype == torch.float32 and torch.backends.mkldnn.is_available()
+    available: bool = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    return device.type == "cpu" and dtype == torch.float32 and available
 
 
 class PackedLinear(nn.Module):

@@ -76,8 +76,8 @@ class TorchRuntime:
 
     def _recur(self, net: Any, index: int, hidden: Tensor, work: _Work) -> Tensor:
         grid = work.packing["grid"]
-        query, key, value = _convolve(net, index, hidden, work).split([net.key_dim, net.key_dim, net.value_dim], -1)
-        query, key = (part.unflatten(-1, (-1, net.head_k_dim)) for part in (query, key))
+        query, key, value = _convolve(net, index, hidden, work).tensor_split([net.key_dim, 2 * net.key_dim], -1)
+        query, key = (torch.unflatten(part, -1, (-1, net.head_k_dim)) for part in (query, key))
         if (shared := net.num_v_heads // net.num_k_heads) > 1:
             query, key = (part.repeat_interleave(shared, 2) for part in (query, key))
         decay = -net.A_log.float().exp() * functional.softplus(net.in_proj_a(hidden).float() + net.dt_bias)
@@ -85,7 +85,7 @@ class TorchRuntime:
         output, state = self._delta_rule(
             query,
             key,
-            value.unflatten(-1, (-1, net.head_v_dim)),
+            torch.unflatten(value, -1, (-1, net.head_v_dim)),
             g=decay[grid],
             beta=net.in_proj_b(hidden).sigmoid()[grid],
             initial_state=None if state is None else state.expand(len(grid), -1, -1, -1),
@@ -123,7 +123,7 @@ def _attend(attention: Any, index: int, hidden: Tensor, wanted: Tensor | slice, 
     work.segment |= new
     keys, values = (torch.cat([*(segment[name] for segment in work.past.segments), new[name]], 1) for name in new)
     kernel = onednn.attention if onednn.applies(hidden.device, hidden.dtype) else _fused_attention
-    output = kernel(query.unflatten(0, (len(keys), -1)), keys, values, work.mask[wanted])
+    output = kernel(torch.unflatten(query, 0, (len(keys), -1)), keys, values, work.mask[wanted])
     projected: Tensor = attention.o_proj((output.flatten(0, 1).transpose(0, 1) * gate.sigmoid()).flatten(1))
     return projected
 

@@ -23,7 +23,7 @@ def tiny(tmp_path_factory):
     config, weights = checkpoints.random_backbone(checkpoints.TINY)
     merged = checkpoints.write_adapter(folder / "lora", config, weights, checkpoints.tiny_tokenizer())
     checkpoints.write_full(folder / "full", config, merged, checkpoints.tiny_tokenizer())
-    export_checkpoint(str(folder / "lora"), folder / "onnx", "fp32")
+    export_checkpoint(str(folder / "lora"), folder / "onnx", "fp32", print)
     return folder
 
 

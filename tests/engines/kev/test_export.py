@@ -87,6 +87,19 @@ def test_a_damaged_or_newer_export_is_refused(tiny, tmp_path, file, content, com
         kev.ONNX.load(str(folder))
 
 
+def test_a_process_exits_cleanly_in_the_middle_of_a_prefetch(tiny):
+    program = f"""
+import threading, time
+from jevact_dsl.judge import State
+from jevact_engines.kev import ONNX
+judge = ONNX.load({str(tiny / "onnx")!r}, threads=1)
+threading.Thread(target=judge.prefetch, args=[State.plain("7" * 60_000)], daemon=True).start()
+while not judge.cache.bytes:
+    time.sleep(0.01)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
+
+
 def test_onnx_imports_no_torch_and_listing_the_engines_imports_no_runtime(tiny):
     program = f"""
 import os, sys
