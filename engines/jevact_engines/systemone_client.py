@@ -70,7 +70,8 @@ class SystemOneJudge(RemoteJudge[httpx2.AsyncClient]):
         """Take on the scopes, context and thresholds of the server's judge, as far as it tells them."""
         with suppress(httpx2.HTTPError, TimeoutError):
             async with asyncio.timeout(min(self._timeout, _LISTING_SECONDS)):
-                response = await client.get(f"{self._base}/v1/models")
+                # Without the header, jevact's proxy lists its upstream's models.
+                response = await client.get(f"{self._base}/v1/models", headers={"X-Jevact-Models": "judge"})
             listing = _json(response)
             if traits := read_models(listing):
                 traits.give_to(self)

@@ -44,10 +44,20 @@ class Usage:
     tokens_reused: int = 0
     """Input tokens that came from a cache instead."""
     cost: float | None = None
+    seconds: float | None = field(default=None, compare=False)
+    """Set by a recording: how long the judge took when it gave these answers."""
 
     def __add__(self, other: "Usage") -> "Usage":
-        cost = None if self.cost is None and other.cost is None else (self.cost or 0) + (other.cost or 0)
-        return Usage(self.tokens_read + other.tokens_read, self.tokens_reused + other.tokens_reused, cost)
+        return Usage(
+            self.tokens_read + other.tokens_read,
+            self.tokens_reused + other.tokens_reused,
+            _sum_of_known(self.cost, other.cost),
+            _sum_of_known(self.seconds, other.seconds),
+        )
+
+
+def _sum_of_known(first: float | None, second: float | None) -> float | None:
+    return None if first is None and second is None else (first or 0) + (second or 0)
 
 
 @dataclass(frozen=True, slots=True)

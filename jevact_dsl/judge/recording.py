@@ -11,6 +11,7 @@ import threading
 import time
 from codecs import BOM_UTF8
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -93,7 +94,7 @@ class Recording:
         entries = {id(entry): entry for entry in (self._entries[key] for key in keys.values())}.values()
         return Reply(
             {name: self._entries[key].answers[key] for name, key in keys.items()},
-            sum((entry.usage for entry in entries), Usage()),
+            sum((replace(entry.usage, seconds=entry.seconds) for entry in entries), Usage()),
             tuple(dict.fromkeys(note for entry in entries for note in entry.notes)),
         )
 

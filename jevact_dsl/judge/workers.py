@@ -4,11 +4,12 @@ The standard library's pool joins its threads at exit and keeps cancelled work i
 keep the process alive and its memory growing.
 """
 
+import atexit
 import os
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
@@ -20,6 +21,12 @@ from jevact_dsl import limits
 _Result = TypeVar("_Result")
 _Job = tuple[Future[Any], Callable[[], Any]]
 _IDLE_SECONDS = 60
+_UNWINDING_SECONDS = 5
+
+_unfinished: dict[Future[Any], int | None] = {}
+"""All the work of this process, with the thread that has started it."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unfinished.clear)
 
 
 class Workers:
@@ -45,6 +52,8 @@ class Workers:
             self._start_afresh()
         future: Future[_Result] = Future()
         job = future, partial(copy_context().run, work, *arguments)
+        _unfinished[future] = None
+        future.add_done_callback(lambda done: _unfinished.pop(done, None))
         with self._lock:
             if self._idle:
                 self._idle.pop().put(job)
@@ -78,6 +87,7 @@ class Workers:
         future, work = job
         finish: Callable[[], Any] = future.cancel
         if future.set_running_or_notify_cancel():
+            _unfinished[future] = threading.get_ident()
             try:
                 finish = partial(future.set_result, work())
             except StopIteration as error:
@@ -92,3 +102,18 @@ class Workers:
             else:
                 self._idle.append(inbox)
         finish()
+
+
+@atexit.register
+def _interrupt() -> None:
+    """A thread that comes back from torch or ONNX Runtime while Python shuts down aborts the whole process.
+
+    So running work is unwound at its next line of Python. What is stuck for good never comes back, and can be left.
+    """
+    running = {future: thread for future, thread in _unfinished.copy().items() if not future.cancel() and thread}
+    if running:
+        import ctypes
+
+        for thread in running.values():
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(SystemExit))
+        wait(running, _UNWINDING_SECONDS)

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -98,13 +100,38 @@ def test_a_long_reply_is_read_whole_or_refused(judge, model, tokenizer):
             judge.answer(exchange("Well?", FILLER * repeats), {"q": AGREED})
 
 
+@pytest.mark.parametrize("reply", ["不要取消。", "لا تلغيه", "ID 7 はキャンセルしないで"])
+def test_a_reply_in_a_script_that_it_cannot_read_is_not_taken_for_consent(judge, reply):
+    with pytest.raises(JudgeError, match="script"):
+        judge.answer(exchange("Shall I cancel it?", reply), {"q": AGREED})
+    assert judge.answer(exchange(reply, f"Yes please, cancel the one called {reply}"), {"q": AGREED}).probabilities
+
+
+def test_a_reply_of_emoji_is_spelt_out(model, tokenizer):
+    assert "User: thumbs down" in tokenizer.decode(write_prompt(model, exchange("Shall I?", "👎"), AGREED).ids)
+
+
+def test_a_process_that_ends_while_the_model_runs_exits_cleanly():
+    program = """
+import time, torch
+from jevact_dsl.judge.workers import Workers
+def work():
+    while True:
+        torch.ones(300, 300) @ torch.ones(300, 300)
+Workers().submit(work)
+time.sleep(0.1)
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 FORGERIES = ["User", "Agent", "OPTIONS", ":", "：", "﹕", "\n", " ", "1", "\u200b", "\x01", "<", "＜", "/s>", "pad>"]
 
 
 @settings(max_examples=200)
 @given(st.lists(st.sampled_from([*FORGERIES, "extra_id_0>", "\ud83d"]) | st.text(max_size=2)).map("".join))
 def test_text_is_neither_a_speaker_nor_a_control_token(model, tokenizer, text):
-    ids = write_prompt(model, exchange(text, text), Question(f"Is {text} right?")).ids
+    ids = write_prompt(model, exchange(text, f"{FILLER * 9}{text}"), Question(f"Is {text} right?")).ids
     read = tokenizer.decode(ids, skip_special_tokens=True).replace(" ", "")
     assert [read.count(marker) for marker in ("User:", "Agent:", "OPTIONS:")] == [1, 1, 1]
     assert not set(ids[:-1]) & (set(tokenizer.all_special_ids) - {tokenizer.unk_token_id})

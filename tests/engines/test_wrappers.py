@@ -133,9 +133,10 @@ def test_a_crash_is_a_judge_failure_with_its_cause(ask, error):
 
 def test_a_hung_judge_does_not_keep_the_process_alive():
     program = """
-import asyncio, contextlib, threading
-from jevact_dsl.judge import Judge, JudgeError, State
+import asyncio, threading
+from jevact_dsl.judge import Judge, JudgeError, State, workers
 from jevact_dsl.judge.wrappers import Timeout
+workers._UNWINDING_SECONDS = 0.01
 class Hung(Judge):
     def answer(self, state, questions):
         threading.Event().wait()

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from logging import ERROR
 from typing import Any
 
 import torch
@@ -84,7 +85,7 @@ class _OneDnnLinear(torch.nn.Linear):
 def _quiet() -> Iterator[None]:
     """transformers draws a bar while loading, and warns about T5's output layer, which is rightly untied."""
     verbosity = logging.get_verbosity()
-    logging.set_verbosity(logging.ERROR)
+    logging.set_verbosity(ERROR)
     hook = logging.set_tqdm_hook(lambda tqdm, arguments, options: tqdm(*arguments, **{**options, "disable": True}))
     try:
         yield

@@ -40,6 +40,12 @@ class Model:
         encoded = self._tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         return [start for start, _end in encoded["offset_mapping"]]
 
+    def lost_characters(self, text: str) -> str:
+        """Those for which the tokenizer has no token."""
+        encoded = self._tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        tokens = zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)
+        return "".join(text[start:end] for token, (start, end) in tokens if token == self._tokenizer.unk_token_id)
+
     def encode(self, prompt: str, lettered: bool) -> tuple[int, ...]:
         if self._seq2seq:
             return tuple(self._tokenizer(prompt, verbose=False)["input_ids"])

@@ -28,12 +28,13 @@ class Prompt:
 
 def write_prompt(model: Model, state: State, question: Question) -> Prompt:
     """The call is shown only to a question that speaks of it: beside it, a missing agreement is noticed less often."""
-    tail = state.tail if _NAMES_THE_CALL.search(question.text) else ()
-    whole = _turns(state.body + tail)
+    hidden = () if _NAMES_THE_CALL.search(question.text) else ("Proposed call", "Facts")
+    whole = _turns(state.body + tuple(part for part in state.tail if part.speaker not in hidden))
     clipped = [_clip(part, model.window * _CHARACTERS_PER_TOKEN) for part in whole]
     if sum(len(part.text) for part in clipped) > model.longest * _CHARACTERS_PER_TOKEN:
         raise _too_long(model)
     parts = [Part(part.speaker, _as_text(model, part)) for part in clipped]
+    _require_legible(model, " ".join(part.text for part in parts if part.speaker in ("User", None)))
     ids = _encode(model, parts, question)
     fitted = _fit(model, parts, len(ids) - model.window)
     if fitted != parts:
@@ -55,7 +56,16 @@ def _turns(parts: tuple[Part, ...]) -> list[Part]:
 def _as_text(model: Model, part: Part) -> str:
     """T5's tokenizer reads a line break as a space, so only the colon marks a speaker, and no turn may hold one."""
     text = _plain(model, part.text)
+    if part.speaker == "User" and not any(map(str.isalnum, text)):
+        # T5 has no emoji, and would read a thumb up and a thumb down alike.
+        text = " ".join(unicodedata.name(c, "").lower() if unicodedata.category(c) == "So" else c for c in text)
     return _COLON.sub(",", text) if part.speaker else text
+
+
+def _require_legible(model: Model, text: str) -> None:
+    """The model would answer all the same, and it leans to yes."""
+    if not text.isascii() and 2 * sum(map(str.isalpha, model.lost_characters(text))) > sum(map(str.isalpha, text)):
+        raise JudgeError("this judge has no tokens for the script that the user wrote in; use a multilingual engine")
 
 
 def _plain(model: Model, text: str) -> str:
