@@ -1,0 +1,87 @@
+"""One gated request of an SDK's client, in terms of HTTP bodies. The adapters for the clients only send them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from jevact_dsl.conversation import read_request
+from jevact_dsl.errors import InputError
+from jevact_dsl.integrations.binding import Attempts, Binding
+from jevact_dsl.integrations.ungateable import refuse_ungateable
+from jevact_dsl.server.drafts import Draft
+from jevact_dsl.server.failures import Failure
+from jevact_dsl.server.wire import Json, json_bytes
+
+_OF_THE_OLD_BODY = ("content-encoding", "content-length", "transfer-encoding")
+
+
+@dataclass(frozen=True, slots=True)
+class Api:
+    messages: str
+    """The request's key for the conversation."""
+    system: str
+    """Its key for instructions that are apart from the conversation."""
+    draft: Callable[[Json, bytes], Draft]
+    """Reads the reply to a request."""
+
+
+class Exchange:
+    def __init__(self, api: Api, binding: Binding, request: Json) -> None:
+        self._api = api
+        self._request = request
+        self._messages = read_request({api.messages: request.get(api.messages) or []}, "the request").messages
+        system = [{"role": "system", "content": request[api.system]}] if request.get(api.system) else []
+        self._attempts = Attempts(binding, [*system, *self._messages], request, lambda: request.get("tools") or [])
+        refuse_ungateable(request, self._attempts.policy)
+
+    def retry(self) -> Json:
+        """The request's body, with the feedback."""
+        return {**self._request, self._api.messages: [*self._messages, *self._attempts.feedback]}
+
+    def review(self, response: Any) -> Any:
+        """The HTTP response to give the caller in the place of this one, or None if the model must try again."""
+        if not response.is_success:
+            return response
+        try:
+            draft = self._api.draft(self._request, response.read())
+        except Failure as failure:
+            return _failed(response, failure)
+        self._attempts.review(draft.proposal, draft.usage)
+        return self._ending(response, draft)
+
+    async def areview(self, response: Any) -> Any:
+        if not response.is_success:
+            return response
+        try:
+            draft = self._api.draft(self._request, await response.aread())
+        except Failure as failure:
+            return _failed(response, failure)
+        await self._attempts.areview(draft.proposal, draft.usage)
+        return self._ending(response, draft)
+
+    def _ending(self, response: Any, draft: Draft) -> Any:
+        attempts = self._attempts
+        if not attempts.done:
+            return None
+        report = {"outcome": attempts.outcome, "attempts": len(attempts.usage), "earlier_usage": attempts.usage[:-1]}
+        body = draft.accepted(report) if attempts.refusal is None else draft.refused(attempts.refusal, report)
+        return _with_body(response, body, response.status_code)
+
+
+def ungated_route(path: str) -> InputError:
+    return InputError(f"a gated client does not send POST {path}, whose tool calls it could not check")
+
+
+def _failed(response: Any, failure: Failure) -> Any:
+    """As a server's error, which the client retries and then raises in its own terms."""
+    failed = _with_body(response, json_bytes({"type": "error", "error": failure.error}), failure.status)
+    failed.headers["content-type"] = "application/json"
+    return failed
+
+
+def _with_body(response: Any, body: bytes, status: int) -> Any:
+    headers = [(name, value) for name, value in response.headers.raw if name.decode().lower() not in _OF_THE_OLD_BODY]
+    # The OpenAI client takes the responses of both httpx and httpx2.
+    replaced = type(response)(status, headers=headers, content=body, request=response.request)
+    replaced.elapsed = response.elapsed
+    return replaced

@@ -1,0 +1,94 @@
+"""The gate in LangChain: middleware for `create_agent`, and a wrapped model for a LangGraph of your own."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Unpack
+
+from jevact_dsl import Gate
+from jevact_dsl.errors import InputError
+from jevact_dsl.integrations.binding import Binding, Options
+from jevact_dsl.integrations.extras import needs_extra
+
+with needs_extra("langchain"):
+    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+    from langchain.agents.structured_output import AutoStrategy, ToolStrategy
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import AIMessage, BaseMessage
+    from langchain_core.runnables import Runnable
+
+    from jevact_dsl.integrations.langchain_model import OUTCOME, GatedChatModel, without_callbacks
+
+__all__ = ["GateMiddleware", "gated"]
+
+
+def gated(model: Runnable[Any, AIMessage], gate: Gate, **options: Unpack[Options]) -> BaseChatModel:
+    """A chat model whose every reply has passed the gate. A `context` function gets the graph's runtime context."""
+    if not isinstance(model, Runnable):
+        raise InputError(f"`model` must be a chat model, not {type(model).__name__}")
+    return GatedChatModel.around(model, without_callbacks(model), Binding(gate, **options))
+
+
+class GateMiddleware(AgentMiddleware[Any, Any]):
+    """List it first, so that it judges what the other middleware returns. `context` is as for `gated`."""
+
+    def __init__(self, gate: Gate, **options: Unpack[Options]) -> None:
+        super().__init__()
+        self._binding = Binding(gate, **options)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        rest = _Rest(request, handler)
+        return rest.response_with(rest.as_model(self._binding).invoke(rest.messages))
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+    ) -> ModelResponse[Any]:
+        rest = _Rest(request, handler)
+        return rest.response_with(await rest.as_model(self._binding).ainvoke(rest.messages))
+
+
+class _Rest:
+    """The later middleware and the model, standing in for a model with its tools bound."""
+
+    def __init__(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> None:
+        self._request = request
+        self._handler = handler
+        self.messages = [request.system_message, *request.messages] if request.system_message else request.messages
+        self.kwargs = {**getattr(request.model, "kwargs", {}), **request.model_settings, "tools": request.tools}
+
+    def as_model(self, binding: Binding) -> GatedChatModel:
+        answers = _output_tools(self._request)
+        return GatedChatModel.around(self._request.model, self, binding, answers=answers)
+
+    def invoke(self, messages: list[BaseMessage], **_: Any) -> AIMessage:
+        return self._draft_in(self._handler(self._with(messages)))
+
+    async def ainvoke(self, messages: list[BaseMessage], **_: Any) -> AIMessage:
+        return self._draft_in(await self._handler(self._with(messages)))
+
+    def response_with(self, reply: AIMessage) -> ModelResponse[Any]:
+        """The last response, or only the reply if that is a refusal."""
+        # Summarisation reads a stored message's tokens as the size of the context, so it keeps one attempt's.
+        stored = AIMessage(**{**vars(reply), "type": "ai", "usage_metadata": self._draft.usage_metadata})
+        if reply.response_metadata.get(OUTCOME) == "refused":
+            return ModelResponse([stored])
+        result = [stored if message is self._draft else message for message in self._response.result]
+        return ModelResponse(result, self._response.structured_response)
+
+    def _with(self, messages: list[BaseMessage]) -> ModelRequest[Any]:
+        history: list[Any] = [*self._request.messages, *messages[len(self.messages) :]]
+        return self._request.override(model=without_callbacks(self._request.model), messages=history)
+
+    def _draft_in(self, response: ModelResponse[Any]) -> AIMessage:
+        """The agent runs the calls of the last message from the model."""
+        drafts = [message for message in response.result if isinstance(message, AIMessage)]
+        self._response, self._draft = response, drafts[-1] if drafts else AIMessage("")
+        return self._draft
+
+
+def _output_tools(request: ModelRequest[Any]) -> set[str]:
+    strategy: Any = request.response_format
+    if isinstance(strategy, AutoStrategy):
+        strategy = ToolStrategy(strategy.schema)
+    names = {spec.name for spec in strategy.schema_specs} if isinstance(strategy, ToolStrategy) else set()
+    return names - {getattr(tool, "name", None) for tool in request.tools}

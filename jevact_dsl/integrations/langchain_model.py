@@ -1,0 +1,168 @@
+"""A LangChain chat model whose one reply is a whole gated step.
+
+The real model is called with no callbacks. So streams, events, callbacks and traces all see one model call, with the
+accepted message and the tokens of every attempt.
+"""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage
+from langchain_core.messages.ai import add_usage
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.runnables import Runnable, ensure_config
+from langchain_core.runnables.base import RunnableBindingBase
+from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tracers.context import _configure_hooks, tracing_v2_callback_var
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langsmith import tracing_context
+
+from jevact_dsl.integrations.binding import Attempts, Binding
+from jevact_dsl.integrations.langchain_messages import history_message, proposal
+from jevact_dsl.integrations.messages_api import THINKING, binds_thinking
+from jevact_dsl.integrations.ungateable import refuse_ungateable
+
+OUTCOME = "jevact_outcome"
+
+
+class GatedChatModel(BaseChatModel):
+    original: Any
+    """The chat model, for its name and settings."""
+    runnable: Any
+    """What writes the proposals: the model with its tools bound, or the rest of an agent's middleware."""
+    binding: Any
+    answers: frozenset[str] = frozenset()
+    """Tools that only carry structured output."""
+    streaming: bool = False
+
+    @classmethod
+    def around(cls, model: Any, runnable: Any, binding: Binding, **fields: Any) -> "GatedChatModel":
+        """Takes over the model's callbacks, which `runnable` must not have."""
+        original = unbound(model)
+        kept = {name: getattr(original, name, None) for name in ("tags", "metadata", "profile")}
+        kept["callbacks"] = _handlers(model)
+        if getattr(original, "streaming", False):
+            kept["streaming"] = True
+        name = original.get_name()
+        return cls(original=original, runnable=runnable, binding=binding, name=name, cache=False, **kept, **fields)
+
+    @property
+    def _llm_type(self) -> str:
+        return "jevact"
+
+    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> Any:
+        source = self.original if isinstance(self.original, BaseChatModel) else super()
+        return source._get_ls_params(stop=stop, **kwargs)
+
+    def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> "GatedChatModel":
+        structured = kwargs.pop("ls_structured_output_format", None)
+        names = [convert_to_openai_tool(tool)["function"]["name"] for tool in tools] if structured else []
+        runnable = self.runnable.bind_tools(tools, **kwargs)
+        return self.model_copy(update={"runnable": runnable, "answers": frozenset(names)})
+
+    def _generate(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        attempts = self._start(messages, kwargs)
+        while not attempts.done:
+            with _unobserved():
+                draft = self.runnable.invoke(_with_feedback(messages, attempts), stop=stop, **kwargs)
+            attempts.review(proposal(draft, attempts.unchecked(self.answers)), draft.usage_metadata)
+        return self._result(draft, attempts)
+
+    async def _agenerate(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        attempts = self._start(messages, kwargs)
+        while not attempts.done:
+            with _unobserved():
+                draft = await self.runnable.ainvoke(_with_feedback(messages, attempts), stop=stop, **kwargs)
+            await attempts.areview(proposal(draft, attempts.unchecked(self.answers)), draft.usage_metadata)
+        return self._result(draft, attempts)
+
+    def _stream(self, *arguments: Any, **kwargs: Any) -> Iterator[ChatGenerationChunk]:
+        yield _as_chunk(self._generate(*arguments, **kwargs))
+
+    async def _astream(self, *arguments: Any, **kwargs: Any) -> AsyncIterator[ChatGenerationChunk]:
+        yield _as_chunk(await self._agenerate(*arguments, **kwargs))
+
+    def _start(self, messages: list[BaseMessage], kwargs: dict[str, Any]) -> Attempts:
+        kwargs.pop("stream", None)
+        fields = vars(self.original)
+        settings = {**fields, **(fields.get("model_kwargs") or {}), **getattr(self.runnable, "kwargs", {}), **kwargs}
+        runtime = ensure_config().get("configurable", {}).get("__pregel_runtime")
+        attempts = Attempts(
+            self.binding,
+            list(map(history_message, messages)),
+            getattr(runtime, "context", None),
+            lambda: [convert_to_openai_tool(tool) for tool in settings.get("tools") or ()],
+        )
+        refuse_ungateable(settings, attempts.policy)
+        return attempts
+
+    def _result(self, draft: AIMessage, attempts: Attempts) -> ChatResult:
+        message = draft
+        if attempts.refusal is not None:
+            kept = {key: value for key, value in draft.response_metadata.items() if key == "model_name"}
+            message = AIMessage(attempts.refusal, name=draft.name, response_metadata={**kept, OUTCOME: "refused"})
+        elif attempts.retried:
+            message = _unchained(draft, binds_thinking(getattr(self.original, "thinking", None)))
+        if message is not draft and any(attempts.usage):
+            message.usage_metadata = reduce(add_usage, attempts.usage)
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+
+def unbound(model: Any) -> Any:
+    return unbound(model.bound) if isinstance(model, RunnableBindingBase) else model
+
+
+def _handlers(model: Any) -> list[Any]:
+    bound = isinstance(model, RunnableBindingBase)
+    own = (model.config.get("callbacks") if bound else getattr(model, "callbacks", None)) or []
+    return [*getattr(own, "handlers", own), *(_handlers(model.bound) if bound else ())]
+
+
+def without_callbacks(model: Runnable[Any, Any]) -> Any:
+    if isinstance(model, RunnableBindingBase):
+        config = {key: value for key, value in model.config.items() if key != "callbacks"}
+        return model.model_copy(update={"bound": without_callbacks(model.bound), "config": config})
+    if isinstance(model, BaseChatModel) and model.callbacks:
+        return model.model_copy(update={"callbacks": None})
+    return model
+
+
+@contextmanager
+def _unobserved() -> Iterator[None]:
+    """Hides every handler that LangChain would give a model call: the run's, the process's and LangSmith's."""
+    hidden: dict[Any, Any] = {variable: None for variable, *_ in _configure_hooks}
+    hidden |= {tracing_v2_callback_var: None, var_child_runnable_config: {**ensure_config(), "callbacks": None}}
+    tokens = [variable.set(value) for variable, value in hidden.items()]
+    try:
+        with tracing_context(enabled=False, parent=False):
+            yield
+    finally:
+        for token in tokens:
+            token.var.reset(token)
+
+
+def _with_feedback(messages: list[BaseMessage], attempts: Attempts) -> list[BaseMessage]:
+    return [*messages, *(HumanMessage(message["content"]) for message in attempts.feedback)]
+
+
+def _unchained(message: AIMessage, drop_thinking: bool) -> AIMessage:
+    """A retry's message, without what ties it to the request that held the feedback."""
+    content = message.content
+    if drop_thinking and message.response_metadata.get("model_provider") == "anthropic" and isinstance(content, list):
+        content = [part for part in content if isinstance(part, str) or part["type"] not in (*THINKING, "reasoning")]
+    # `use_previous_response_id` continues from the latest message with this key.
+    metadata = {key: value for key, value in message.response_metadata.items() if key != "id"}
+    return message.model_copy(update={"content": content, "response_metadata": metadata})
+
+
+def _as_chunk(result: ChatResult) -> ChatGenerationChunk:
+    message = result.generations[0].message
+    fields = {name: getattr(message, name) for name in AIMessage.model_fields if name != "type"}
+    return ChatGenerationChunk(message=AIMessageChunk(**fields, chunk_position="last"))

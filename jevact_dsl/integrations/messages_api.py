@@ -1,0 +1,94 @@
+"""Replies of Anthropic's Messages API: the proposal in one, and a refusal to put in its place."""
+
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+from jevact_dsl.integrations.events import read_events, write_events
+from jevact_dsl.server.drafts import Draft, read_object
+from jevact_dsl.server.failures import unusable_reply
+from jevact_dsl.server.wire import Json, json_bytes
+
+THINKING = ("thinking", "redacted_thinking")
+_ENVELOPE = ("type", "role", "model", "usage", "container")
+
+
+def binds_thinking(setting: Any) -> bool:
+    """Whether a retry's thinking must be dropped.
+
+    Recent models refuse a thinking block once the messages before it have changed, as they have when the feedback is
+    gone. Those that take a manual budget do not check that, and need the block beside a tool call.
+    """
+    return not (isinstance(setting, dict) and setting.get("type") == "enabled")
+
+
+class MessagesDraft(Draft):
+    def __init__(self, request: Json, body: bytes) -> None:
+        self._bound = binds_thinking(request.get("thinking"))
+        self._events = read_events(body) if request.get("stream") else None
+        try:
+            self._message = read_object(body) if self._events is None else _joined(self._events)
+            self._thinking = {at for at, block in enumerate(self._message["content"]) if block["type"] in THINKING}
+        except (LookupError, TypeError):
+            raise unusable_reply("it is not a message of the Messages API") from None
+        self.proposal = {"role": "assistant", "content": self._message["content"]}
+        self.usage = self._message.get("usage")
+
+    def accepted(self, report: Json) -> bytes:
+        content = self._message["content"]
+        dropped = self._thinking if self._bound and report["attempts"] > 1 else ()
+        kept = [at for at in range(len(content)) if at not in dropped]
+        if self._events is None:
+            return json_bytes({**self._message, "content": [content[at] for at in kept]})
+        moved = {old: new for new, old in enumerate(kept)}
+        return write_events(
+            {**event, "index": moved[event["index"]]} if _is_of_a_block(event) else event
+            for event in self._events
+            if not _is_of_a_block(event) or event["index"] in moved
+        )
+
+    def refused(self, text: str, report: Json) -> bytes:
+        envelope = {key: self._message[key] for key in _ENVELOPE if key in self._message}
+        envelope["id"] = f"msg_{uuid.uuid4().hex}"
+        ending = {"stop_reason": "end_turn", "stop_sequence": None}
+        if self._events is None:
+            return json_bytes({**envelope, "content": [{"type": "text", "text": text}], **ending})
+        return write_events(_text_events(envelope, text, ending))
+
+
+def _is_of_a_block(event: Json) -> bool:
+    return bool(event["type"].startswith("content_block_"))
+
+
+def _joined(events: list[Json]) -> Json:
+    """Arguments stay text, so that the gate sees them cut off where the SDK would quietly close their brackets."""
+    kinds = [event["type"] for event in events]
+    if "message_stop" not in kinds or kinds.count("message_start") != 1:
+        raise unusable_reply("its stream ended before the model had finished" if events else "it is not a stream")
+    message = events[kinds.index("message_start")]["message"]
+    blocks, usage = list(message.get("content") or ()), message.get("usage") or {}
+    fragments: dict[tuple[int, str], list[str]] = {}
+    for event in events:
+        if event["type"] == "content_block_start":
+            blocks.append(event["content_block"])
+        elif event["type"] == "message_delta":
+            usage = usage | {key: value for key, value in dict(event.get("usage") or {}).items() if value is not None}
+        if _is_of_a_block(event) and event["index"] not in range(len(blocks)):
+            raise IndexError
+        if event["type"] == "content_block_delta":
+            for source, field in (("text", "text"), ("partial_json", "input")):
+                if source in event["delta"] and event["delta"][source]:
+                    fragments.setdefault((event["index"], field), []).append(event["delta"][source])
+    for (index, field), pieces in fragments.items():
+        start = blocks[index]["text"] if field == "text" else ""
+        blocks[index] = {**blocks[index], field: start + "".join(pieces)}
+    return {**message, "content": blocks, "usage": usage}
+
+
+def _text_events(envelope: Json, text: str, ending: Json) -> Iterator[Json]:
+    yield {"type": "message_start", "message": {**envelope, "content": [], "stop_reason": None, "stop_sequence": None}}
+    yield {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}
+    yield {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}}
+    yield {"type": "content_block_stop", "index": 0}
+    yield {"type": "message_delta", "delta": ending, "usage": envelope["usage"]}
+    yield {"type": "message_stop"}

@@ -1,0 +1,94 @@
+"""The gate inside a client of the `openai` package, for Chat Completions and Responses."""
+
+import json
+import re
+from typing import Any, TypeVar, Unpack
+
+from jevact_dsl import Gate
+from jevact_dsl.errors import InputError
+from jevact_dsl.integrations.binding import Binding, Options
+from jevact_dsl.integrations.exchange import Api, Exchange, ungated_route
+from jevact_dsl.integrations.extras import needs_extra
+from jevact_dsl.integrations.responses_api import ResponsesDraft
+from jevact_dsl.server.drafts import Draft, WholeDraft
+from jevact_dsl.server.streams import StreamedDraft
+from jevact_dsl.server.wire import Json, json_bytes
+
+with needs_extra("openai"):
+    from openai import AsyncOpenAI, OpenAI
+
+__all__ = ["gated"]
+
+_Client = TypeVar("_Client", bound=OpenAI | AsyncOpenAI)
+
+# Sockets bypass the HTTP client. The SDK takes their address from this setting, and fails on it before it connects.
+_NO_SOCKETS = "jevact://a-gated-client-opens-no-websocket"
+_WITHOUT_TOOL_CALLS = re.compile(
+    r"(audio|containers|decisions|embeddings|files|fine_tuning|images|moderations|skills|uploads|vector_stores|videos)"
+    r"(/.*)?|responses/(compact|input_tokens)"
+)
+_AZURE_DEPLOYMENT = re.compile(r"^deployments/[^/]+/")
+
+
+def _chat_draft(request: Json, body: bytes) -> Draft:
+    return StreamedDraft(body) if request.get("stream") else WholeDraft(body)
+
+
+_APIS = {
+    "chat/completions": Api("messages", "", _chat_draft),
+    "responses": Api("input", "instructions", ResponsesDraft),
+}
+
+
+def gated(client: _Client, gate: Gate, **options: Unpack[Options]) -> _Client:
+    """A copy of the client whose every proposal has passed the gate. A `context` function gets the request's body."""
+    if not isinstance(client, OpenAI | AsyncOpenAI) or not hasattr(client, "_send_request"):
+        raise InputError(f"`client` must be an OpenAI or AsyncOpenAI of a supported release, not {type(client)}")
+    subclass = _sync_class if isinstance(client, OpenAI) else _async_class
+    copy: Any = client.copy(websocket_base_url=_NO_SOCKETS)
+    # Every method and helper of the client sends through one method, and `with_options` keeps the class.
+    copy.__class__ = subclass(type(client), Binding(gate, **options))
+    return copy  # type: ignore[no-any-return]
+
+
+def _sync_class(base: Any, binding: Binding) -> type:
+    class GatedOpenAI(base):  # type: ignore[misc]
+        def _send_request(self, request: Any, **options: Any) -> Any:
+            exchange = _exchange(self, request, binding)
+            response = super()._send_request(request, **options)
+            while exchange and (response := exchange.review(response)) is None:
+                self._prepare_request(retry := _with_body(request, exchange.retry()))
+                response = super()._send_request(retry, **options)
+            return response
+
+    return GatedOpenAI
+
+
+def _async_class(base: Any, binding: Binding) -> type:
+    class GatedAsyncOpenAI(base):  # type: ignore[misc]
+        async def _send_request(self, request: Any, **options: Any) -> Any:
+            exchange = _exchange(self, request, binding)
+            response = await super()._send_request(request, **options)
+            while exchange and (response := await exchange.areview(response)) is None:
+                await self._prepare_request(retry := _with_body(request, exchange.retry()))
+                response = await super()._send_request(retry, **options)
+            return response
+
+    return GatedAsyncOpenAI
+
+
+def _exchange(client: Any, request: Any, binding: Binding) -> Exchange | None:
+    route = _AZURE_DEPLOYMENT.sub("", request.url.path.removeprefix(client.base_url.path).strip("/"))
+    if request.method != "POST" or _WITHOUT_TOOL_CALLS.fullmatch(route):
+        return None
+    if route not in _APIS:
+        raise ungated_route(f"/{route}")
+    return Exchange(_APIS[route], binding, json.loads(request.content))
+
+
+def _with_body(request: Any, body: Json) -> Any:
+    headers = request.headers.copy()
+    # Under the same idempotency key, a server would answer with the blocked draft again.
+    for name in ("content-length", "idempotency-key"):
+        headers.pop(name, None)
+    return type(request)("POST", request.url, headers=headers, content=json_bytes(body), extensions=request.extensions)

@@ -1,0 +1,88 @@
+"""The gate in the OpenAI Agents SDK, as a run configuration that covers every agent of the run."""
+
+from collections.abc import AsyncIterator
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from inspect import isawaitable
+from typing import Any, Unpack
+
+from jevact_dsl import Gate
+from jevact_dsl.errors import InputError
+from jevact_dsl.integrations.binding import Binding, Options
+from jevact_dsl.integrations.extras import needs_extra
+
+with needs_extra("openai-agents"):
+    from agents import Agent, Model, ModelResponse, ModelSettings, RunConfig
+    from agents.run_config import CallModelData, ModelInputData
+    from agents.run_internal.turn_preparation import get_model, get_model_settings
+
+    from jevact_dsl.integrations.openai_agents_step import ModelCall, Step
+
+__all__ = ["gated_config"]
+
+
+def gated_config(gate: Gate, run_config: RunConfig | None = None, **options: Unpack[Options]) -> RunConfig:
+    """`run_config`, with the gate before each agent's own model. A `context` function gets the run's context."""
+    base = run_config or RunConfig()
+    if isinstance(base.model, _GatedModels):
+        raise InputError("this run configuration is gated already")
+    model = _GatedModels(Binding(gate, **options), base)
+    return replace(base, model=model, call_model_input_filter=model.begin_turn)
+
+
+@dataclass(frozen=True, slots=True)
+class _Turn:
+    owner: Model
+    agent: Agent[Any]
+    model: Model
+    context: Any
+
+
+_TURN: ContextVar[_Turn] = ContextVar("jevact_turn")
+
+
+class _GatedModels(Model):
+    """A run's `model` is the one seam that hand-off targets and agents as tools all pass through.
+
+    The SDK does not tell a model which agent is calling. It tells the input filter, just before and in the same task.
+    """
+
+    def __init__(self, binding: Binding, base: RunConfig) -> None:
+        self._binding = binding
+        self._base = base
+
+    async def begin_turn(self, data: CallModelData[Any]) -> ModelInputData:
+        _TURN.set(_Turn(self, data.agent, get_model(data.agent, self._base), data.context))
+        filtered = self._base.call_model_input_filter(data) if self._base.call_model_input_filter else data.model_data
+        return await filtered if isawaitable(filtered) else filtered
+
+    async def get_response(self, *arguments: Any, **keywords: Any) -> ModelResponse:
+        return await self._step(ModelCall(*arguments, **keywords)).response()
+
+    async def stream_response(self, *arguments: Any, **keywords: Any) -> AsyncIterator[Any]:
+        async for event in self._step(ModelCall(*arguments, **keywords)).events():
+            yield event
+
+    def get_retry_advice(self, request: Any) -> Any:
+        return self._current().model.get_retry_advice(request)
+
+    def _supports_default_prompt_cache_key(self) -> bool:
+        supports = getattr(self._current().model, "_supports_default_prompt_cache_key", None)
+        return bool(supports and supports())
+
+    def _current(self) -> _Turn:
+        turn = _TURN.get(None)
+        if turn is None or turn.owner is not self:
+            raise InputError("the gated run configuration was changed; make changes first, and pass it to gated_config")
+        return turn
+
+    def _step(self, call: ModelCall) -> Step:
+        turn = self._current()
+        return Step(self._binding, turn.model, replace(call, model_settings=self._settings(turn, call)), turn.context)
+
+    def _settings(self, turn: _Turn, call: ModelCall) -> ModelSettings:
+        """The runner could not give the defaults that go with the real model's name."""
+        has_tools = bool(call.tools or call.handoffs)
+        own = get_model_settings(turn.agent, self._base, turn.model, prompt=call.prompt, has_tools=has_tools)
+        # The runner clears a forced `tool_choice` once a tool has been used.
+        return replace(own.resolve(call.model_settings), tool_choice=call.model_settings.tool_choice)

@@ -1,0 +1,112 @@
+"""One gated call of a model of the OpenAI Agents SDK, whole or streamed."""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+from agents import HostedMCPTool, ItemHelpers, Model, ModelBehaviorError, ModelResponse, ModelSettings, Usage
+from agents.usage import _attach_normalized_usage, _response_usage_to_usage
+from openai._models import construct_type
+from openai.types.responses import ResponseOutputMessage, ResponseStreamEvent
+
+from jevact_dsl.integrations.binding import Attempts, Binding
+from jevact_dsl.integrations.responses_api import ENDINGS, as_proposal, refusal_events, refusal_response, streamed_items
+from jevact_dsl.integrations.ungateable import refuse_ungateable
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    """The parameters of `Model.get_response` and `Model.stream_response`."""
+
+    system_instructions: str | None
+    input: Any
+    model_settings: ModelSettings
+    tools: list[Any]
+    output_schema: Any
+    handoffs: list[Any]
+    tracing: Any
+    _: KW_ONLY
+    previous_response_id: str | None = None
+    conversation_id: str | None = None
+    prompt: Any = None
+
+
+class Step:
+    def __init__(self, binding: Binding, model: Model, call: ModelCall, context: Any) -> None:
+        self._model = model
+        self._call = call
+        self._structured = call.output_schema is not None and not call.output_schema.is_plain_text()
+        self._input = ItemHelpers.input_to_new_input_list(call.input) if isinstance(call.input, str) else call.input
+        system = [{"role": "system", "content": call.system_instructions}] if call.system_instructions else []
+        self._attempts = Attempts(binding, [*system, *self._input], context, lambda: _definitions(call))
+        refuse_ungateable(_api_parameters(call), self._attempts.policy)
+        # A transfer to another agent that takes arguments may act on them, so it is a tool like any other.
+        bare = {handoff.tool_name for handoff in call.handoffs if not handoff.input_json_schema.get("properties")}
+        self._routes = self._attempts.unchecked(bare - {getattr(tool, "name", None) for tool in call.tools})
+
+    async def response(self) -> ModelResponse:
+        attempts = self._attempts
+        while not attempts.done:
+            draft = await self._model.get_response(**self._next_call())
+            await attempts.areview(self._proposal(draft.output), draft.usage)
+        if attempts.refusal is not None:
+            [message] = refusal_response({}, attempts.refusal, self._structured)["output"]
+            return ModelResponse([ResponseOutputMessage(**message)], self._total_usage(), response_id=None)
+        if attempts.retried:
+            draft.usage = self._total_usage()
+        return draft
+
+    async def events(self) -> AsyncIterator[Any]:
+        attempts = self._attempts
+        while not attempts.done:
+            events: list[Any] = [event async for event in self._model.stream_response(**self._next_call())]
+            response = _final_response(events)
+            usage = _response_usage_to_usage(response.usage) if response.usage else Usage(requests=1)
+            await attempts.areview(self._proposal(streamed_items(events, response.output)), usage)
+        if attempts.refusal is not None:
+            refusal = refusal_response(vars(response), attempts.refusal, self._structured)
+            events = [construct_type(value=event, type_=ResponseStreamEvent) for event in refusal_events(refusal)]
+            response = events[-1].response
+        if attempts.retried and response.usage:
+            _attach_normalized_usage(response.usage, self._total_usage())
+        for event in events:
+            yield event
+
+    def _next_call(self) -> dict[str, Any]:
+        feedback = self._attempts.feedback
+        return vars(replace(self._call, input=[*self._input, *feedback]) if feedback else self._call)
+
+    def _proposal(self, items: Sequence[Any]) -> list[Any]:
+        return as_proposal([item for item in items if not self._only_routes(item)])
+
+    def _only_routes(self, item: Any) -> bool:
+        is_call = getattr(item, "type", None) == "function_call" and not getattr(item, "namespace", None)
+        return is_call and item.name in self._routes
+
+    def _total_usage(self) -> Usage:
+        total = Usage()
+        for usage in self._attempts.usage:
+            total.add(usage)
+        return total
+
+
+def _definitions(call: ModelCall) -> list[dict[str, Any]]:
+    tools = [{"name": tool.name, "parameters": getattr(tool, "params_json_schema", None)} for tool in call.tools]
+    return tools + [{"name": handoff.tool_name, "parameters": handoff.input_json_schema} for handoff in call.handoffs]
+
+
+def _api_parameters(call: ModelCall) -> dict[str, Any]:
+    return {
+        "previous_response_id": call.previous_response_id,
+        "conversation": call.conversation_id,
+        "tools": [tool.tool_config for tool in call.tools if isinstance(tool, HostedMCPTool)],
+        "extra_body": call.model_settings.extra_body,
+        **(call.model_settings.extra_args or {}),
+    }
+
+
+def _final_response(events: Sequence[Any]) -> Any:
+    endings = [event.response for event in events if event.type in ENDINGS]
+    if len(endings) != 1:
+        raise ModelBehaviorError(f"The model's stream had {len(endings)} final responses, so the gate withheld it.")
+    return endings[0]
