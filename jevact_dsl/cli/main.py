@@ -1,5 +1,6 @@
 """The command group. A command's module is imported only when it runs, so that quick commands stay quick."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -13,6 +14,7 @@ from jevact_dsl.errors import JevactError
 _COMMANDS = ("validate", "check", "test", "replay", "init", "compile", "tune", "score", "serve", "ask", "engines")
 _PLUGIN_GROUP = "jevact.commands"
 _INTERRUPTED = 130
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 
 class _Commands(click.Group):
@@ -52,3 +54,13 @@ class _Commands(click.Group):
 @click.version_option(package_name="jevact")
 def main() -> None:
     """Check an LLM agent's writes and hand-offs against a policy before they run."""
+
+
+def run() -> None:
+    """The program. A quick command spends a fifth of its time looking for plugins and garbage that are not there."""
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    try:
+        main()
+    finally:
+        gc.freeze()

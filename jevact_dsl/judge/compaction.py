@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jevact_dsl.errors import JudgeError
@@ -81,13 +81,35 @@ class Compactor(NamedTuple):
                 yield _Change("old agent messages", position, tuple(p for p in written.parts if p.speaker != "Agent"))
         if self.cited is not None and self.prose:
             yield _Change("prose that no question cites", 0, (_cited(self.prose, self.cited),), last_resort=True)
-        for position, written in current.items():
-            assert written.turn.result
-            pruned = written.with_result(_pruned(by_price(written.turn.result.value), in_play))
-            yield _Change("unrelated parts of tool results", position, (pruned,), last_resort=True)
+        yield from _pruning(current, in_play)
         for position, written in old:
             if written.turn.role != "user" and position not in current:
                 yield _Change("old tool calls", position, (), last_resort=True)
+
+        in_the_call = set(_IDENTIFIER.findall(self.proposal))
+        yield from _pruning(current, in_the_call)
+        needed = _latest_about(current, in_the_call)
+        for position, written in enumerate(self.turns, 1):
+            if written.turn.role != "user" and position not in needed:
+                said = tuple(p for p in written.parts if p.speaker == "Agent" and written.turn.message >= recent)
+                yield _Change("old tool calls", position, said, last_resort=True)
+
+
+def _pruning(results: Mapping[int, Written], in_play: set[str]) -> Iterator[_Change]:
+    for position, written in results.items():
+        assert written.turn.result
+        pruned = written.with_result(_pruned(by_price(written.turn.result.value), in_play))
+        yield _Change("unrelated parts of tool results", position, (pruned,), last_resort=True)
+
+
+def _latest_about(results: Mapping[int, Written], identifiers: set[str]) -> set[int]:
+    """The positions of each tool's latest result about each identifier."""
+    latest = {
+        (_request(written).partition(" ")[0], identifier): position
+        for position, written in results.items()
+        for identifier in identifiers.intersection(_IDENTIFIER.findall(f"{_request(written)} {written.turn.text}"))
+    }
+    return set(latest.values())
 
 
 def _request(written: Written) -> str:

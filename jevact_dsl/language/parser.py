@@ -176,5 +176,8 @@ class _Builder(Transformer[Token, Node]):
 
 @cache
 def _lark() -> Lark:
-    grammar = Path(import_module("jevact_dsl.grammar").__path__[0], "expression.lark").read_text(encoding="utf-8")
-    return Lark(grammar, parser="lalr", transformer=_Builder())
+    folder = Path(import_module("jevact_dsl.grammar").__path__[0])
+    # Building the tables takes longer than the rest of a load. They are kept with the bytecode, and trusted as it is.
+    tables = str(folder / "__pycache__" / "expression.tables")
+    grammar = (folder / "expression.lark").read_text(encoding="utf-8")
+    return Lark(grammar, parser="lalr", transformer=_Builder(), cache=tables)
