@@ -1,7 +1,6 @@
 """Kev as a judge, over either runtime: read what is new in the state, then branch for each question."""
 
 import math
-import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import TypeVar
@@ -33,8 +32,6 @@ class KevJudge(Judge):
         self._head = head
         self._turns = Turns()
         self._closings = 0
-        # A daemon thread that is inside the runtime when Python exits aborts the process.
-        weakref.finalize(self, self._turns.stop_others)
 
     def count_tokens(self, text: str) -> int:
         return self._encoder.count(text)

@@ -12,7 +12,6 @@ from itertools import count
 
 Turn = Callable[[], AbstractContextManager[None]]
 _Ticket = tuple[float, int]
-_LAST_PASS_SECONDS = 60
 
 
 class Turns:
@@ -22,7 +21,6 @@ class Turns:
         self._arrivals = count()
         self._passes = 0
         self._busy = False
-        self._last_thread: int | None = None
 
     @contextmanager
     def request(self, passes: float) -> Iterator[Turn]:
@@ -37,21 +35,10 @@ class Turns:
                 self._tickets.remove(ticket)
                 self._changed.notify_all()
 
-    def stop_others(self) -> None:
-        """Wait for the pass under way, and give no other thread a turn again."""
-        with self._changed:
-            self._last_thread = threading.get_ident()
-            self._changed.wait_for(lambda: not self._busy, _LAST_PASS_SECONDS)
-
-    def _is_next(self, ticket: _Ticket) -> bool:
-        if self._last_thread is not None:
-            return threading.get_ident() == self._last_thread
-        return not self._busy and ticket == min(self._tickets)
-
     @contextmanager
     def _turn(self, ticket: _Ticket) -> Iterator[None]:
         with self._changed:
-            self._changed.wait_for(partial(self._is_next, ticket))
+            self._changed.wait_for(lambda: not self._busy and ticket == min(self._tickets))
             self._busy = True
         try:
             yield

@@ -89,11 +89,11 @@ def test_a_damaged_or_newer_export_is_refused(tiny, tmp_path, file, content, com
 
 def test_a_process_exits_cleanly_in_the_middle_of_a_prefetch(tiny):
     program = f"""
-import threading, time
-from jevact_dsl.judge import State
+import time
+from jevact_dsl import Gate
 from jevact_engines.kev import ONNX
-judge = ONNX.load({str(tiny / "onnx")!r}, threads=1)
-threading.Thread(target=judge.prefetch, args=[State.plain("7" * 60_000)], daemon=True).start()
+judge = ONNX.load({str(tiny / "onnx")!r}, threads=1, context_tokens=65_536)
+Gate("airline", judge).loop([{{"role": "user", "content": "7" * 30_000}}])
 while not judge.cache.bytes:
     time.sleep(0.01)
 """
