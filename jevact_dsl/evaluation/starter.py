@@ -117,6 +117,9 @@ def make_starter(tools_file: str | Path, runs: Iterable[Run] = ()) -> Starter:
         TESTS: _TESTS_OPENING + "\ntests:\n" + "\n".join(cases),
         TOOLS: schemas,
     }
+    if max(len(files[name].encode()) for name in (POLICY, TESTS)) > limits.YAML_BYTES:
+        limit = f"{limits.YAML_BYTES // limits.MEBIBYTE} MiB"
+        raise InputError(f"the starter for these tools would pass the limit of {limit} for a YAML file; give fewer")
     return Starter(files, kinds, list(inferred.records))
 
 
