@@ -19,6 +19,8 @@ TOKENS_A_PASS = 16_384
 
 
 class UpstreamKev(Judge):
+    context_tokens = 8192
+
     def __init__(self, folder):
         """`folder` is a checkpoint in the full form."""
         self.model = AutoModel.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").eval()
@@ -31,6 +33,9 @@ class UpstreamKev(Judge):
 
     def encode(self, text):
         return self.tokenizer.encode(re.sub(r"<\|(\w+)\|>", r"<¦\1¦>", text), add_special_tokens=False).ids
+
+    def count_tokens(self, text):
+        return len(self.encode(text))
 
     @torch.inference_mode()
     def answer(self, state, questions):
