@@ -1,0 +1,132 @@
+"""What stands round every route: the key, the bounds on what is held, and an end to work whose client has gone."""
+
+import asyncio
+from contextlib import suppress
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from jevact_dsl import limits
+from jevact_dsl.server.access import admitted
+from jevact_dsl.server.failures import Failure, as_failure
+from jevact_dsl.server.metrics import Metrics
+from jevact_dsl.server.responses import failure_response
+from jevact_dsl.server.settings import Settings
+
+BODY = "jevact.body"
+"""The scope's key for the request's body."""
+
+_OPEN_PATHS = ("/healthz", "/docs", "/openapi.json")
+_OPEN_FOLDER = "/static-offline-docs/"
+_CLIENT_GONE = 499
+
+
+class Admission:
+    def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
+        self._app, self._settings, self._metrics = app, settings, metrics
+        self._key = settings.key.encode() if settings.key else None
+        self._requests = self._bytes = 0
+        metrics.in_flight.set_function(lambda: self._requests)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] in _OPEN_PATHS or scope["path"].startswith(_OPEN_FOLDER):
+            return await self._app(scope, receive, send)
+        exchange = _Exchange(receive, send)
+        try:
+            scope["headers"] = admitted(scope["headers"], self._key)
+            # An overloaded server is the one whose metrics are wanted.
+            await (self._app(scope, receive, exchange.send) if _is_scrape(scope) else self._bounded(scope, exchange))
+        except Exception as error:
+            failure = as_failure(error)
+            # Once a status has gone, the server cuts the connection of a reply that is left unfinished.
+            if exchange.status is None:
+                await failure_response(failure)(scope, receive, exchange.send)
+        finally:
+            self._metrics.count_request(scope["path"], exchange.status or _CLIENT_GONE)
+
+    async def _bounded(self, scope: Scope, exchange: "_Exchange") -> None:
+        headers = dict(scope["headers"])
+        _check_size(int(headers.get(b"content-length", 0)))
+        if headers.get(b"content-encoding", b"identity").lower() != b"identity":
+            raise Failure(415, "compressed_request", "the request is compressed; send it as plain JSON")
+        if self._requests >= self._settings.max_requests:
+            raise _busy(f"{self._requests} requests")
+        self._requests += 1
+        held = 0
+        try:
+            parts = []
+            while not exchange.received:
+                part = await exchange.next_part(self._settings.body_seconds)
+                if part is None:
+                    return
+                parts.append(part)
+                held += len(part)
+                self._bytes += len(part)
+                _check_size(held)
+                if self._bytes > limits.REQUEST_BYTES_IN_FLIGHT:
+                    raise _busy(f"{limits.REQUEST_BYTES_IN_FLIGHT // limits.MEBIBYTE} MiB of requests")
+            scope[BODY] = b"".join(parts)
+            parts.clear()
+            await exchange.run_while_wanted(self._app, scope)
+        finally:
+            self._requests -= 1
+            self._bytes -= held
+
+
+class _Exchange:
+    """One request's two directions."""
+
+    def __init__(self, receive: Receive, send: Send) -> None:
+        self._receive, self._send = receive, send
+        self._deadline: float | None = None
+        self._answered = False
+        self.received = False
+        self.status: int | None = None
+
+    async def next_part(self, seconds: float) -> bytes | None:
+        """None if the client has gone. All of the parts must come within `seconds`."""
+        self._deadline = self._deadline or asyncio.get_running_loop().time() + seconds
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(self._deadline):
+                message = await self._receive()
+            self.received = not message.get("more_body")
+            return message.get("body", b"") if message["type"] == "http.request" else None
+        raise Failure(408, "request_timeout", f"the request's body took more than {seconds:g} s to arrive")
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self.status = message["status"]
+        else:
+            self._answered = not message.get("more_body")
+        await self._send(message)
+
+    async def run_while_wanted(self, app: ASGIApp, scope: Scope) -> None:
+        async def watch() -> None:
+            # With the body read, the only message left is that the client has gone or has its whole reply.
+            await self._receive()
+            if not self._answered:
+                wanted.reschedule(0)
+
+        wanted = asyncio.timeout(None)
+        watcher = asyncio.create_task(watch())
+        try:
+            async with wanted:
+                await app(scope, self._receive, self.send)
+        except TimeoutError:
+            if not wanted.expired():
+                raise
+        finally:
+            watcher.cancel()
+
+
+def _is_scrape(scope: Scope) -> bool:
+    return bool(scope["path"] == "/metrics" and scope["method"] == "GET")
+
+
+def _check_size(size: int) -> None:
+    if size > limits.REQUEST_BYTES:
+        limit = limits.REQUEST_BYTES // limits.MEBIBYTE
+        raise Failure(413, "request_too_large", f"the request is larger than the limit of {limit} MiB")
+
+
+def _busy(held: str) -> Failure:
+    return Failure(429, "server_busy", f"the server already holds {held}; try again", [(b"retry-after", b"1")])

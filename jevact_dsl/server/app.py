@@ -1,0 +1,49 @@
+"""The ASGI application, put together."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from jevact_dsl import Gate, Policy
+from jevact_dsl.server.admission import Admission
+from jevact_dsl.server.descriptions import SECURITY_SCHEMES
+from jevact_dsl.server.gates import Gates
+from jevact_dsl.server.metrics import Metrics
+from jevact_dsl.server.routes import Routes
+from jevact_dsl.server.settings import Settings
+from jevact_dsl.server.upstream import Upstream
+
+
+def create_app(gate: Gate, settings: Settings, reload: Callable[[], Policy] | None = None) -> FastAPI:
+    """`reload` reads the policy again, and is called when its files change. The caller closes the gate."""
+    gates, metrics = Gates(gate), Metrics()
+    metrics.stale.set_function(lambda: gates.problem is not None)
+    routes = Routes(gates, settings, metrics)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            if settings.upstream:
+                routes.connected = Upstream(settings.upstream, settings)
+                stack.push_async_callback(routes.connected.close)
+            if reload:
+                stack.callback(asyncio.create_task(gates.follow(reload, settings.reload_seconds)).cancel)
+            yield
+
+    app = FastAPIOffline(
+        title="jevact",
+        summary="Checks an LLM agent's writes and hand-offs against a policy before they run.",
+        version=version("jevact"),
+        lifespan=lifespan,
+        redoc_url=None,
+        # Swagger UI would otherwise be free to show the document to its makers' validator.
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    routes.add_to(app)
+    app.add_middleware(Admission, settings=settings, metrics=metrics)
+    app.openapi().setdefault("components", {})["securitySchemes"] = SECURITY_SCHEMES
+    return app

@@ -1,0 +1,84 @@
+"""The gate in force: replaced when its policy's files change, and fitted to a request's tools where it has none."""
+
+import asyncio
+import hashlib
+import itertools
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from jevact_dsl import Gate, Policy
+from jevact_dsl.errors import JevactError
+from jevact_dsl.server.failures import as_failure, log
+from jevact_dsl.server.wire import json_bytes
+
+_TOOL_SETS = 128
+# A broken policy may be mended by a file that the one in force does not name, and that is not watched.
+_LOOKS_BETWEEN_TRIES = 5
+
+
+class Gates:
+    """A request keeps the gate that it began with. Use it from one event loop."""
+
+    def __init__(self, gate: Gate) -> None:
+        self.current = gate
+        self.problem: str | None = None
+        """Why the files on disk are not the policy in force."""
+        self._fitted: dict[bytes, Gate] = {}
+
+    async def for_tools(self, tools: Any) -> Gate:
+        """A policy's own tools stand, since its rules were checked against them."""
+        gate, fitted = self.current, self._fitted
+        if not gate.policy.needs_tools:
+            return gate
+        key = hashlib.sha256(json_bytes(tools)).digest()
+        found = fitted.pop(key, None) or await asyncio.to_thread(
+            lambda: gate.with_policy(gate.policy.with_tools(tools, subset=True))
+        )
+        fitted[key] = found
+        if len(fitted) > _TOOL_SETS:
+            del fitted[next(iter(fitted))]
+        return found
+
+    async def follow(self, load: Callable[[], Policy], seconds: float) -> None:
+        """Polls, which also sees the link swaps of a Kubernetes ConfigMap and changes on a network drive."""
+        # The files may have changed while the judge was loading, so nothing counts as tried yet.
+        tried = previous = None
+        for look in itertools.count():
+            await asyncio.sleep(seconds)
+            files = self.current.policy.files
+            seen = _stamps(files)
+            # Half of a policy may validate, so a file must be at rest before and after it is read.
+            if seen == previous and (seen != tried or (self.problem and look % _LOOKS_BETWEEN_TRIES == 0)):
+                try:
+                    gate = await asyncio.to_thread(lambda: self.current.with_policy(load()))
+                except Exception as error:
+                    self._keep(error)
+                else:
+                    if _stamps(files) == seen:
+                        self._take(gate)
+                tried = seen
+            previous = seen
+
+    def _take(self, gate: Gate) -> None:
+        if self.problem or gate.policy.digest != self.current.policy.digest:
+            log.info("reloaded the policy %s (%s)", gate.policy.name, gate.policy.digest)
+            self.current, self.problem, self._fitted = gate, None, {}
+
+    def _keep(self, error: Exception) -> None:
+        problem = str(error if isinstance(error, JevactError) else as_failure(error))
+        if problem != self.problem:
+            log.error("the policy was not reloaded, and the earlier one stays in force: %s", problem)
+        self.problem = problem
+
+
+def _stamps(files: Iterable[str | Path]) -> list[tuple[int, ...] | None]:
+    return [_stamp(Path(file)) for file in files]
+
+
+def _stamp(file: Path) -> tuple[int, ...] | None:
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,96 @@
+"""`/v1/chat/completions`: the I/O round the gate's decision loop."""
+
+from dataclasses import replace
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Scope
+
+from jevact_dsl.errors import InputError
+from jevact_dsl.gate.loop import Loop
+from jevact_dsl.server.drafts import Draft, WholeDraft
+from jevact_dsl.server.failures import UpstreamError, as_failure, log, unusable_reply
+from jevact_dsl.server.gates import Gates
+from jevact_dsl.server.keep_alive import KeptAlive
+from jevact_dsl.server.metrics import Metrics
+from jevact_dsl.server.relay import Relayed
+from jevact_dsl.server.requests import forwarded, offered_tools, read_chat, read_context
+from jevact_dsl.server.responses import response_with
+from jevact_dsl.server.settings import Settings
+from jevact_dsl.server.streams import StreamedDraft
+from jevact_dsl.server.templates import TEMPLATE_REFUSALS, with_feedback_joined
+from jevact_dsl.server.upstream import Outgoing, Upstream
+from jevact_dsl.server.wire import Headers, Json, json_bytes
+
+
+class Proxy:
+    def __init__(self, gates: Gates, upstream: Upstream, settings: Settings, metrics: Metrics) -> None:
+        self._gates, self._upstream, self._settings, self._metrics = gates, upstream, settings, metrics
+
+    async def answer(self, scope: Scope) -> Response:
+        request = forwarded(scope)
+        if self._gates.current.shadow:
+            return Relayed(self._upstream, request, lambda reply: self._observe(scope, reply))
+        body, loop = await self._begin(scope)
+        if body.get("stream"):
+            return KeptAlive(lambda: self._step(request, body, loop), self._settings.keep_alive_seconds)
+        return await self._step(request, body, loop)
+
+    async def _begin(self, scope: Scope) -> tuple[Json, Loop]:
+        body = read_chat(scope)
+        gate = await self._gates.for_tools(offered_tools(body))
+        return body, gate.loop(body["messages"], now=self._settings.now, context=read_context(scope))
+
+    async def _step(self, request: Outgoing, body: Json, loop: Loop) -> Response:
+        usages: list[Any] = []
+        while not loop.done:
+            headers, reply = await (self._retry(request, body, loop.messages) if usages else self._attempt(request))
+            draft = await self._review(loop, body, reply)
+            usages.append(draft.usage)
+        self._metrics.count_step(loop.outcome)
+        report = {
+            "outcome": loop.outcome,
+            "attempts": len(usages),
+            "rules": list(dict.fromkeys(violation.rule for d in loop.decisions for violation in d.violations)),
+            "earlier_usage": usages[:-1],
+        }
+        content = draft.accepted(report) if loop.refusal is None else draft.refused(loop.refusal, report)
+        return response_with(content, 200, [*headers, (b"x-jevact-outcome", str(loop.outcome).encode())])
+
+    async def _attempt(self, request: Outgoing) -> tuple[Headers, bytes]:
+        async with self._upstream.open(request) as reply:
+            return reply.headers, await reply.whole()
+
+    async def _retry(self, first: Outgoing, body: Json, messages: list[Any]) -> tuple[Headers, bytes]:
+        # Under the same key, an upstream would give the blocked draft again.
+        headers = [(name, value) for name, value in first.headers if name != b"idempotency-key"]
+
+        def request(messages: list[Any]) -> Outgoing:
+            return replace(first, headers=headers, body=json_bytes({**body, "messages": messages}))
+
+        try:
+            return await self._attempt(request(messages))
+        except UpstreamError as error:
+            if error.status not in TEMPLATE_REFUSALS or (joined := with_feedback_joined(messages)) is None:
+                raise
+        return await self._attempt(request(joined))
+
+    async def _review(self, loop: Loop, body: Json, reply: bytes) -> Draft:
+        draft = StreamedDraft(reply) if body.get("stream") else WholeDraft(reply)
+        try:
+            await loop.areview(draft.proposal)
+        except InputError as error:
+            raise unusable_reply(str(error)) from None
+        self._metrics.count_decision(loop.decisions[-1], self._gates.current.policy)
+        return draft
+
+    async def _observe(self, scope: Scope, reply: bytes) -> None:
+        """In shadow the client already has the reply, whatever the gate makes of it."""
+        try:
+            body, loop = await self._begin(scope)
+            await self._review(loop, body, reply)
+            self._metrics.count_step(loop.outcome)
+        except Exception as error:
+            failure = as_failure(error)
+            self._metrics.count_step("unchecked")
+            log.warning("a reply went unchecked in shadow: %s", failure.error["code"])

@@ -1,0 +1,45 @@
+"""What the gate reads in a request: the body's JSON and the context header."""
+
+from typing import Any
+
+from starlette.types import Scope
+
+from jevact_dsl.errors import InputError
+from jevact_dsl.files import parse_json
+from jevact_dsl.server.admission import BODY
+from jevact_dsl.server.upstream import Outgoing
+from jevact_dsl.server.wire import Json
+
+
+def read_body(scope: Scope) -> Any:
+    return parse_json(scope[BODY], "the request")
+
+
+def read_context(scope: Scope) -> Any:
+    given = [value for name, value in scope["headers"] if name == b"x-jevact-context"]
+    if len(given) > 1:
+        # One may be the user's own, and the other a gateway's.
+        raise InputError("the request has more than one X-Jevact-Context header")
+    return parse_json(given[0], "the header X-Jevact-Context") if given else None
+
+
+def read_chat(scope: Scope) -> Json:
+    """A Chat Completions request that can be gated."""
+    body = read_body(scope)
+    if not isinstance(body, dict) or not isinstance(body.get("messages"), list):
+        raise InputError("the request must be a JSON object with a list of `messages`")
+    if body.get("n") not in (None, 1):
+        raise InputError("`n` must be 1: the gate judges one proposal at a time")
+    if not isinstance(body.get("stream"), bool | None):
+        raise InputError("`stream` must be true or false")
+    return body
+
+
+def offered_tools(body: Any) -> Any:
+    return (body.get("tools") or body.get("functions") or []) if isinstance(body, dict) else []
+
+
+def forwarded(scope: Scope) -> Outgoing:
+    """The request as it came, for the upstream."""
+    path = scope["path"].removeprefix("/v1")
+    return Outgoing(scope["method"], path, scope["query_string"], scope["headers"], scope[BODY])

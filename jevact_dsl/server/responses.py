@@ -1,0 +1,22 @@
+"""HTTP responses from bytes and raw headers."""
+
+from typing import Any
+
+from starlette.responses import Response
+
+from jevact_dsl.server.failures import Failure
+from jevact_dsl.server.wire import JSON_TYPE, Headers, json_bytes
+
+
+def response_with(body: bytes, status: int, headers: Headers) -> Response:
+    response = Response(body, status)
+    response.raw_headers += headers
+    return response
+
+
+def json_response(value: Any) -> Response:
+    return response_with(json_bytes(value), 200, [JSON_TYPE])
+
+
+def failure_response(failure: Failure) -> Response:
+    return response_with(failure.body, failure.status, failure.headers)

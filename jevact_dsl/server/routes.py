@@ -1,0 +1,112 @@
+"""The HTTP API. Each route's docstring is its entry in the OpenAPI document."""
+
+from dataclasses import asdict, dataclass
+
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from jevact_dsl.conversation import read_request
+from jevact_dsl.errors import JudgeError
+from jevact_dsl.judge import systemone
+from jevact_dsl.server import descriptions
+from jevact_dsl.server.failures import Failure
+from jevact_dsl.server.gates import Gates
+from jevact_dsl.server.metrics import Metrics
+from jevact_dsl.server.proxy import Proxy
+from jevact_dsl.server.relay import Relayed
+from jevact_dsl.server.requests import forwarded, offered_tools, read_body, read_context
+from jevact_dsl.server.responses import json_response
+from jevact_dsl.server.settings import Settings
+from jevact_dsl.server.upstream import Upstream
+
+_METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+
+
+@dataclass
+class Routes:
+    gates: Gates
+    settings: Settings
+    counts: Metrics
+    connected: Upstream | None = None
+
+    def add_to(self, app: FastAPI) -> None:
+        app.post("/v1/chat/completions", openapi_extra=descriptions.CHAT)(self.chat_completions)
+        app.post("/v1/check", openapi_extra=descriptions.CHECK)(self.check)
+        app.post("/v1/systemone", openapi_extra=descriptions.SYSTEMONE)(self.systemone)
+        app.get("/v1/models")(self.models)
+        app.get("/v1/models/{model:path}", include_in_schema=False)(self.pass_through)
+        app.post("/v1/embeddings")(self.pass_through)
+        app.post("/v1/moderations")(self.pass_through)
+        app.get("/healthz")(self.health)
+        app.get("/metrics", response_class=Response)(self.metrics)
+        app.api_route("/{path:path}", methods=_METHODS, include_in_schema=False)(self.refuse)
+
+    @property
+    def _upstream(self) -> Upstream:
+        if self.connected is None:
+            raise Failure(404, "no_upstream", "this server was started without --upstream")
+        return self.connected
+
+    async def chat_completions(self, request: Request) -> Response:
+        """OpenAI's Chat Completions, gated. A blocked proposal is dropped, and the model is asked again."""
+        return await Proxy(self.gates, self._upstream, self.settings, self.counts).answer(request.scope)
+
+    async def check(self, request: Request) -> Response:
+        """Judges the last message of a conversation. A block has the status 200 too: read `verdict`."""
+        body = read_body(request.scope)
+        messages, now, context = read_request(body, "the request")
+        vouched = read_context(request.scope)
+        explain = isinstance(body, dict) and body.get("explain") is True
+        gate = await self.gates.for_tools(offered_tools(body))
+        decision = await gate.acheck(
+            messages,
+            now=self.settings.now if now is None else now,
+            context=context if vouched is None else vouched,
+            explain=explain,
+        )
+        self.counts.count_decision(decision, self.gates.current.policy)
+        explained = {"explanation": [asdict(entry) for entry in decision.explanation]} if explain else {}
+        return json_response(decision.to_dict() | explained)
+
+    async def systemone(self, request: Request) -> Response:
+        """Puts questions to this server's judge, for gates with the engine `systemone:URL`."""
+        asked, judge = systemone.read_request(read_body(request.scope)), self.gates.current.judge
+        if not judge.scopes:
+            raise Failure(501, "no_judge", f"this server's engine, {judge.name}, answers no questions")
+        try:
+            reply = await judge.aanswer(asked.state, asked.questions)
+            body = asked.reply_body(reply, judge.name)
+        except JudgeError:
+            self.counts.count_judge_error()
+            raise
+        self.counts.count_usage(reply.usage)
+        return json_response(body)
+
+    async def models(self, request: Request) -> Response:
+        """The upstream's models. With no upstream, or the header `X-Jevact-Models: judge`, this server's judge."""
+        if self.connected is None or request.headers.get("x-jevact-models") == "judge":
+            return json_response(systemone.models_body(self.gates.current.judge))
+        return await self.pass_through(request)
+
+    async def pass_through(self, request: Request) -> Response:
+        """Goes to the upstream unchecked, since it cannot give a tool call."""
+        if ".." in request.scope["path"].split("/"):
+            return await self.refuse(request)
+        return Relayed(self._upstream, forwarded(request.scope))
+
+    async def health(self) -> Response:
+        """Answers once the policy and the judge are loaded. `stale` is true while the policy on disk cannot be."""
+        policy = self.gates.current.policy
+        stale = self.gates.problem is not None
+        return json_response({"status": "ok", "policy": policy.name, "digest": policy.digest, "stale": stale})
+
+    async def metrics(self) -> Response:
+        """In Prometheus's text format."""
+        return Response(generate_latest(self.counts.registry), media_type=CONTENT_TYPE_LATEST)
+
+    async def refuse(self, request: Request) -> Response:
+        message = (
+            "jevact does not gate this route, so it does not pass it on. "
+            "Use POST /v1/chat/completions, with a base URL that ends in /v1; /docs lists the other routes"
+        )
+        raise Failure(404, "route_not_gated", message)

@@ -1,0 +1,61 @@
+"""How a server is set up. A setting that would leave it open or leak a key is refused here."""
+
+import ipaddress
+from dataclasses import dataclass, field
+from datetime import datetime
+from urllib.parse import urlsplit
+
+from jevact_dsl.errors import InputError
+
+KEY_VARIABLE = "JEVACT_API_KEY"
+UPSTREAM_KEY_VARIABLE = "JEVACT_UPSTREAM_KEY"
+
+
+@dataclass(frozen=True)
+class Settings:
+    upstream: str | None = field(default=None, repr=False)
+    """The base URL that the agent's client had, such as `http://127.0.0.1:8000/v1`. Its query may hold a key."""
+    host: str = "127.0.0.1"
+    key: str | None = field(default=None, repr=False)
+    """What clients must show."""
+    upstream_key: str | None = field(default=None, repr=False)
+    """Sent to the upstream in place of the clients' credentials."""
+    now: datetime | str | None = None
+    max_requests: int = 256
+    upstream_seconds: float = 600
+    body_seconds: float = 60
+    keep_alive_seconds: float = 10
+    reload_seconds: float = 1
+
+    def __post_init__(self) -> None:
+        if self.upstream is not None:
+            _check_url(self.upstream)
+        for variable, key in ((KEY_VARIABLE, self.key), (UPSTREAM_KEY_VARIABLE, self.upstream_key)):
+            if key is not None and not (key and key.isascii() and key.isprintable()):
+                raise InputError(f"{variable} holds characters that a header cannot carry")
+        if self.key is None and not is_loopback(self.host):
+            raise InputError(
+                f"other machines can reach {self.host or 'that address'}, so the server needs a key: "
+                f"set {KEY_VARIABLE} to a long random text, and give it to the clients"
+            )
+        if self.key is None and self.upstream_key is not None:
+            raise InputError(f"any local program could spend {UPSTREAM_KEY_VARIABLE}, so set {KEY_VARIABLE} too")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _check_url(url: str) -> None:
+    try:
+        address = urlsplit(url)
+        usable = address.scheme in ("http", "https") and address.hostname and address.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not url.isprintable() or " " in url:
+        raise InputError("the upstream is not a URL such as http://127.0.0.1:8000/v1")
+    if "@" in address.netloc:
+        raise InputError(f"the upstream's URL may hold no password; set {UPSTREAM_KEY_VARIABLE} instead")

@@ -1,0 +1,34 @@
+from contextlib import ExitStack
+
+import pytest
+
+from jevact_dsl import Gate, load_policy
+from jevact_dsl.server.settings import Settings
+from jevact_dsl.testing import ScriptedJudge
+from tests.server.harness import DESK, NOW, in_thread
+from tests.server.scripted_upstream import scripted_upstream
+
+
+@pytest.fixture
+def upstream():
+    with scripted_upstream([]) as server:
+        yield server
+
+
+@pytest.fixture
+def serve(upstream):
+    """Starts a server in front of `upstream`. Keywords are its `Settings`."""
+
+    def start(gate=None, reload=None, **settings):
+        gate = gate or Gate(load_policy(DESK), ScriptedJudge())
+        return stack.enter_context(
+            in_thread(gate, Settings(**{"upstream": upstream.url, "now": NOW} | settings), reload)
+        )
+
+    with ExitStack() as stack:
+        yield start
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def stream(request):
+    return request.param
