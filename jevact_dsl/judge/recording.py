@@ -67,7 +67,7 @@ class Recording:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        first, *rest = read_bytes(path, limits.RESULTS_FILE_BYTES).removeprefix(BOM_UTF8).split(b"\n")
+        first, *rest = read_bytes(path, limits.RESULTS_FILE_BYTES).removeprefix(BOM_UTF8).splitlines() or [b""]
         recording = cls(_read_header(first, path))
         for number, line in enumerate(rest, 2):
             try:

@@ -9,17 +9,28 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
+from jevact_dsl import Gate
 from jevact_dsl.judge import EngineError, JudgeError, Option, Part, Question, State
 from jevact_dsl.judge.conformance import check_judge
+from jevact_dsl.testing import call, say, user
 from jevact_engines import hf
 from jevact_engines.hf import loading
-from jevact_engines.hf.prompt import write_prompt
+from jevact_engines.hf.prompt import SHORTENED, write_prompt
 from jevact_engines.kev.source import Source, locate
 from tests.engines.hash_judge import AGREED, EXCHANGE
 from tests.support.llama_server import MODEL as CAUSAL
 
 T5 = "google/flan-t5-small"
 FILLER = "The fare rules are long and dull. "
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_thread():
+    """torch's threads spin while they wait for each other, which is very slow beside other test processes."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="module")
@@ -82,15 +93,23 @@ def test_the_call_is_shown_to_a_question_that_names_it(model, tokenizer):
 
 @pytest.mark.parametrize("repeats", [100, 100_000])
 def test_the_agents_text_is_shortened_and_the_users_is_not(judge, model, tokenizer, repeats):
-    user = " ".join(f"Point {number} matters." for number in range(40))
-    state = exchange(f"Here is the plan. {FILLER * repeats}Shall I go ahead?", user)
+    reply = " ".join(f"Point {number} matters." for number in range(40))
+    state = exchange(f"Here is the plan. {FILLER * repeats}Shall I go ahead?", reply)
     prompt = write_prompt(model, state, AGREED)
     read = tokenizer.decode(prompt.ids)
     assert len(prompt.ids) == pytest.approx(512, abs=3)
     assert read.startswith("Agent: Here is the plan.")
-    assert f"Shall I go ahead? User: {user}" in read
+    assert f"Shall I go ahead? User: {reply}" in read
     assert "agent's text" in judge.answer(state, {"q": AGREED}).notes[0]
     assert not judge.answer(EXCHANGE, {"q": AGREED}).notes
+
+
+def test_a_long_exchange_gets_a_verdict_that_says_what_was_left_out(judge, tmp_path):
+    question = "{ask: Did the user agree to it?, bad_if: no, sees: last_exchange}"
+    (tmp_path / "policy.yaml").write_text(f"version: 1\nname: shop\nwrites: {{pay: {{questions: {{q: {question}}}}}}}")
+    gate = Gate(tmp_path, judge, tools=[{"name": "pay", "input_schema": {"type": "object"}}])
+    decision = gate.check([say(f"{FILLER * 2000}Shall I pay?"), user("Yes."), call("pay")])
+    assert (decision.judge_error, list(decision.answers), list(decision.notes)) == (None, ["q"], [SHORTENED])
 
 
 def test_a_long_reply_is_read_whole_or_refused(judge, model, tokenizer):
