@@ -1,0 +1,88 @@
+"""One compile, from the input files to the output folder."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC
+from pathlib import Path
+
+from jevact_dsl import limits
+from jevact_dsl.compiler.assembly import POLICY_FILE, PROSE_FILE, TOOLS_FILE, suite, suite_file
+from jevact_dsl.compiler.checks import Checks
+from jevact_dsl.compiler.coverage import measure_coverage
+from jevact_dsl.compiler.dialogue import Dialogue
+from jevact_dsl.compiler.effect import measure_effect
+from jevact_dsl.compiler.output_folder import OutputFolder
+from jevact_dsl.compiler.pipeline import Compiled, Pipeline
+from jevact_dsl.compiler.prose import Prose
+from jevact_dsl.compiler.report import REPORT_FILE, Report
+from jevact_dsl.compiler.yaml_writer import to_yaml
+from jevact_dsl.conversation import read_tools
+from jevact_dsl.errors import InputError
+from jevact_dsl.evaluation.policy_tests import run_tests
+from jevact_dsl.evaluation.runs import Run
+from jevact_dsl.files import parse_json, read_text
+from jevact_dsl.language.loading import load_policy
+from jevact_dsl.language.times import to_time
+
+_HEADER = (
+    f"Compiled from {PROSE_FILE} by a model: review it, starting from {REPORT_FILE}. It is yours to edit, and "
+    "`jevact compile` will not overwrite your edits without --force."
+)
+
+
+@dataclass(frozen=True)
+class Compilation:
+    checks: Checks
+    copies: dict[str, str]
+    """The prose and the tool schemas, which the policy keeps beside it."""
+    inputs: Sequence[Path]
+    folder: OutputFolder
+    now: str | None
+
+    @classmethod
+    def of(cls, prose_file: str, tools_file: str, folder: OutputFolder, now: str | None) -> "Compilation":
+        """Refuses what cannot work before any model is paid."""
+        prose, schemas = read_text(prose_file, limits.COMPILE_PROSE_BYTES), read_text(tools_file, limits.JSON_BYTES)
+        tools = read_tools(parse_json(schemas, tools_file), tools_file)
+        if not prose.strip():
+            raise InputError(f"{prose_file} is empty")
+        if not tools:
+            raise InputError(f"{tools_file} holds no tools")
+        try:
+            _ = now and to_time(now, UTC)
+        except ValueError as error:
+            raise InputError(f"cannot read the time {now!r}: {error}") from error
+        copies = {PROSE_FILE: prose, TOOLS_FILE: schemas}
+        folder.protect({**copies, POLICY_FILE: None, REPORT_FILE: None})
+        return cls(Checks(Prose(prose), tools), copies, [Path(prose_file), Path(tools_file)], folder, now)
+
+    def ask(self, dialogue: Dialogue, runs: Sequence[Run]) -> Compiled:
+        return asyncio.run(Pipeline(self.checks, dialogue, runs, self.now).run())
+
+    def write(self, compiled: Compiled, runs: Sequence[Run]) -> Report:
+        parts, unreviewed = compiled.parts, compiled.unreviewed
+        assert parts and unreviewed
+        suites = {str(suite_file(name)): to_yaml(suite(part), _about(name)) for name, part in parts.tested.items()}
+        files = {POLICY_FILE: to_yaml(parts.policy(with_files=True), _HEADER), **self.copies, **suites}
+        before = self.checks.valid(unreviewed)
+        effect = measure_effect(before, self.checks.valid(parts), runs, self.now) if runs else None
+        self.folder.write(files, self.inputs)
+        policy = load_policy(self.folder.path / POLICY_FILE)
+        report = Report(
+            policy=policy,
+            files=[self.folder.path / name for name in (*files, REPORT_FILE)],
+            coverage=measure_coverage(policy, parts, self.checks.prose),
+            tests=run_tests(policy, [self.folder.path / name for name in suites]),
+            effect=effect,
+            verdicts=compiled.verdicts,
+            flaws={name: flaws for name, flaws in sorted(compiled.flaws.items()) if flaws},
+            failures=dict(sorted(compiled.failures.items())),
+        )
+        self.folder.write({REPORT_FILE: report.to_markdown()}, self.inputs)
+        self.folder.remove_others({*files, REPORT_FILE})
+        return report
+
+
+def _about(name: str) -> str:
+    return f"Tests for {name}. `jevact test` runs them. In `violations`, the first is the rule that the case is for."

@@ -1,0 +1,112 @@
+"""`openai:MODEL`: a chat completion server, with its answers kept on disk."""
+
+import asyncio
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+import openai
+from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
+
+from jevact_dsl.compiler.model import Answer, Model, Prompt, estimated, file_name
+from jevact_dsl.errors import InputError, JudgeError
+
+_OPENAI = "https://api.openai.com/v1"
+_TIMEOUT_SECONDS = 1800
+_QUOTED_CHARACTERS = 300
+
+
+class _Message(BaseModel):
+    content: str | None = None
+
+
+class _Choice(BaseModel):
+    message: _Message
+    finish_reason: str | None = None
+
+
+class _Usage(BaseModel):
+    prompt_tokens: NonNegativeInt = 0
+    completion_tokens: NonNegativeInt = 0
+
+
+class _Completion(BaseModel):
+    """The SDK takes any JSON for a completion."""
+
+    choices: list[_Choice] = Field(min_length=1)
+    usage: _Usage | None = None
+
+
+class _Saved(BaseModel):
+    version: Literal[1]
+    text: str
+    cut_off: bool
+
+
+class OpenAIModel(Model):
+    retry_advice = "run the command again to ask afresh, or choose a stronger model"
+
+    def __init__(self, name: str, cache: Path, jobs: int) -> None:
+        url = os.environ.get("OPENAI_BASE_URL") or _OPENAI
+        self._key = os.environ.get("OPENAI_API_KEY", "").strip()
+        if url == _OPENAI and not self._key:
+            raise InputError("set OPENAI_API_KEY, or OPENAI_BASE_URL for another server")
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise InputError("OPENAI_API_KEY holds characters that no API key has")
+        self._server = _server_of(url)
+        self.destination = f"{name} at {self._server}"
+        self._name, self._cache, self._slots = name, cache / file_name(name), asyncio.Semaphore(jobs)
+        self._client = openai.AsyncOpenAI(
+            api_key=self._key or "none",
+            base_url=url,
+            timeout=openai.Timeout(_TIMEOUT_SECONDS, connect=10),
+            # A redirect would take the logs to a server that the notice did not name.
+            http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
+        )
+
+    async def ask(self, prompt: Prompt) -> Answer:
+        # A file that an interruption cut short is as good as none.
+        with suppress(FileNotFoundError, ValidationError):
+            saved = _Saved.model_validate_json(self._file(prompt).read_bytes())
+            return Answer(saved.text, saved.cut_off, cached=True)
+        async with self._slots:
+            completion = await self._complete(prompt.text.encode(errors="replace").decode())
+        choice = completion.choices[0]
+        text, cut_off = choice.message.content or "", choice.finish_reason == "length"
+        self._cache.mkdir(parents=True, exist_ok=True)
+        self._file(prompt).write_text(_Saved(version=1, text=text, cut_off=cut_off).model_dump_json(), "utf-8")
+        if completion.usage is None:
+            return estimated(prompt, text, cut_off=cut_off)
+        return Answer(text, cut_off, False, completion.usage.prompt_tokens, completion.usage.completion_tokens)
+
+    def forget(self, prompt: Prompt) -> None:
+        self._file(prompt).unlink(missing_ok=True)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    def _file(self, prompt: Prompt) -> Path:
+        return self._cache / f"{prompt.key}.json"
+
+    async def _complete(self, text: str) -> _Completion:
+        try:
+            response = await self._client.chat.completions.with_raw_response.create(
+                model=self._name, messages=[{"role": "user", "content": text}]
+            )
+            return _Completion.model_validate_json(response.content)
+        except openai.OpenAIError as error:
+            cause = str(error).replace(self._key, "[key]") if self._key else str(error)
+            raise JudgeError(f"{self._server} failed: {' '.join(cause.split())[:_QUOTED_CHARACTERS]}") from error
+        except ValidationError as error:
+            raise JudgeError(f"{self._server} did not reply with a chat completion") from error
+
+
+def _server_of(url: str) -> str:
+    """Without the password or query that the URL may hold."""
+    with suppress(ValueError):
+        address = urlsplit(url)
+        if address.scheme in ("http", "https") and address.hostname and address.port != 0 and url.isprintable():
+            return f"{address.scheme}://{address.netloc.rpartition('@')[2]}"
+    raise InputError("OPENAI_BASE_URL is not a URL such as http://127.0.0.1:8000/v1")
