@@ -79,7 +79,7 @@ def _summary(outcomes: Outcomes, ks: Sequence[int]) -> dict[str, Any]:
 
 def _comparison(first: Outcomes, second: Outcomes, ks: Sequence[int], seed: int) -> dict[str, Any]:
     baseline, candidate = scores.paired(first, second)
-    if unpaired := len(first.tasks.keys() ^ second.tasks.keys()):
+    if unpaired := len(first.tasks) + len(second.tasks) - 2 * len(baseline.tasks):
         warn(f"left out {_count(unpaired, 'task')} that only one set has")
     ks = ks or _default_ks(baseline, candidate)
     before, after = _summary(baseline, ks), _summary(candidate, ks)

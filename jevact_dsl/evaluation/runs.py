@@ -55,6 +55,7 @@ class Run:
     """When the run took place, as the log wrote it."""
     context: Any = None
     trial: int | None = None
+    domain: str | None = None
     origin: str = ""
     """The file and line, for an error message."""
     times: tuple[Any, ...] = field(default=(), repr=False)
@@ -167,6 +168,7 @@ class _RunFields(BaseModel):
     id: _Name = None
     task: Annotated[_Name, _either("task_id", "task")] = None
     agent: Annotated[str | None, _either("agent", AliasPath("info", "agent_info", "llm"))] = None
+    domain: Annotated[str | None, _either("domain", AliasPath("info", "environment_info", "domain_name"))] = None
     solved: bool | None = None
     reward: Annotated[float | None, _either("reward", AliasPath("reward_info", "reward"))] = None
     trial: int | None = None
@@ -193,6 +195,7 @@ def _run(record: Any, shared: dict[str, Any], origin: str, conversations: bool) 
         now=next((time for time in (record.get("now"), fields.started, *times[:1]) if time is not None), None),
         context=record.get("context"),
         trial=fields.trial,
+        domain=fields.domain,
         origin=origin,
         times=times,
     )

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from math import comb
 from statistics import fmean
@@ -16,6 +16,8 @@ RESAMPLES = 10_000
 _EVERY_K_UP_TO = 10
 _NUMBERS_IN_A_BATCH = 2_000_000
 
+Task = tuple[str, str]
+"""A domain, which may be empty, and the task's name in it."""
 Table = dict[str, dict[int, float]]
 """By metric, then by k."""
 Intervals = dict[str, dict[int, tuple[float, float]]]
@@ -42,7 +44,7 @@ class Attempts:
 
 @dataclass(frozen=True)
 class Outcomes:
-    tasks: dict[str, dict[str | None, Attempts]] = field(default_factory=dict)
+    tasks: dict[Task, dict[str | None, Attempts]] = field(default_factory=dict)
     """By task, then by agent: k runs of different agents say nothing of how reliable one is."""
     problems: int = 0
     repeats: int = 0
@@ -60,8 +62,12 @@ class Outcomes:
     def agents(self) -> list[str]:
         return sorted({agent for by_agent in self.tasks.values() for agent in by_agent if agent is not None})
 
-    def only(self, tasks: Iterable[str]) -> "Outcomes":
-        return Outcomes({task: self.tasks[task] for task in tasks}, self.problems, self.repeats)
+    @property
+    def domains(self) -> set[str]:
+        return {domain for domain, _ in self.tasks}
+
+    def only(self, tasks: Iterable[Task]) -> "Outcomes":
+        return replace(self, tasks={task: self.tasks[task] for task in tasks})
 
     def with_at_least(self, runs: int) -> "Outcomes":
         kept = {
@@ -69,7 +75,7 @@ class Outcomes:
             for task, by_agent in self.tasks.items()
             if (enough := {agent: attempts for agent, attempts in by_agent.items() if attempts.runs >= runs})
         }
-        return Outcomes(kept, self.problems, self.repeats)
+        return replace(self, tasks=kept)
 
     def by_task(self, metric: str, k: int) -> list[float]:
         """In the order of the tasks' names, so that the order of a log's lines cannot move an interval."""
@@ -85,7 +91,7 @@ class Outcomes:
 
 def tally(found: Iterable[Run | Problem], report: Callable[[Problem], None], agent: str | None = None) -> Outcomes:
     """Counts each task's runs, or those of one agent. What cannot be scored goes to `report`."""
-    tasks: dict[str, dict[str | None, Attempts]] = defaultdict(lambda: defaultdict(Attempts))
+    tasks: dict[Task, dict[str | None, Attempts]] = defaultdict(lambda: defaultdict(Attempts))
     seen: Counter[tuple[object, ...]] = Counter()
     problems = 0
     for run in found:
@@ -95,10 +101,10 @@ def tally(found: Iterable[Run | Problem], report: Callable[[Problem], None], age
             problems += 1
             report(run if isinstance(run, Problem) else _unscorable(run))
             continue
-        attempts = tasks[run.task][run.agent]
+        attempts = tasks[run.domain or "", run.task][run.agent]
         attempts.runs += 1
         attempts.solved += run.solved
-        seen[run.agent, run.task, run.trial, run.id] += 1
+        seen[run.agent, run.domain, run.task, run.trial, run.id] += 1
     return Outcomes(dict(tasks), problems, seen.total() - len(seen))
 
 
@@ -108,6 +114,10 @@ def _unscorable(run: Run) -> Problem:
 
 def paired(baseline: Outcomes, candidate: Outcomes) -> tuple[Outcomes, Outcomes]:
     """Both, with only the tasks that they share."""
+    if len(baseline.domains) == len(candidate.domains) == 1 and ("" in baseline.domains | candidate.domains):
+        # Only some formats name the domain.
+        [domain] = baseline.domains
+        candidate = replace(candidate, tasks={(domain, name): runs for (_, name), runs in candidate.tasks.items()})
     shared = baseline.tasks.keys() & candidate.tasks.keys()
     if not shared:
         raise InputError("the two sets of runs have no task in common")

@@ -78,6 +78,17 @@ def test_runs_of_different_agents_are_not_attempts_by_one(score, log):
     assert score(path, "--agent", "strong")[0]["pass^k"] == {"1": 1, "2": 1}
 
 
+def test_tasks_of_different_domains_are_different_tasks(score, jevact, log, tmp_path):
+    for domain, reward in (("airline", 1), ("retail", 0)):
+        runs = [{"task_id": task, "reward_info": {"reward": reward}} for task in "1122"]
+        results = {"info": {"environment_info": {"domain_name": domain}}, "simulations": runs}
+        (tmp_path / f"{domain}.json").write_text(json.dumps(results))
+    assert score(tmp_path)[0]["pass^k"] == {"1": 0.5, "2": 0.5}
+    assert "no task in common" in jevact("score", tmp_path / "airline.json", tmp_path / "retail.json").stderr
+    result, _ = score(log({"1": "1", "2": "0"}), tmp_path / "airline.json")
+    assert (result["difference"]["pass@k"], result["unpaired_tasks"]) == ({"1": 0.5}, 0)
+
+
 def test_every_format_gives_the_same_scores(score, log, tmp_path):
     rewards = [(7, 1.0), (7, 0.5), (8, 1.0), (8, 0.9999999)]
     tau = [{"task_id": task, "reward": reward, "traj": []} for task, reward in rewards]
