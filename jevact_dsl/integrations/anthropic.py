@@ -42,7 +42,7 @@ def gated(client: _Client, gate: Gate, **options: Unpack[Options]) -> _Client:
     if not hasattr(given, "with_middleware"):
         raise InputError(f"`client` must be a client of the anthropic package, not {type(client)}")
     wrapped = given.copy(middleware=[_Gating(Binding(gate, **options)), *given.middleware])
-    wrapped.__class__ = _unthreaded(type(given))
+    wrapped.__class__ = _unthreaded(given.__class__)
     return wrapped  # type: ignore[no-any-return]
 
 

@@ -10,6 +10,7 @@ from jevact_dsl.integrations.binding import Attempts, Binding
 from jevact_dsl.integrations.ungateable import refuse_ungateable
 from jevact_dsl.server.drafts import Draft
 from jevact_dsl.server.failures import Failure
+from jevact_dsl.server.templates import TEMPLATE_REFUSALS, with_feedback_joined
 from jevact_dsl.server.wire import Json, json_bytes
 
 _OF_THE_OLD_BODY = ("content-encoding", "content-length", "transfer-encoding")
@@ -30,38 +31,52 @@ class Exchange:
         self._api = api
         self._request = request
         self._messages = read_request({api.messages: request.get(api.messages) or []}, "the request").messages
+        self._retried: list[Any] = []
         system = [{"role": "system", "content": request[api.system]}] if request.get(api.system) else []
-        self._attempts = Attempts(binding, [*system, *self._messages], request, lambda: request.get("tools") or [])
+        self._attempts = Attempts(
+            binding, [*system, *self._messages], request, lambda: request.get("tools") or request.get("functions") or []
+        )
         refuse_ungateable(request, self._attempts.policy)
 
     def retry(self) -> Json:
         """The request's body, with the feedback."""
-        return {**self._request, self._api.messages: [*self._messages, *self._attempts.feedback]}
+        return {**self._request, self._api.messages: self._retried}
 
     def review(self, response: Any) -> Any:
         """The HTTP response to give the caller in the place of this one, or None if the model must try again."""
+        body = response.read()
         if not response.is_success:
-            return response
+            return self._after_an_error(response)
         try:
-            draft = self._api.draft(self._request, response.read())
+            draft = self._api.draft(self._request, body)
         except Failure as failure:
             return _failed(response, failure)
         self._attempts.review(draft.proposal, draft.usage)
         return self._ending(response, draft)
 
     async def areview(self, response: Any) -> Any:
+        body = await response.aread()
         if not response.is_success:
-            return response
+            return self._after_an_error(response)
         try:
-            draft = self._api.draft(self._request, await response.aread())
+            draft = self._api.draft(self._request, body)
         except Failure as failure:
             return _failed(response, failure)
         await self._attempts.areview(draft.proposal, draft.usage)
         return self._ending(response, draft)
 
+    def _after_an_error(self, response: Any) -> Any:
+        """Some chat templates refuse the feedback as a message of its own."""
+        apart = len(self._retried) > len(self._messages)
+        if apart and response.status_code in TEMPLATE_REFUSALS and (joined := with_feedback_joined(self._retried)):
+            self._retried = joined
+            return None
+        return response
+
     def _ending(self, response: Any, draft: Draft) -> Any:
         attempts = self._attempts
         if not attempts.done:
+            self._retried = [*self._messages, *attempts.feedback]
             return None
         report = {"outcome": attempts.outcome, "attempts": len(attempts.usage), "earlier_usage": attempts.usage[:-1]}
         body = draft.accepted(report) if attempts.refusal is None else draft.refused(attempts.refusal, report)

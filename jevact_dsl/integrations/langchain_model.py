@@ -54,7 +54,7 @@ class GatedChatModel(BaseChatModel):
         return "jevact"
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> Any:
-        source = self.original if isinstance(self.original, BaseChatModel) else super()
+        source: Any = self.original if isinstance(self.original, BaseChatModel) else super()
         return source._get_ls_params(stop=stop, **kwargs)
 
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> "GatedChatModel":

@@ -73,8 +73,8 @@ class _GatedModel(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: RunContext[Any] | None = None,
     ) -> AsyncIterator[StreamedResponse]:
-        async def propose(*arguments: Any) -> ModelResponse:
-            async with self.wrapped.request_stream(*arguments, run_context=run_context) as stream:
+        async def propose(sent: list[ModelMessage], settings: Any, parameters: Any) -> ModelResponse:
+            async with self.wrapped.request_stream(sent, settings, parameters, run_context) as stream:
                 async for _ in stream:
                     pass
             return stream.get()
@@ -95,9 +95,8 @@ class _GatedModel(WrapperModel):
         if run is None:
             raise InputError("the gate needs the messages of an agent's run, and this request is outside one")
         # In `messages`, notes from the framework and from tools have been dressed as the user's for the model.
-        attempts = Attempts(
-            self._binding, history(run.messages, run.prompt), run.deps, lambda: _definitions(parameters)
-        )
+        said = history(run.messages, run.prompt, [tool.name for tool in parameters.output_tools])
+        attempts = Attempts(self._binding, said, run.deps, lambda: _definitions(parameters))
         _refuse_ungateable({**(self.settings or {}), **(settings or {})}, parameters, attempts.policy)
         answers = attempts.unchecked(_tools_that_run_nothing(run, parameters))
         drafts = []

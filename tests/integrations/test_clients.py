@@ -71,7 +71,10 @@ def test_every_way_to_generate_is_gated(ask, gpt, claude, provider):
 def test_anthropics_tool_runner_runs_only_what_passed(claude, provider, run):
     provider.play(LOOKUP, WRONG, RIGHT, DONE)
     tools = [anthropic.beta_tool(tool) for tool in run.tools.values()]
-    assert claude.beta.messages.tool_runner(**MESSAGE, tools=tools).until_done().content[0].text == DONE.text
+    assert (
+        claude.with_options(timeout=9).beta.messages.tool_runner(**MESSAGE, tools=tools).until_done().content[0].text
+        == DONE.text
+    )
     assert run.refunds == [40]
 
 
@@ -91,9 +94,10 @@ def test_azure_deployments_are_gated(provider, gate):
         (lambda gpt, _: gpt.responses.create(**RESPONSE, conversation="c"), "`conversation`"),
         (lambda gpt, _: gpt.responses.create(**RESPONSE, background=True), "`background`"),
         (lambda gpt, _: gpt.responses.create(model="m", input=[{"type": "item_reference", "id": "i"}]), "item_ref"),
-        (lambda gpt, _: gpt.completions.create(model="m", prompt="p"), "POST /completions"),
+        (lambda gpt, _: gpt.post("/completions", body={}, cast_to=object), "POST /completions"),
         (lambda gpt, _: gpt.batches.create(input_file_id="f", endpoint="e", completion_window="24h"), "POST /batches"),
         (lambda gpt, _: gpt.post("/a/new/route", body={}, cast_to=object), "POST /a/new/route"),
+        (lambda _, claude: claude.beta.messages.create(**MESSAGE, thread={"type": "create"}), "`thread`"),
         (lambda _, claude: claude.messages.batches.create(requests=[]), "POST /v1/messages/batches"),
         (lambda _, claude: claude.beta.messages.create(**MESSAGE, mcp_servers=[SERVER]), "MCP server 'shop'"),
     ],

@@ -2,7 +2,7 @@ import asyncio
 
 import pydantic
 import pytest
-from pydantic_ai import Agent, NativeOutput, TextOutput, ToolOutput, ToolReturn
+from pydantic_ai import Agent, NativeOutput, RunUsage, TextOutput, ToolOutput, ToolReturn
 from pydantic_ai.capabilities import ModelFallback, NativeTool
 from pydantic_ai.models.openai import OpenAIResponsesModel
 from pydantic_ai.native_tools import MCPServerTool
@@ -34,11 +34,12 @@ def agent(run, provider, gate):
 @pytest.mark.parametrize(("script", "text"), [((WRONG, DONE), DONE.text), ((WRONG,) * 3, REFUSAL)])
 def test_run_stream_does_not_stop_at_a_blocked_drafts_text(script, text, agent, provider, run):
     async def streamed():
-        async with agent().run_stream(PROMPT) as result:
-            return await listed(result.stream_text(delta=True)), result.usage
+        async with agent().run_stream(PROMPT, usage=usage) as result:
+            return await listed(result.stream_text(delta=True))
 
     provider.play(*script)
-    pieces, usage = asyncio.run(streamed())
+    usage = RunUsage()
+    pieces = asyncio.run(streamed())
     assert ("".join(pieces), run.ran, usage.input_tokens) == (text, [], len(script) * INPUT_TOKENS)
 
 
