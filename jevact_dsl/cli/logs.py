@@ -1,0 +1,139 @@
+"""What the commands that go through logs share: options, progress, and reporting the runs that cannot be used."""
+
+import logging
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import click
+
+from jevact_dsl.cli.output import warn
+from jevact_dsl.cli.tables import one_line
+from jevact_dsl.errors import InputError
+from jevact_dsl.evaluation.replay import Replayed, Unfit, sample_runs
+from jevact_dsl.evaluation.runs import Problem, Run, read_runs
+from jevact_dsl.evaluation.tables import counted
+
+_SHOWN_OF_A_CAUSE = 3
+
+sample_option = click.option(
+    "--sample", type=click.IntRange(min=1), metavar="N", help="Judge only N runs, drawn at random."
+)
+seed_option = click.option(
+    "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="The seed of the random draws."
+)
+jobs_option = click.option(
+    "--jobs",
+    type=click.IntRange(1, 256),
+    default=1,
+    metavar="N",
+    help="Judge N runs at a time. This pays with a judge behind a server.",
+)
+
+
+@dataclass
+class Logs:
+    """Raises InputError at once for a path that does not exist, before any judge is loaded."""
+
+    paths: Sequence[str]
+    sample: int | None
+    seed: int
+    problems: list[Problem] = field(default_factory=list)
+    _causes: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        runs = read_runs(self.paths)
+        self.runs = sample_runs(runs, self.sample, self.seed) if self.sample else runs
+
+    def follow(self, replayed: Iterable[Replayed | Problem]) -> Iterator[Replayed]:
+        """The runs that could be judged. The others, and each new failure of a judge, are reported as they come."""
+        judged_any = False
+        with self._progress() as advance:
+            for found in replayed:
+                advance()
+                if isinstance(found, Problem):
+                    self._report(found)
+                    continue
+                judged_any = True
+                self._report_judges(found)
+                yield found
+        for cause, count in Counter(p.message for p in self.problems if isinstance(p, Unfit)).items():
+            if count > _SHOWN_OF_A_CAUSE:
+                warn(f"error: {counted(count - _SHOWN_OF_A_CAUSE, 'more run')}: {cause}")
+        if not judged_any:
+            raise InputError("no run could be judged")
+
+    def problems_as_dicts(self) -> list[dict[str, Any]]:
+        return [asdict(problem) for problem in self.problems]
+
+    def finish(self, judge_failures: int) -> None:
+        """Exits with the code for whatever left the result incomplete."""
+        if self.problems:
+            warn(f"error: {counted(len(self.problems), 'run')} could not be used; the result is for the rest")
+        if judge_failures:
+            warn(f"error: the judge failed on {counted(judge_failures, 'check')}; none of them counts as a catch")
+        if judge_failures or self.problems:
+            raise SystemExit(3 if judge_failures else 2)
+
+    def _report(self, problem: Problem) -> None:
+        self.problems.append(problem)
+        if not isinstance(problem, Unfit) or self._is_news(problem.message):
+            warn(f"error: {one_line(str(problem))}")
+
+    def _report_judges(self, found: Replayed) -> None:
+        for gate, proposals in enumerate(found.by_gate):
+            for judged in proposals:
+                if (cause := judged.decision.judge_error) and self._is_news(f"judge {gate}"):
+                    warn(one_line(f"error: {found.run.origin}, message {judged.place[0]}: {cause}"))
+
+    def _is_news(self, cause: str) -> bool:
+        self._causes[cause] += 1
+        return self._causes[cause] <= _SHOWN_OF_A_CAUSE
+
+    @contextmanager
+    def _progress(self) -> Iterator[Callable[[], None]]:
+        if not sys.stderr.isatty():
+            yield lambda: None
+            return
+        from rich import console, progress
+
+        columns = (
+            progress.TextColumn("runs"),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TimeRemainingColumn(),
+        )
+        terminal = console.Console(file=sys.stderr, soft_wrap=True)
+        with progress.Progress(*columns, console=terminal, transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task("", total=None)
+            bar.update(task, total=self._count())
+            yield lambda: bar.advance(task)
+
+    def _count(self) -> int | None:
+        """A pipe can be read only once, so its length stays unknown."""
+        if not all(Path(path).is_file() or Path(path).is_dir() for path in self.paths):
+            return self.sample
+        # The reading that follows gives the same warnings.
+        logging.disable(logging.WARNING)
+        try:
+            total = sum(1 for _ in read_runs(self.paths, conversations=False))
+        finally:
+            logging.disable(logging.NOTSET)
+        return min(total, self.sample or total)
+
+
+def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | Path | None]) -> None:
+    """Refuses, before the work starts, a file that cannot be written or whose content would be a loss."""
+    taken = {Path(path).resolve() for path in inputs if path}
+    for output in (Path(given) for given in outputs if given not in (None, "-") and given):
+        if output.is_dir() or not output.parent.is_dir():
+            raise InputError(f"cannot write {output}: {'it is a folder' if output.is_dir() else 'no such folder'}")
+        # A shell turns `--report logs/*` into the name of the first log.
+        if output.resolve() in taken or (output.is_file() and isinstance(next(read_runs([output])), Run)):
+            raise InputError(f"writing {output} would overwrite a log or another file in use; choose another name")
+        taken.add(output.resolve())

@@ -1,0 +1,38 @@
+"""A replay's findings on the terminal."""
+
+from jevact_dsl.cli.gate_options import GateOptions
+from jevact_dsl.cli.output import say
+from jevact_dsl.cli.tables import say_table
+from jevact_dsl.evaluation import tables
+from jevact_dsl.evaluation.findings import Findings
+from jevact_dsl.evaluation.tally import Tally
+
+
+def settings_of(tally: Tally, options: GateOptions, now: str | None, sample: int | None, seed: int) -> list[str]:
+    """How the figures were made, in phrases."""
+    return [
+        tables.counted(tally.runs, "run") + (f" drawn with seed {seed}" if sample else ""),
+        f"engine {tally.engine}",
+        *([f"tuning {options.tuning}"] if options.tuning else []),
+        *([f"arm {options.arm}"] if options.arm else []),
+        *([f"at {now}"] if now else ["at the logs' times"] if tally.policy.uses_clock else []),
+    ]
+
+
+def print_findings(findings: Findings, settings: list[str]) -> None:
+    tally = findings.tally
+    say(f"{tally.policy.name}: {', '.join(settings)}")
+    say_table(tables.rules_table(tally))
+    if quiet := tables.quiet_line(tally):
+        say(quiet, dim=True)
+    say_table(tables.totals_table(tally))
+    if not tally.by_tool:
+        say("The runs hold nothing that this policy gates.")
+    if tally.spending.questions and not findings.compared:
+        say("\n" + tables.spending_line(tally.spending))
+    if findings.changes:
+        say_table(tables.changes_table(findings.changes))
+        say("\n" + tables.changes_line(findings.changes))
+    if findings.compared:
+        for table in (tables.quality_table, tables.speed_table, tables.agreement_table):
+            say_table(table(findings.compared))
