@@ -64,7 +64,7 @@ def decide(case: Case, writer: StateWriter, started: float) -> Deciding:
             "tokens_read": hearing.usage.tokens_read,
             "tokens_reused": hearing.usage.tokens_reused,
             "cost": hearing.usage.cost,
-            "judge_seconds": hearing.seconds,
+            "judge_seconds": hearing.seconds if hearing.usage.seconds is None else hearing.usage.seconds,
             "seconds": time.perf_counter() - started,
         },
         shadow=findings.shadow,
