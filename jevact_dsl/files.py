@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -35,10 +36,28 @@ def read_text(path: str | Path, limit: int = limits.TEXT_BYTES) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+class RepeatedKeys(dict[str, Any]):
+    """A JSON object that gave a key twice. Parsers disagree on which value stands, so it equals no other object."""
+
+    key: str
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+
+def json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) == len(pairs):
+        return found
+    marked = RepeatedKeys(found)
+    [(marked.key, _)] = Counter(key for key, _ in pairs).most_common(1)
+    return marked
+
+
 def parse_json(data: bytes | str, origin: str) -> Any:
     """One JSON document. `origin` names it in an error."""
     try:
-        return json.loads(data)
+        return json.loads(data, object_pairs_hook=json_object)
     except json.JSONDecodeError as error:
         raise InputError(f"{origin} is not JSON: {error.msg} at line {error.lineno}, column {error.colno}") from error
     except UnicodeDecodeError as error:

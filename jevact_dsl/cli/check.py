@@ -1,6 +1,5 @@
 """`jevact check`: judge the last message of a conversation."""
 
-from dataclasses import asdict
 from typing import Any
 
 import click
@@ -60,7 +59,7 @@ def command(
 def _further(decision: Decision, explain: bool, show_state: bool) -> dict[str, Any]:
     further: dict[str, Any] = {}
     if explain:
-        further["explanation"] = [asdict(entry) for entry in decision.explanation]
+        further["explanation"] = [entry.to_dict() for entry in decision.explanation]
     if show_state:
         further["states"] = {state.scope: state.text for state in decision.states}
     return further

@@ -2,12 +2,12 @@
 
 import json
 import sys
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from jevact_dsl import limits
 from jevact_dsl.conversation.fields import fields_of, kind_of, quoted, well_formed
+from jevact_dsl.files import RepeatedKeys, json_object
 
 
 class _Unusable(Exception):
@@ -46,14 +46,6 @@ def _parse(text: str) -> Any:
         raise _Unusable(_NOT_FINITE) from error
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise _Unusable(f"repeat the key {quoted(key)}")
-    return found
-
-
 def _checked_copy(value: Any, depth: int) -> Any:
     if isinstance(value, str):
         return _checked_text(value)
@@ -67,6 +59,8 @@ def _checked_copy(value: Any, depth: int) -> Any:
         raise _Unusable(_TOO_DEEP)
     if isinstance(value, list | tuple):
         return [_checked_copy(item, depth + 1) for item in value]
+    if isinstance(value, RepeatedKeys):
+        raise _Unusable(f"repeat the key {quoted(value.key)}")
     fields = fields_of(value)
     if fields is None:
         raise _Unusable(f"hold {kind_of(value)}, which is not JSON")
@@ -95,4 +89,4 @@ def _stand_in(value: Any) -> Any:
     return dict(value) if isinstance(value, Mapping) else f"<{type(value).__name__}>"
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+_DECODER = json.JSONDecoder(object_pairs_hook=json_object)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jevact_dsl.conversation import Conversation, ConversationCache, Turn
@@ -34,9 +34,9 @@ class Checking:
     shadow: bool
     audit: AuditSink | None
     audit_text: bool
+    conversations: ConversationCache = field(default_factory=ConversationCache)
 
     def __post_init__(self) -> None:
-        self.conversations = ConversationCache()
         self._context = ContextReader(self.policy)
         self._writer = StateWriter(self.policy.text, self.policy.zone, self.judge)
         self._prefetcher = Prefetcher(self.policy, self.judge, self._writer)
@@ -124,9 +124,15 @@ class Checking:
     async def arun(self, deciding: Deciding) -> Decision:
         import asyncio
 
+        async def advance(replies: Any) -> list[Request] | Decision:
+            if self.judge.context_tokens is None:
+                return _advance(deciding, replies)
+            # Fitting a state to the context counts its tokens, which would hold up the event loop.
+            return await asyncio.to_thread(_advance, deciding, replies)
+
         with check_span() as span:
             replies = None
-            while not isinstance(reached := _advance(deciding, replies), Decision):
+            while not isinstance(reached := await advance(replies), Decision):
                 replies = await asyncio.gather(*map(self._aanswer, reached))
             describe(span, reached, self.policy, self.judge.name)
         return reached

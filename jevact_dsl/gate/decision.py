@@ -1,7 +1,8 @@
 """What the gate says of a proposal."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from jevact_dsl.judge import State
@@ -51,7 +52,7 @@ class UnknownRule(_Keyed):
     """Whether what is missing is an answer that this judge does not give, rather than a value."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Explanation:
     """How one rule, or one step of a checklist, came out."""
 
@@ -59,7 +60,18 @@ class Explanation:
     tool: str | None
     call: int | None
     outcome: RuleOutcome
-    trace: Trace | None
+    tracer: Callable[[], Trace] | None = field(default=None, repr=False, compare=False)
+
+    @cached_property
+    def trace(self) -> Trace | None:
+        return self.tracer() if self.tracer else None
+
+    def to_dict(self) -> dict[str, Any]:
+        trace = self.trace and asdict(self.trace)
+        return {"rule": self.rule, "tool": self.tool, "call": self.call, "outcome": self.outcome, "trace": trace}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "trace": self.trace, "tracer": None}
 
 
 @dataclass(frozen=True, slots=True)

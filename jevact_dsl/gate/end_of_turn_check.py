@@ -69,4 +69,4 @@ class EndOfTurnCheck:
             message = f"The error {shorten(self._errors[0], 200)!r} is unhandled. {tool} can deal with it: call it."
             findings.violations.append(Violation(END_OF_TURN, None, None, "judge", message, (END_OF_TURN,)))
         if self._case.explain:
-            findings.explanation.append(Explanation(END_OF_TURN, None, None, "failed" if blocks else "passed", None))
+            findings.explanation.append(Explanation(END_OF_TURN, None, None, "failed" if blocks else "passed"))

@@ -1,7 +1,7 @@
 """The hand-off check: may the agent pass the user on, or give up, yet?"""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.gate.case import Answers, Ask, Case, Findings
@@ -153,7 +153,7 @@ class _Attempt:
                 self._unasked(step.spec.id, findings)
             if self._case.explain:
                 test = step.open_if if by_code == "open" else step.settled_if or step.open_if
-                trace = test.trace(review.frame) if test else None
+                trace = partial(test.trace, review.frame) if test else None
                 findings.explanation.append(Explanation(step.spec.id, review.tool, review.index, outcome, trace))
 
     def _own_questions(self) -> list[str]:

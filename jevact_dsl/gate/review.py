@@ -1,6 +1,6 @@
 """One call, or one text, against its rules."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 from jevact_dsl.conversation import ToolCall
 from jevact_dsl.gate.case import Answers, Ask, Case, Findings
@@ -104,7 +104,7 @@ class Review:
         for condition in self.conditions:
             outcome = "passed" if condition.truth is True else self._settle(condition, answers, findings)
             if self.case.explain:
-                trace = condition.rule.require.trace(self.frame)
+                trace = partial(condition.rule.require.trace, self.frame)
                 findings.explanation.append(Explanation(condition.rule.name, self.tool, self.index, outcome, trace))
 
     def _settle(self, condition: Condition, answers: Answers, findings: Findings) -> RuleOutcome:

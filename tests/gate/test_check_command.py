@@ -1,0 +1,86 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from jevact_dsl.testing import say, user
+from tests.support.shop import HEAD, NOW, RECORDS, TOOLS, looked_up, refund
+
+RULES = """
+tools: tools.json
+context: {limit: number}
+writes:
+  cancel_order, transfer:
+  refund:
+    derive:
+      age: now - order(args.order_id).placed
+    questions:
+      wanted: {ask: Is it wanted?, bad_if: no}
+    rules:
+      recent: {require: age < days(1) and args.amount < context.limit, message: "Too late for {note}."}
+"""
+
+
+@pytest.fixture
+def check(jevact, tmp_path):
+    (tmp_path / "tools.json").write_text(json.dumps(TOOLS))
+    (tmp_path / "policy.yaml").write_text(HEAD + RECORDS + RULES)
+
+    def run(*options, messages=None, raw=None):
+        body = {"messages": messages or [*looked_up(), refund()], "now": NOW, "context": {"limit": 50}}
+        return jevact("check", tmp_path, "-", "--engine", "none", *options, stdin=raw or json.dumps(body))
+
+    return run
+
+
+def test_exit_codes_and_options_over_the_file(check):
+    assert check().exit_code == 0
+    assert check("--now", "2025-04-01").exit_code == check("--context", '{"limit": 1}').exit_code == 1
+    assert check(messages=[say("Hi"), user("Hi")]).exit_code == check(raw="{").exit_code == 2
+
+
+def test_explain_shows_each_part_and_what_a_derive_came_from(check):
+    shown = check("--explain", "--now", "2025-03-12T18:00").stdout
+    assert "recent on refund: failed" in shown
+    assert "age < days(1) = false\n      age = 3 days\n        now - order(args.order_id).placed = 3 days" in shown
+
+
+def test_show_state_needs_no_judge(check):
+    assert "Proposed call: refund" in check("--show-state").stdout
+    found = json.loads(check("--show-state", "--explain", "--format", "json").stdout)
+    assert found["states"]["all"].startswith("Tool call: get_order")
+    assert found["explanation"][0]["trace"]["value"] == "true"
+
+
+def test_text_cannot_act_on_the_terminal(check):
+    shown = check("--explain", "--now", "2026-01-01", messages=[*looked_up(), refund(note="\x1b]0;x\x07\u202e")]).stdout
+    assert "Too late for \\x1b" in shown
+    assert not set(shown) & set("\x1b\x07\u202e")
+
+
+def test_a_key_given_twice_in_a_file_is_not_resolved_silently(check):
+    use = '{"type": "tool_use", "id": "a", "name": "cancel_order", "input": {"order_id": "A", "order_id": "B"}}'
+    result = check(raw=f'{{"context": {{"limit": 1}}, "messages": [{{"role": "assistant", "content": [{use}]}}]}}')
+    assert result.exit_code == 1
+    assert "order_id" in result.stdout
+
+
+def test_quick_commands_import_no_model_library(tmp_path):
+    (tmp_path / "talk.json").write_text(json.dumps([say("Hello")]))
+    command = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-m",
+        "jevact_dsl",
+        "check",
+        "airline",
+        "talk.json",
+        "--engine",
+        "none",
+    ]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in result.stderr.splitlines()}
+    assert "lark" in imported
+    assert not imported & {"torch", "transformers", "numpy", "onnxruntime", "openai", "rich", "jinja2", "opentelemetry"}

@@ -1,0 +1,164 @@
+import json
+import re
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+from jevact_dsl.language.diagnostics import Code
+from tests.support.shop import HEAD, RECORDS, TOOLS, diagnostics_of, rule
+
+ASK = "questions:\n  agreed: {ask: Agreed?, bad_if: no}\n"
+WISH = "questions:\n  wish: {ask: Which?, options: [cheapest, fastest]}\n"
+STEP = "handoff:\n  tools: transfer\n  problems: {late: It is late}\n  checklist:\n    - id: look\n      step: Look\n"
+
+# The policy, the code, the underlined text, and a part of the help.
+CASES = [
+    (rule("order(args.order_id).statsu == 'open'"), "unknown-field", "statsu", "`status`"),
+    (rule("args.ammount > 0"), "unknown-field", "ammount", "`amount`"),
+    (rule("amount > 0"), "unknown-name", "amount", "`args.amount`"),
+    (rule("known(ordr(args.order_id))"), "unknown-name", "ordr", "`order`"),
+    (rule("order(args.order_id).status != 'canceled'"), "unknown-value", "'canceled'", "`cancelled`"),
+    (rule("args.reason in ['damaged', 'lat']"), "unknown-value", "'lat'", "`late`"),
+    (rule("order(args.order_id).gift == no"), "unknown-name", "no", "in quotes"),
+    (rule("order(args.order_id).gift == false"), "type-mismatch", "order(args.order_id).gift == false", "'yes'"),
+    (rule("called('get_ordr')"), "unknown-tool", "get_ordr", "`get_order`"),
+    (rule("called(get_order)"), "unknown-name", "get_order", "in quotes"),
+    (rule("called(args.note)"), "type-mismatch", "called(args.note)", "a glob"),
+    (rule("args.amount"), "not-boolean", "args.amount", "compare"),
+    (rule("order(args.order_id)"), "not-boolean", "order(args.order_id)", "known("),
+    (rule("args.order_id > 5"), "type-mismatch", "args.order_id > 5", "number(x)"),
+    (rule("now - order('A').placed < 24"), "type-mismatch", "now - order('A').placed < 24", "hours(n)"),
+    (rule("known(order('A', 'B'))"), "type-mismatch", "order('A', 'B')", "order(item.id)"),
+    (rule("order.total > 0"), "unknown-field", "total", "order.all"),
+    (rule("args.amount > 1 && true"), "syntax", "&", "`and`"),
+    (rule("matches(args.note, '(?=a)')"), "syntax", "'(?=a)'", "lookaround"),
+    (rule("args.amount > 1 / 0"), "always-unknown", "1 / 0", "correct it"),
+    (rule("context.id == 'a'"), "unknown-name", "context", "add `context:"),
+    (rule("known(__import__('os'))"), "unknown-name", "__import__", ""),
+    (rule("args.order_id.__class__ == 'a'"), "unknown-field", "__class__", ""),
+    (rule("not agreed", ASK), "question-direction", "agreed", "remove the `not`"),
+    (rule("agreed", ASK.replace("no", "true")), "question-direction", "agreed", "put `not`"),
+    (rule("agreed == true", ASK), "question-misplaced", "agreed", "`and`"),
+    (rule("surely(agreed)", ASK), "question-misplaced", "agreed", "`and`"),
+    (rule("true if agreed else false", ASK), "question-misplaced", "agreed", "`and`"),
+    (rule("ok", ASK + "define: {ok: agreed}"), "question-misplaced", "agreed", "in a rule"),
+    (rule("wish", WISH), "not-boolean", "wish", "wish == 'cheapest'"),
+    (rule("wish != 'cheap'", WISH), "unknown-value", "'cheap'", "`cheapest`"),
+    (rule("f(1)", "define:\n  f(x): g(x)\n  g(x): f(x)"), "recursion", "f(x)", "comprehension"),
+    ("writes:\n  refund:\n    derive: {a: b + 1, b: a}", "recursion", "a", "circle"),
+    ("writes:\n  refund:\n    derive: {order: 1}", "name-clash", "order", "rename"),
+    ("writes:\n  refund:\n    derive: {len: 1}", "name-clash", "len", "rename"),
+    ("writes:\n  refund: {rules: {a: false}}\n  ref*: {rules: {a: false}}", "name-clash", "a", "rename"),
+    ("writes:\n  refund:\n    rules:\n      a: false\n      a: false", "duplicate-key", "a", "rename"),
+    ("writes:\n  refund:\n    rule: {}", "unknown-key", "rule", "`rules`"),
+    ("writes:\n  refund:\n    rules: {a: {message: No}}", "missing-key", "a", "`require:`"),
+    ("writes:\n  refund, cancel_ordr:", "unknown-tool", "cancel_ordr", "`cancel_order`"),
+    ("writes:\n  get_order:", "tool-kind", "get_order", "once"),
+    ("on_unknown: alow", "invalid-value", "alow", "`allow`"),
+    ("timezone: New York", "invalid-value", "New York", "America/New_York"),
+    ("threshold: 0.05", "invalid-value", "0.05", "0.95"),
+    ("text: missing.md", "unreadable-file", "missing.md", "relative"),
+    ("context: {id: string}", "invalid-shape", "string", "`str`"),
+    ("writes:\n  refund:\n    rules:\n      a:\n        require: false\n        message: No {ordr_id}", "unknown-name", "ordr_id", "`order_id`"),
+    ("writes:\n  refund:\n    rules:\n      a:\n        require: false\n        message: Stop: now", "yaml-syntax", ":", ">-"),
+    ("writes:\n  refund:\n    rules:\n      a: 'x' == args.note", "yaml-syntax", "=", ">-"),
+    ("a: &a [*a]", "too-large", None, "alias"),
+    (STEP + "      settled: Done?\n      problems: [lat]", "unknown-name", "lat", "`late`"),
+    (STEP + "      settled: Done?\n      agent_tools: [get_ordr]", "unknown-tool", "get_ordr", "`get_order`"),
+    (rule("args.amount >= args.amount"), "never-fails", "args.amount >= args.amount", ""),
+    (rule("args.reason != 'late' or args.reason != 'damaged'"), "never-fails", None, ""),
+    (rule("len(calls('refund')) < 3"), "forgets-pending", "len(calls('refund')) < 3", "pending('refund')"),
+    (STEP + "      settled: Was it checked, or never mentioned?", "silence-settles", None, "established"),
+    (ASK, "unused", "agreed", "name it in a rule"),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("text", "code", "underlined", "help"), CASES, ids=[f"{c[1]}-{c[2]}" for c in CASES])
+def test_a_mistake_is_reported_once_at_its_place(text, code, underlined, help):
+    [found] = [d for d in diagnostics_of(text) if "the record `order`" not in d.message]
+    assert found.code == code
+    assert help in found.help
+    line = (HEAD + RECORDS + text).split("\n")[found.line - 1]
+    assert underlined in (None, line[found.column - 1 :][: found.width])
+
+
+def test_every_code_is_tested_and_documented():
+    page = (Path(__file__).parents[2] / "docs/diagnostics.md").read_text()
+    assert {case[1] for case in CASES} == set(Code) == set(re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE))
+
+
+def write(folder, text, encoding="utf-8", newline=None):
+    (folder / "tools.json").write_text(json.dumps(TOOLS), encoding=encoding)
+    (folder / "policy.yaml").write_text(dedent(text), encoding=encoding, newline=newline)
+    return folder
+
+
+FAULTY = """\
+    version: 1
+    tools: tools.json
+    reads: [get_*, search_*]
+    unlistd: allow
+    writes:
+      cancel_order, transfer:
+      refund:
+        rules:
+          small:
+            require: >-
+              args.amount > 0
+              and args.amout < 5
+          kind: args.reason == 'broken'
+"""
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_all_mistakes_are_reported_in_one_run(jevact, tmp_path, encoding, newline):
+    result = jevact("validate", write(tmp_path, FAULTY, encoding, newline), "--format", "json")
+    found = json.loads(result.stdout)["diagnostics"]
+    assert result.exit_code == 1
+    assert [(d["code"], d["line"], d["column"]) for d in found] == [
+        ("unknown-key", 4, 1),
+        ("unknown-field", 12, 20),
+        ("unknown-value", 13, 28),
+    ]
+    assert set(found[0]) == {"code", "severity", "file", "line", "column", "message", "help"}
+
+
+def test_the_text_form_has_the_line_and_a_caret(jevact, tmp_path):
+    shown = jevact("validate", write(tmp_path, FAULTY)).stdout
+    assert (
+        " 12 |           and args.amout < 5\n    |                    ^^^^^\n    = help: did you mean `amount`?"
+        in shown
+    )
+
+
+def test_a_tool_of_no_kind_is_an_error(jevact, tmp_path):
+    result = jevact("validate", write(tmp_path, "version: 1\ntools: tools.json\nreads: [get_*, search_*, transfer]\n"))
+    assert result.exit_code == 1
+    assert re.findall(r"(\w+) is not a read", result.stdout) == ["refund", "cancel_order"]
+
+
+def test_exit_codes(jevact, tmp_path):
+    folder = write(tmp_path, "version: 1\ntools: tools.json\nwrites: {'*': {rules: {a: true}}}\n")
+    assert [jevact("validate", *more).exit_code for more in ([folder], [folder, "--strict"], ["airlin"])] == [0, 1, 2]
+    assert "did you mean airline?" in jevact("validate", "airlin").stderr
+    assert jevact("check", write(tmp_path, FAULTY), "-", stdin="[]").exit_code == 2
+
+
+def test_anchors_and_merge_keys_read_as_if_written_out():
+    text = """
+        writes:
+          refund:
+            rules:
+              a: &base {require: args.order_id != '', message: Give an id}
+              b: {<<: *base, require: args.amout > 0}
+    """
+    assert [d.code for d in diagnostics_of(text, records="")] == ["unknown-field"]
+
+
+def test_an_alias_bomb_and_a_define_bomb_are_refused():
+    aliases = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+    defines = "define:\n  f0(x): x\n" + "".join(f"  f{n + 1}(x): f{n}(x) + f{n}(x)\n" for n in range(40))
+    chain = "writes:\n  refund:\n    derive:\n" + "".join(f"      d{n}: d{n + 1}\n" for n in range(2000))
+    for text in (aliases, rule("f40(args.amount) > 0", defines), chain):
+        assert "too-large" in [d.code for d in diagnostics_of(text)]

@@ -1,0 +1,116 @@
+import pytest
+
+from tests.support.shop import looked_up, outcome
+
+TRUE = [
+    "0.1 + 0.2 == 0.3",
+    "1 + 2 * 3 == 7 and (1 + 2) * 3 == 9 and -2 * -2 == 4",
+    "7 // 2 == 3 and -7 // 2 == -4 and -7 % 2 == 1 and 1 / 4 == 0.25",
+    "round(2.5) == 3 and round(2.675, 2) == 2.68 and abs(-3) == 3 and 1_000 == 1000",
+    "1 <= args.amount <= 10 and not 1 < args.amount < 10",
+    "args.reason == null and args.copies == 1",
+    "'a' + 'b' == 'ab' and 'abc'[1:] == 'bc' and 'abc'[-1] == 'c' and 'b' in 'abc'",
+    "[1, 2] + [3] == [1, 2, 3] and [1, 2, 3] - [2] == [1, 3] and [1, 2, 3][:-1] == [1, 2]",
+    "{'a': 1, 'b': 2}['b'] == 2 and 'a' in {'a': 1} and keys({'a': 1}) == ['a'] and values({'a': 1}) == [1]",
+    "(1 if args.amount > 5 else 2) == 1",
+    "[a * b for a in [1, 2] for b in [10, 20] if a != 2 or b != 10] == [10, 20, 40]",
+    "[a + b for a, b in zip([1, 2], [10, 20])] == [11, 22]",
+    "len('abc') == 3 and sum([]) == 0 and min(3, 1) == 1 and max([3, 1]) == 3",
+    "count([true, false, true]) == 2 and count(['a', 'b', 'a'], 'a') == 2",
+    "sorted([[2, 'a'], [1, 'b']])[0][1] == 'b' and set([2, 1, 2]) == set([1, 2]) and flatten([[1], [2]]) == [1, 2]",
+    "all([]) and not any([])",
+    "lower('AB') == 'ab' and starts_with('abc', 'ab') and ends_with('abc', 'bc') and split('a,b', ',') == ['a', 'b']",
+    r"matches(args.order_id, 'A-\d+') and not matches(args.order_id, 'A') and search(args.order_id, '10')",
+    "number('8.70') == 8.7 and text(8.70) == '8.7'",
+    "now - order(args.order_id).placed == hours(18) and hours(days(2)) == 48",
+    "date(now) == '2025-03-10' and weekday(now) == 0 and date(now) + days(22) == date('April 1, 2025')",
+    "time('2025-03-10T13:00+01:00') == now and time(date(now), '12:00') == now",
+    "order(args.order_id).total == sum(line.price for line in order(args.order_id).lines)",
+    "order(args.order_id).gift == 'no'",
+    "coalesce(order('B').total, args.extra, 5) == 5",
+    "not known(order('B')) and not surely(order('B').total > 0)",
+]
+
+
+@pytest.mark.parametrize("expression", TRUE)
+def test_true(expression):
+    assert outcome(expression, *looked_up()) is True
+    assert outcome(f"not ({expression})", *looked_up()) is False
+
+
+VALUES = {"T": "args.amount > 0", "F": "args.amount < 0", "U": "order('B').total > 0"}
+SHOWN = {"T": True, "F": False, "U": "unknown"}
+
+
+@pytest.mark.parametrize("left", "TFU")
+@pytest.mark.parametrize("right", "TFU")
+def test_logic_is_kleenes(left, right):
+    a, b = VALUES[left], VALUES[right]
+    lowest, highest = (SHOWN[pick(left, right, key="FUT".index)] for pick in (min, max))
+    assert outcome(f"{a} and {b}") == outcome(f"all([{a}, {b}])") == lowest
+    assert outcome(f"{a} or {b}") == outcome(f"any([{a}, {b}])") == highest
+
+
+@pytest.mark.parametrize(
+    ("expression", "order"),
+    [
+        ("order(args.order_id).status != 'cancelled'", {"status": ...}),
+        ("order(args.order_id).status != 'cancelled'", {"status": "CANCELLED"}),
+        ("order(args.order_id).total > 0", {"total": "n/a"}),
+        ("order(args.order_id).total > 0", {"total": None}),
+        ("order(args.order_id).placed < now", {"placed": "03/04/2025"}),
+        ("max(line.price for line in order(args.order_id).lines) > 0", {"lines": []}),
+        ("len([1 for line in order(args.order_id).lines if line.price > 5]) == 0", {"lines": [{"sku": "pen"}]}),
+        ("not order('B').status == 'open'", {}),
+    ],
+)
+def test_what_the_records_do_not_show_is_unknown(expression, order):
+    assert outcome(expression, *looked_up(**order)) == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("expression", "arguments"),
+    [
+        ("date(args.due) > date(now)", {"due": "soon"}),
+        ("date(args.due) > date(now)", {}),
+        ("len(args.note) < 20", {"note": None}),
+        ("100 / args.amount < 5", {"amount": 0}),
+        ("args.items[0] != 'pen'", {"items": []}),
+        ("args.extra != 5", {"extra": "5"}),
+        ("args.extra.limit < 5", {"extra": {}}),
+        ("known(order(args.due).total + 1) or order(args.due).total > 0", {}),
+        ("all(a != b for a, b in zip(args.items, ['pen']))", {"items": ["pen", "ink"]}),
+        ("order('B').total > 0 or date(args.due) > date(now)", {"due": "soon"}),
+        (
+            "not surely(len([1 for a in args.items for b in args.items for c in args.items]) > 0)",
+            {"items": ["x"] * 200},
+        ),
+    ],
+)
+def test_the_agent_cannot_switch_a_rule_off(expression, arguments):
+    assert outcome(expression, *looked_up(), **arguments) == "unknown, and blocked"
+
+
+def test_a_pattern_takes_linear_time():
+    assert outcome("matches(args.note, '(a+)+$')", note="a" * 50_000 + "!") is False
+
+
+def test_times_without_a_zone_are_in_the_policys():
+    across_the_change_of_clocks = "now - time('2025-03-09T01:00') == hours(34)"
+    assert outcome(across_the_change_of_clocks, top="timezone: America/New_York") is True
+    assert outcome(across_the_change_of_clocks) is False
+
+
+def test_a_define_takes_the_types_that_it_is_given():
+    defines = """
+        define:
+          twice(x): x + x
+          limit: 25
+          shipped(o): o.status == 'shipped'
+          done(tool): called(tool)
+    """
+    expression = (
+        "twice(args.amount) < limit and twice('a') == 'aa' and not shipped(order('A-100')) and done('get_order')"
+    )
+    assert outcome(expression, *looked_up(), top=defines) is True
+    assert outcome(expression, *looked_up(), top=defines, amount=13) is False

@@ -1,0 +1,151 @@
+import json
+from textwrap import dedent
+
+import pytest
+
+from jevact_dsl.testing import call, ran, say, together, user
+from tests.support.shop import NOW, ORDER, gate_of, looked_up, outcome, refund, rule
+
+KNOWN = "known(order('A-100'))"
+
+
+def test_the_latest_result_for_a_key_wins():
+    cancelled = ran(call("cancel_order", order_id="A-100"), ORDER | {"status": "cancelled"})
+    history = [*looked_up(), *looked_up(id="B"), *cancelled]
+    assert outcome("order('A-100').status == 'cancelled' and order('B').status == 'open'", *history) is True
+    assert outcome("[o.id for o in order.all] == ['B', 'A-100']", *history) is True
+
+
+@pytest.mark.parametrize(
+    "result", ["Error: no such order", " Error", ORDER | {"error": "stale"}, {"message": "not found"}, "null", "", "[]"]
+)
+def test_a_failure_is_no_record(result):
+    by_argument = "records:\n  order: {from: get_order, key: args.order_id, shape: {id: str, total: number}}\n"
+    assert outcome(KNOWN, *ran(call("get_order", order_id="A-100"), result), records=by_argument) is False
+
+
+def test_a_failure_leaves_the_earlier_record():
+    history = [*looked_up(), *ran(call("cancel_order", order_id="A-100"), "Error: shipped")]
+    expression = "order('A-100').status == 'open' and failed('cancel_order') and not called('cancel_order')"
+    assert outcome(expression, *history) is True
+
+
+def test_an_empty_error_field_is_no_failure():
+    assert outcome(KNOWN, *looked_up(error=None)) is True
+
+
+def test_a_flagged_result_is_a_failure():
+    use = {"type": "tool_use", "id": "t", "name": "get_order", "input": {"order_id": "A-100"}}
+    result = {"type": "tool_result", "tool_use_id": "t", "content": json.dumps(ORDER), "is_error": True}
+    assert outcome(KNOWN, {"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}) is False
+
+
+def test_other_conventions_for_results():
+    top = "results:\n  get_*: {failed_if: not result.ok, unwrap: result.data}"
+    lookup = call("get_order", order_id="A-100")
+    assert outcome(KNOWN, *ran(lookup, {"ok": True, "data": ORDER}), top=top) is True
+    assert outcome(f"not {KNOWN} and failed('get_order')", *ran(lookup, {"ok": False, "data": ORDER}), top=top) is True
+
+
+PRODUCTS = dedent("""\
+    records:
+      product:
+        from: search_products
+        each: result.hits
+        where: item.kind == 'product'
+        key: [item.sku, args.query]
+        shape: {sku: int, kind: str, price: number}
+        fields: {with_tax: item.price * 1.1}
+""")
+
+
+def found(*hits):
+    return ran(call("search_products", query="pen"), {"hits": hits})
+
+
+def test_each_where_and_fields():
+    history = found({"sku": 7, "kind": "product", "price": "2.5"}, {"sku": 8, "kind": "advert"}, {"banner": 1})
+    expression = "product('7', 'pen').with_tax == 2.75 and product(7, 'pen').sku == 7 and len(product.all) == 1"
+    assert outcome(expression, *history, records=PRODUCTS) is True
+
+
+def test_an_unreadable_key_makes_all_unknown():
+    history = found({"sku": 7, "kind": "product", "price": 1}, {"kind": "product", "price": 2})
+    assert outcome("len(product.all) == 1", *history, records=PRODUCTS) == "unknown"
+    assert outcome("product(7, 'pen').price == 1", *history, records=PRODUCTS) is True
+
+
+def test_a_record_that_reads_the_clock_follows_it():
+    records = "records:\n  order: {from: get_order, shape: {placed: time}, fields: {age: now - item.placed}}\n"
+    gate, _ = gate_of(rule("order().age < days(1)"), records=records)
+    messages = [*looked_up(), refund()]
+    assert [gate.check(messages, now=now).verdict for now in (NOW, "2025-04-01", NOW)] == ["allow", "block", "allow"]
+
+
+def test_a_missing_record_names_the_tool_that_gives_it():
+    gate, _ = gate_of(rule("args.amount <= 5 or order(args.order_id).total > args.amount"))
+    assert gate.check([refund(amount=5)]).allowed
+    assert "no tool result shows order A-100 (call get_order)" in gate.check([refund()]).feedback
+
+
+def test_earlier_calls():
+    history = [
+        user("Hi"),
+        *ran(refund(amount=3), {"ok": 1}),
+        *ran(refund(amount=4), "Error"),
+        refund(amount=5),
+        user("?"),
+    ]
+    assert (
+        outcome("[[c.args.amount, c.result.ok, c.message] for c in calls('refund')] == [[3, 1, 1]]", *history) is True
+    )
+    assert outcome("[c.args.amount for c in failed(['refund', 'get_*'])] == [4]", *history) is True
+
+
+def test_two_calls_in_one_message_cannot_pass_a_limit_together():
+    gate, _ = gate_of(rule("args.amount + sum(c.args.amount for c in calls('refund') + pending('refund')) <= 25"))
+    decision = gate.check([*ran(refund(), "ok"), together(refund(), call("get_order", order_id="B"), refund())])
+    assert [violation.call for violation in decision.violations] == [2]
+
+
+def test_siblings_are_all_the_others_and_have_not_run():
+    gate, _ = gate_of(rule("[c.tool for c in siblings('*')] == ['get_order', 'transfer'] and not called('get_order')"))
+    assert gate.check([together(call("get_order", order_id="B"), refund(), call("transfer"))]).allowed
+
+
+@pytest.mark.parametrize(
+    ("value", "text", "is_there"),
+    [
+        ("'#W123'", "order w123, please", True),
+        ("'W12'", "order W123", False),
+        ("'123'", "order W123", False),
+        ("'555-123-2002'", "call (555) 123 2002", True),
+        ("'gift_card_7'", "use Gift Card 7.", True),
+        ("'Straße'", "STRASSE 5", True),
+        ("'東京'", "私は東京に行きます", True),
+        ("''", "anything", False),
+        ("1200", "it was $1,200.00", True),
+        ("15", "it was 1.5", False),
+        ("5", "it was 1.5", False),
+        ("1", "it was 1.5", False),
+        ("10", "order A10", False),
+        ("date('2025-03-01')", "on 2025-03-01", True),
+    ],
+)
+def test_whole_tokens(value, text, is_there):
+    assert outcome(f"user_said({value})", user(text)) is is_there
+
+
+def test_who_said_it():
+    failure = ran(call("get_order", order_id="Z9"), "Error: no order Z9")
+    history = [{"role": "system", "content": "S1"}, user("U1"), say("G1"), *looked_up(note="first\nR1"), *failure]
+    for function, heard in {"user_said": ["U1"], "mentioned": ["U1", "R1"], "agent_said": ["G1"]}.items():
+        assert outcome(f"[x for x in ['S1', 'U1', 'G1', 'R1', 'Z9'] if {function}(x)] == {heard}", *history) is True
+
+
+def test_an_edited_history_is_read_afresh():
+    gate, _ = gate_of(rule("order(args.order_id).status == 'open'"))
+    messages = [*looked_up(), user("Refund it"), refund()]
+    assert gate.check(messages).allowed
+    messages[1]["content"] = json.dumps(ORDER | {"status": "shipped"})
+    assert not gate.check(messages).allowed
