@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 
 import pytest
 from tokenizers import Tokenizer
@@ -119,7 +120,7 @@ def test_compaction_seldom_changes_what_was_read(compacting):
     for rounds in range(8, 20):
         gate.check(long_talk(rounds), now=NOW)
     bodies = [state.body for state, _ in judge.requests]
-    assert sum(later[: len(earlier)] != earlier for earlier, later in zip(bodies, bodies[1:], strict=False)) <= 5
+    assert sum(later[: len(earlier)] != earlier for earlier, later in pairwise(bodies)) <= 5
 
 
 def test_the_users_words_are_never_cut(compacting):

@@ -228,7 +228,11 @@ def test_read_if_exempts_a_call():
 
 
 def test_the_rules_of_several_keys_add_up():
-    policy = "writes:\n  refund, cancel_*: {rules: {seen: known(order(args.order_id))}}\n  refund: {rules: {few: args.amount < 5}}"
+    policy = """
+        writes:
+          refund, cancel_*: {rules: {seen: known(order(args.order_id))}}
+          refund: {rules: {few: args.amount < 5}}
+    """
     assert [violation.rule for violation in gate_of(policy)[0].check([refund()]).violations] == ["seen", "few"]
 
 

@@ -10,6 +10,7 @@ from tests.support.shop import HEAD, RECORDS, TOOLS, diagnostics_of, rule
 
 ASK = "questions:\n  agreed: {ask: Agreed?, bad_if: no}\n"
 WISH = "questions:\n  wish: {ask: Which?, options: [cheapest, fastest]}\n"
+MESSAGE = "writes:\n  refund:\n    rules:\n      a:\n        require: false\n        message: "
 STEP = "handoff:\n  tools: transfer\n  problems: {late: It is late}\n  checklist:\n    - id: look\n      step: Look\n"
 
 # The policy, the code, the underlined text, and a part of the help.
@@ -60,8 +61,8 @@ CASES = [
     ("threshold: 0.05", "invalid-value", "0.05", "0.95"),
     ("text: missing.md", "unreadable-file", "missing.md", "relative"),
     ("context: {id: string}", "invalid-shape", "string", "`str`"),
-    ("writes:\n  refund:\n    rules:\n      a:\n        require: false\n        message: No {ordr_id}", "unknown-name", "ordr_id", "`order_id`"),
-    ("writes:\n  refund:\n    rules:\n      a:\n        require: false\n        message: Stop: now", "yaml-syntax", ":", ">-"),
+    (MESSAGE + "No {ordr_id}", "unknown-name", "ordr_id", "`order_id`"),
+    (MESSAGE + "Stop: now", "yaml-syntax", ":", ">-"),
     ("writes:\n  refund:\n    rules:\n      a: 'x' == args.note", "yaml-syntax", "=", ">-"),
     ("a: &a [*a]", "too-large", None, "alias"),
     (STEP + "      settled: Done?\n      problems: [lat]", "unknown-name", "lat", "`late`"),
