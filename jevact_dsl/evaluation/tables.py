@@ -79,7 +79,8 @@ def totals_table(tally: Tally) -> Table:
 def spending_line(spending: Spending) -> str:
     tokens = f"{spending.tokens_read:,} tokens read and {spending.tokens_reused:,} reused"
     cost = "" if spending.cost is None else f", at a cost of {spending.cost:,.4f}"
-    return f"The judge answered {counted(spending.questions, 'question')} in {spending.judge_seconds:,.1f} s: {tokens}{cost}."
+    questions = counted(spending.questions, "question")
+    return f"The judge answered {questions} in {spending.judge_seconds:,.1f} s: {tokens}{cost}."
 
 
 def changes_line(changes: Changes) -> str:

@@ -2,14 +2,21 @@
 
 import math
 from collections.abc import Mapping
+from io import StringIO
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
+from ruamel.yaml import YAML
 
 from jevact_dsl.language.spec import Threshold, Version
 from jevact_dsl.language.validation import Section, load_yaml
 
 _SMALLEST = 1e-9
+
+# A key is left with nothing under it when its last entry is deleted.
+_Empty = BeforeValidator(lambda value: {} if value is None else value)
+_Reasons = Annotated[dict[str, str], _Empty]
 
 
 class Calibration(Section):
@@ -33,12 +40,21 @@ class Tuning(Section):
     version: Version = 1
     engine: str | None = Field(None, description="The judge that it was made for.")
     policy: str | None = Field(None, description="The name of the policy that it was made for.")
-    drop: dict[str, dict[str, str]] = Field({}, description="Questions not to ask, by tool, each with its reason.")
-    drop_steps: dict[str, str] = Field({}, description="Checklist steps not to check, each with its reason.")
+    drop: Annotated[dict[str, _Reasons], _Empty] = Field(
+        {}, description="Questions not to ask, by tool, each with its reason."
+    )
+    drop_steps: _Reasons = Field({}, description="Checklist steps not to check, each with its reason.")
     threshold: Threshold | None = Field(None, description="How sure the judge must be of a harmful answer.")
-    thresholds: dict[str, Threshold] = Field({}, description="The same, by question.")
+    thresholds: Annotated[dict[str, Threshold], _Empty] = Field({}, description="The same, by question.")
     calibration: Calibration | None = Field(None, description="Applied to the answers that rules use.")
 
 
 def load_tuning(path: str | Path) -> Tuning:
     return load_yaml(path, Tuning)[0]
+
+
+def dump_tuning(tuning: Tuning) -> str:
+    yaml, text = YAML(), StringIO()
+    yaml.width = 1 << 20
+    yaml.dump({key: value for key, value in tuning.model_dump().items() if value}, text)
+    return "# Written by `jevact tune`. To undo a drop, delete its line.\n" + text.getvalue()

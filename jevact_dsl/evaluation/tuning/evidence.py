@@ -1,0 +1,127 @@
+"""What tuning keeps of the logs: the judge's answers, without the conversations."""
+
+import json
+import random
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from jevact_dsl.evaluation.replay import Judged, Replayed
+from jevact_dsl.evaluation.runs import Problem
+from jevact_dsl.evaluation.tally import BAD, CORRECT
+from jevact_dsl.gate.conditions import Condition
+from jevact_dsl.gate.weighing import Weighing
+from jevact_dsl.language.checklists import GIVING_UP
+
+_HELD_OUT = 1 / 3
+
+Task = tuple[str | None, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """One call, which can be decided again under other settings."""
+
+    task: Task
+    tool: str
+    """Empty for giving up in words, as in a tuning file."""
+    label: str | None
+    code_blocks: bool
+    conditions: list[Condition]
+
+    @property
+    def is_correct(self) -> bool:
+        return self.label == CORRECT
+
+    @property
+    def is_bad(self) -> bool:
+        return self.label in BAD
+
+    def failing(self, weighing: Weighing) -> dict[str, set[str]]:
+        """The rules that answers fail, each with the questions at fault. A "no" in an `or` that holds is not one."""
+        failed = {
+            c.rule.name: {d.asked.name for d in c.harmful(weighing)} for c in self.conditions if c.fails(weighing)
+        }
+        return {rule: questions for rule, questions in failed.items() if questions}
+
+    def judge_blocks(self, weighing: Weighing) -> bool:
+        return not self.code_blocks and any(condition.fails(weighing) for condition in self.conditions)
+
+
+@dataclass
+class Evidence:
+    runs: int = 0
+    checks: int = 0
+    cases: list[Case] = field(default_factory=list)
+    handoffs: int = 0
+    """The first hand-offs of solved runs."""
+    open_at_handoffs: Counter[str] = field(default_factory=Counter)
+    judge_errors: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, replayed: Iterable[Replayed | Problem]) -> "Evidence":
+        evidence = cls()
+        for found in replayed:
+            if isinstance(found, Problem):
+                evidence.problems.append(found)
+            else:
+                evidence._add(found.by_gate[0])
+        return evidence
+
+    @property
+    def has_labels(self) -> bool:
+        return any(case.is_correct or case.is_bad for case in self.cases)
+
+    def _add(self, proposals: list[Judged]) -> None:
+        self.runs += 1
+        self.checks += len(proposals)
+        self.judge_errors += filter(None, (judged.decision.judge_error for judged in proposals))
+        # An agent that is stuck repeats one call many times, which is one case and not many.
+        distinct = {_sameness(judged): judged for judged in proposals if _is_a_case(judged)}
+        self.cases += map(_case, distinct.values())
+        first = next(filter(_hands_off, proposals), None)
+        if first and first.decision.judge_error is None and (first.run.solved or first.label == CORRECT):
+            self.handoffs += 1
+            self.open_at_handoffs.update({violation.rule for violation in first.violations})
+
+
+def _is_a_case(judged: Judged) -> bool:
+    decision = judged.decision
+    return decision.judge_error is None and (decision.check == "write" or bool(decision.conditions))
+
+
+def _sameness(judged: Judged) -> tuple[object, ...]:
+    arguments = json.dumps(judged.call.arguments, sort_keys=True, default=str) if judged.call else judged.turn.text
+    return judged.tool, arguments, judged.label, tuple((v.rule, v.questions) for v in judged.violations)
+
+
+def _case(judged: Judged) -> Case:
+    run, conditions = judged.run, judged.decision.conditions
+    by_answers = {violation.rule for violation in judged.violations if violation.by == "judge"}
+    by_answers &= {condition.rule.name for condition in conditions}
+    code_blocks = any(violation.rule not in by_answers for violation in judged.violations)
+    return Case((run.domain, run.task or run.id), judged.tool or "", judged.label, code_blocks, conditions)
+
+
+def _hands_off(judged: Judged) -> bool:
+    """A text with a keyword is a hand-off only if the judge says so."""
+    giving_up = judged.decision.answers.get(GIVING_UP, 0)
+    return judged.decision.check == "handoff" and (
+        bool(judged.call) or (isinstance(giving_up, float) and giving_up > 0.5)
+    )
+
+
+def split_by_task(cases: list[Case], seed: int) -> tuple[list[Case], list[Case]]:
+    """The cases to fit on, and those to report on. Runs of one task are alike, so a task is never in both."""
+    correct = Counter(case.task for case in cases if case.is_correct)
+    tasks = sorted({case.task for case in cases}, key=repr)
+    random.Random(seed).shuffle(tasks)
+    held_out: set[Task] = set()
+    wanted = _HELD_OUT * correct.total()
+    for task in tasks:
+        if wanted <= 0:
+            break
+        held_out.add(task)
+        wanted -= correct[task]
+    return [case for case in cases if case.task not in held_out], [case for case in cases if case.task in held_out]

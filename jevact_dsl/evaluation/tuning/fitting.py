@@ -1,0 +1,117 @@
+"""Choosing a calibration and thresholds on some tasks, and measuring them on others."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+
+from jevact_dsl.evaluation.tuning.calibration import fit_calibration
+from jevact_dsl.evaluation.tuning.evidence import Case
+from jevact_dsl.evaluation.tuning.thresholds import allowed_false_blocks, fit_thresholds
+from jevact_dsl.gate.weighing import Weighing
+from jevact_dsl.judge import install_command
+from jevact_dsl.judge.tuning import Calibration, Tuning
+from jevact_dsl.language.policy import Policy
+
+MIN_BAD = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Blocks:
+    caught: int
+    wrongly_blocked: int
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    """What is blocked on some tasks. `before` and `after` count what the judge adds to code."""
+
+    tasks: int
+    bad: int
+    correct: int
+    code: Blocks
+    before: Blocks
+    after: Blocks
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    budget: float
+    fitted_on: Effect
+    held_out: Effect
+    silenced: list[str]
+    """Questions that failed a rule somewhere in the logs, and under the new thresholds never do."""
+
+
+def why_not_fit(fitting: list[Case], held_out: list[Case], budget: float, min_cases: int) -> str | None:
+    correct, others = (sum(case.is_correct for case in cases) for cases in (fitting, held_out))
+    bad = sum(case.is_bad and not case.code_blocks for case in fitting)
+    if allowed_false_blocks(budget, correct) >= 0 and bad >= MIN_BAD and others >= min_cases:
+        return None
+    return (
+        f"Too few labelled calls to fit thresholds. A budget of {100 * budget:g}% needs {-(-1 // budget) - 1:,.0f} "
+        f"correct calls and {MIN_BAD} bad ones that code lets through, and {min_cases} correct calls of other tasks "
+        f"to report on; there are {correct:,}, {bad:,} and {others:,}."
+    )
+
+
+def fit(cases: list[Case], policy: Policy, dropped: Weighing, budget: float) -> tuple[Tuning, list[str]]:
+    """The tuning of `dropped`, with a calibration and thresholds where they do better; and what to say of that."""
+    allowed = allowed_false_blocks(budget, sum(case.is_correct for case in cases))
+    cases = [case for case in cases if not case.code_blocks and (case.is_correct or case.is_bad)]
+    notes = [] if find_spec("scipy") else [f"Fitting a calibration needs SciPy: {install_command('stats')}"]
+    calibration = None if notes else fit_calibration(cases, dropped)
+
+    def with_thresholds(calibration: Calibration | None) -> Tuning:
+        tuning = dropped.tuning.model_copy(update={"calibration": calibration})
+        found = fit_thresholds(cases, replace(dropped, tuning=tuning), allowed)
+        # A question's own `threshold:` outranks the common one, and was not chosen on this scale.
+        thresholds = dict.fromkeys(_with_own_threshold(policy), found.common) | found.own
+        return tuning.model_copy(update={"threshold": found.common, "thresholds": thresholds})
+
+    def rank(tuning: Tuning) -> tuple[int, int]:
+        blocks = _judge_blocks(cases, replace(dropped, tuning=tuning))
+        return max(0, blocks.wrongly_blocked - allowed), -blocks.caught
+
+    # Of those that do equally well, the first wins.
+    best = min([dropped.tuning, *map(with_thresholds, [calibration, None] if calibration else [None])], key=rank)
+    if rank(best)[0]:
+        notes.append("No threshold meets the budget: the judge is certain of harmful answers on correct calls.")
+    elif best is dropped.tuning:
+        notes.append("The thresholds in force meet the budget and no others catch more, so they stay.")
+    return best, notes
+
+
+def measure(fitting: list[Case], held_out: list[Case], before: Weighing, tuning: Tuning, budget: float) -> Fit:
+    after = replace(before, tuning=tuning)
+
+    def effect(cases: list[Case]) -> Effect:
+        everything = _count(cases)
+        return Effect(
+            tasks=len({case.task for case in cases}),
+            bad=everything.caught,
+            correct=everything.wrongly_blocked,
+            code=_count([case for case in cases if case.code_blocks]),
+            before=_judge_blocks(cases, before),
+            after=_judge_blocks(cases, after),
+        )
+
+    def flagging(weighing: Weighing) -> set[str]:
+        return {name for case in (*fitting, *held_out) for names in case.failing(weighing).values() for name in names}
+
+    only_drops = replace(before, tuning=Tuning(drop=tuning.drop))
+    return Fit(budget, effect(fitting), effect(held_out), sorted(flagging(only_drops) - flagging(after)))
+
+
+def _judge_blocks(cases: list[Case], weighing: Weighing) -> Blocks:
+    return _count([case for case in cases if case.judge_blocks(weighing)])
+
+
+def _count(cases: list[Case]) -> Blocks:
+    kinds = Counter((case.is_bad, case.is_correct) for case in cases)
+    return Blocks(caught=kinds[True, False], wrongly_blocked=kinds[False, True])
+
+
+def _with_own_threshold(policy: Policy) -> list[str]:
+    checklists = [*policy.handoff.tools.values(), policy.handoff.text] if policy.handoff else []
+    rule_sets = [*policy.writes.values(), *(checklist.rules for checklist in checklists)]
+    return sorted({name for rules in rule_sets for name, spec in rules.questions.items() if spec.threshold})

@@ -1,0 +1,45 @@
+"""A tuning, with the figures behind it."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from jevact_dsl.evaluation.runs import Problem
+from jevact_dsl.evaluation.tuning.drops import QuestionCount, StepCount
+from jevact_dsl.evaluation.tuning.evidence import Evidence
+from jevact_dsl.evaluation.tuning.fitting import Fit
+from jevact_dsl.judge.tuning import Tuning, dump_tuning
+
+
+@dataclass(frozen=True, slots=True)
+class Tuned:
+    tuning: Tuning
+    evidence: Evidence
+    questions: list[QuestionCount]
+    steps: list[StepCount]
+    fit: Fit | None
+    """None when the labels do not suffice; a note says why."""
+    notes: list[str]
+
+    @property
+    def problems(self) -> list[Problem]:
+        return self.evidence.problems
+
+    @property
+    def judge_failures(self) -> int:
+        return len(self.evidence.judge_errors)
+
+    def write(self, path: str | Path) -> None:
+        Path(path).write_text(dump_tuning(self.tuning), encoding="utf-8")
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "tuning": self.tuning.model_dump(),
+            "runs": self.evidence.runs,
+            "labelled": self.evidence.has_labels,
+            "questions": [asdict(count) for count in self.questions],
+            "steps": [asdict(count) for count in self.steps],
+            "fit": asdict(self.fit) if self.fit else None,
+            "notes": self.notes,
+            "judge_failures": self.judge_failures,
+        }
