@@ -1,5 +1,9 @@
+from pathlib import Path
+
 import pytest
 
+from jevact_dsl.language.functions import FUNCTIONS
+from jevact_dsl.language.history import HISTORY_FUNCTIONS
 from tests.support.shop import looked_up, outcome
 
 TRUE = [
@@ -114,3 +118,9 @@ def test_a_define_takes_the_types_that_it_is_given():
     )
     assert outcome(expression, *looked_up(), top=defines) is True
     assert outcome(expression, *looked_up(), top=defines, amount=13) is False
+
+
+def test_the_reference_has_each_functions_line():
+    page = (Path(__file__).parents[2] / "docs/language.md").read_text()
+    for function in (*FUNCTIONS.values(), *HISTORY_FUNCTIONS.values()):
+        assert f"| `{function.usage}` | {function.summary} |" in page
