@@ -55,11 +55,11 @@ class Run:
     """When the run took place, as the log wrote it."""
     context: Any = None
     trial: int | None = None
-    domain: str | None = None
     origin: str = ""
     """The file and line, for an error message."""
     times: tuple[Any, ...] = field(default=(), repr=False)
     """The time at each message. Empty when the log has none, or pins the whole run with `now`."""
+    domain: str | None = None
 
     @cached_property
     def conversation(self) -> Conversation:
