@@ -13,7 +13,7 @@ from jevact_dsl.language.yaml_document import Document, KeyPath, parse_yaml
 
 _FENCE = re.compile(r" {0,3}(`{3,}|~{3,})[ \t]*[\w-]*[ \t]*")
 _THINKING = re.compile(r"\A\s*<(think|thinking)>.*?</\1>", re.DOTALL)
-_YAML_LINE = re.compile(r"\s|#|- |$|[\w-]+:(\s|$)")
+_YAML_LINE = re.compile(r"\s|#|- |$|[a-z][\w-]*:(\s|$)")
 _NAMED_BY = {"tests": "name", "checklist": "id"}
 
 

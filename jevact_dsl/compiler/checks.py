@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from jevact_dsl.compiler.assembly import POLICY_FILE, Parts, listed, prerequisites
@@ -14,6 +14,7 @@ from jevact_dsl.compiler.prose import Prose
 from jevact_dsl.compiler.sources import unsourced, with_exact_sources
 from jevact_dsl.compiler.yaml_writer import to_yaml
 from jevact_dsl.conversation import Tool
+from jevact_dsl.errors import JudgeError
 from jevact_dsl.language.diagnostics import Code, PolicyError
 from jevact_dsl.language.loading import parse_policy
 from jevact_dsl.language.policy import Policy
@@ -35,9 +36,15 @@ class Loaded(NamedTuple):
 class Checks:
     prose: Prose
     tools: Mapping[str, Tool]
+    _loaded: dict[str, Loaded] = field(default_factory=dict)
 
     def load(self, parts: Parts) -> Loaded:
-        text = to_yaml(parts.policy())
+        data = parts.policy()
+        if (key := repr(data)) not in self._loaded:
+            self._loaded[key] = self._validate(to_yaml(data))
+        return self._loaded[key]
+
+    def _validate(self, text: str) -> Loaded:
         try:
             policy = parse_policy(text, POLICY_FILE, self.tools)
             loaded, diagnostics = Loaded(policy, [], [], []), policy.warnings
@@ -53,7 +60,10 @@ class Checks:
 
     def valid(self, parts: Parts) -> Policy:
         """For parts that have passed their checks."""
-        return parse_policy(to_yaml(parts.policy()), POLICY_FILE, self.tools)
+        loaded = self.load(parts)
+        if loaded.policy is None:
+            raise JudgeError(f"the compiled parts are not valid together: {loaded.errors[0]}")
+        return loaded.policy
 
     def pruned(self, parts: Parts) -> Parts:
         for section, name in self.load(parts).unused:

@@ -1,7 +1,7 @@
 """One compile, from the input files to the output folder."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC
 from pathlib import Path
@@ -12,6 +12,7 @@ from jevact_dsl.compiler.checks import Checks
 from jevact_dsl.compiler.coverage import measure_coverage
 from jevact_dsl.compiler.dialogue import Dialogue
 from jevact_dsl.compiler.effect import measure_effect
+from jevact_dsl.compiler.model import file_name
 from jevact_dsl.compiler.output_folder import OutputFolder
 from jevact_dsl.compiler.pipeline import Compiled, Pipeline
 from jevact_dsl.compiler.prose import Prose
@@ -20,9 +21,15 @@ from jevact_dsl.compiler.yaml_writer import to_yaml
 from jevact_dsl.conversation import read_tools
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.policy_tests import run_tests
+from jevact_dsl.evaluation.replay import replay_runs
 from jevact_dsl.evaluation.runs import Run
+from jevact_dsl.evaluation.tuning import Tuned, tune_on
 from jevact_dsl.files import parse_json, read_text
+from jevact_dsl.gate import Gate
+from jevact_dsl.judge.registry import load_judge
+from jevact_dsl.judge.tuning import Tuning, dump_tuning
 from jevact_dsl.language.loading import load_policy
+from jevact_dsl.language.policy import Policy
 from jevact_dsl.language.times import to_time
 
 _HEADER = (
@@ -60,9 +67,11 @@ class Compilation:
     def ask(self, dialogue: Dialogue, runs: Sequence[Run]) -> Compiled:
         return asyncio.run(Pipeline(self.checks, dialogue, runs, self.now).run())
 
-    def write(self, compiled: Compiled, runs: Sequence[Run]) -> Report:
+    def write(self, compiled: Compiled, runs: Sequence[Run]) -> Report | None:
+        """None if there is nothing to write yet, or if it would put a partial policy in the place of an earlier one."""
         parts, unreviewed = compiled.parts, compiled.unreviewed
-        assert parts and unreviewed
+        if not (parts and unreviewed) or (compiled.failures and (self.folder.path / POLICY_FILE).exists()):
+            return None
         suites = {str(suite_file(name)): to_yaml(suite(part), _about(name)) for name, part in parts.tested.items()}
         files = {POLICY_FILE: to_yaml(parts.policy(with_files=True), _HEADER), **self.copies, **suites}
         before = self.checks.valid(unreviewed)
@@ -80,8 +89,17 @@ class Compilation:
             failures=dict(sorted(compiled.failures.items())),
         )
         self.folder.write({REPORT_FILE: report.to_markdown()}, self.inputs)
-        self.folder.remove_others({*files, REPORT_FILE})
+        self.folder.remove_stale_tests(suites)
         return report
+
+    def tune(self, policy: Policy, engine: str, runs: Sequence[Run], tell: Callable[[str], None]) -> tuple[Tuned, Path]:
+        name = f"{file_name(engine)}.tuning.yaml"
+        self.folder.protect({name: None})
+        with Gate(policy, load_judge(engine), tuning=Tuning()) as gate:
+            tell(f"Tuning: the judge {gate.judge.name} reads the logged runs.")
+            tuned = tune_on(gate, replay_runs([gate], runs, now=self.now, ask_everything=True))
+        self.folder.write({name: dump_tuning(tuned.tuning)}, self.inputs)
+        return tuned, self.folder.path / name
 
 
 def _about(name: str) -> str:

@@ -28,20 +28,22 @@ class Checked:
 
 @dataclass
 class Usage:
-    prompts: int = 0
+    answers: int = 0
     repairs: int = 0
     cached: int = 0
     tokens_in: int = 0
     tokens_out: int = 0
     estimated: bool = False
+    cost: float | None = None
 
-    def add(self, answer: Answer, *, is_repair: bool) -> None:
-        self.prompts += 1
+    def add(self, answer: Answer, *, is_repair: bool, price: tuple[float, float] | None) -> None:
+        self.answers += 1
         self.repairs += is_repair
         self.cached += answer.cached
         self.tokens_in += answer.tokens_in
         self.tokens_out += answer.tokens_out
         self.estimated |= answer.estimated
+        self.cost = price and (self.tokens_in * price[0] + self.tokens_out * price[1]) / 1e6
 
 
 @dataclass
@@ -49,6 +51,8 @@ class Dialogue:
     model: Model
     repairs: int
     tell: Callable[[str], None]
+    price: tuple[float, float] | None = None
+    """For a million tokens in, and out."""
     usage: Usage = field(default_factory=Usage)
 
     async def obtain(self, name: str, task: str, form: type[Section], check: Callable[[Draft], Checked]) -> Checked:
@@ -58,7 +62,7 @@ class Dialogue:
         usable: Checked | None = None
         while True:
             answer = await self.model.ask(asked[-1])
-            self.usage.add(answer, is_repair=len(asked) > 1)
+            self.usage.add(answer, is_repair=len(asked) > 1, price=self.price)
             unread = ""
             try:
                 draft = _amended(draft, answer, form)

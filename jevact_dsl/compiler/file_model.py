@@ -11,7 +11,7 @@ _POLL_SECONDS = 0.5
 
 
 class FileModel(Model):
-    retry_advice = "replace or delete its answer files, and run the command again"
+    retry_advice = "replace or delete their answer files, and run the command again"
 
     def __init__(self, folder: Path, on_wait: Callable[[Unanswered], None] | None = None) -> None:
         """With `on_wait`, a missing answer is announced and waited for."""
@@ -22,7 +22,10 @@ class FileModel(Model):
         files = Unanswered(self.folder / f"{prompt.key}.prompt.md", self.folder / f"{prompt.key}.answer.md")
         if not files.prompt.exists():
             self.folder.mkdir(parents=True, exist_ok=True)
-            files.prompt.write_text(prompt.text, encoding="utf-8", errors="replace")
+            # Whoever watches the folder, or runs the command again after an interruption, must find it whole.
+            partial = files.prompt.with_suffix(".partial")
+            partial.write_text(prompt.text, encoding="utf-8", errors="replace")
+            partial.replace(files.prompt)
         if not files.answer.exists():
             if self._on_wait is None:
                 raise files

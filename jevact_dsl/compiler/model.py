@@ -1,5 +1,6 @@
 """What the compiler needs of a language model."""
 
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from hashlib import sha256
@@ -58,7 +59,8 @@ class Model(ABC):
 
 
 def file_name(name: str) -> str:
-    return quote(name, safe="", errors="replace")[:_NAME_CHARACTERS]
+    """Neither a path nor a hidden file."""
+    return re.sub(r"^\.", "%2E", quote(name, safe="", errors="replace"))[:_NAME_CHARACTERS]
 
 
 def estimated(prompt: Prompt, text: str, *, cut_off: bool = False) -> Answer:

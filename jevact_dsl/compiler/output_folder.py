@@ -52,10 +52,10 @@ class OutputFolder:
                 written[name] = _digest(text.encode())
                 self._save(written)
 
-    def remove_others(self, kept: Collection[str]) -> None:
-        """Removes what an earlier compile wrote and this one did not, unless it has been edited since."""
+    def remove_stale_tests(self, kept: Collection[str]) -> None:
+        """Removes those that an earlier compile wrote and this one did not, unless they have been edited since."""
         written = self._written()
-        for path in self.path.iterdir():
+        for path in self.path.glob("*_test.yaml"):
             if path.name in written.keys() - kept and self._digest_on_disk(path.name) == written[path.name]:
                 path.unlink()
 

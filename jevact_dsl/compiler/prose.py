@@ -12,6 +12,8 @@ _PASSAGE_END = re.compile(
     rf"\n(?={_LINE_THAT_STANDS_ALONE})|(?<=[.!?:>])[ \t]*\n|(?<=[^\d][.!?]) +(?=[A-Z])|(?<=。)", re.M
 )
 _HEADING = re.compile(r"^#+ +(.*)$", re.MULTILINE)
+# The scripts from Thai onwards may put no spaces between words.
+_INSIDE_A_WORD = re.compile(r"(?<=[^\W_\u0e00-\uffff])[^\W_\u0e00-\uffff]")
 _SHORTEST_QUOTE = 8
 
 
@@ -40,12 +42,12 @@ class Prose:
         pieces = [letters for piece in _ELLIPSIS.split(quote) if (letters := _letters(piece)[0])]
         found, position = [], 0
         for piece in pieces:
-            start = self._letters.find(piece, position)
-            start = start if start >= 0 else self._letters.find(piece)
+            start = self._search(piece, position)
+            start = start if start >= 0 else self._search(piece, 0)
             if start < 0:
                 return []
             position = start + len(piece)
-            found.append(self._whole_words(self._places[start], self._places[position - 1] + 1))
+            found.append(self._with_punctuation(self._places[start], self._places[position - 1] + 1))
         return found if sum(map(len, pieces)) >= _SHORTEST_QUOTE else []
 
     def exactly(self, quote: str) -> str | None:
@@ -69,8 +71,17 @@ class Prose:
                 )
             line += raw.count("\n")
 
-    def _whole_words(self, start: int, end: int) -> Stretch:
-        """Takes in the punctuation that touches either end."""
+    def _search(self, piece: str, position: int) -> int:
+        """`$50` is no quotation of `$500`."""
+        start = self._letters.find(piece, position)
+        while start >= 0 and any(
+            _INSIDE_A_WORD.match(self.text, edge)
+            for edge in (self._places[start], self._places[start + len(piece) - 1] + 1)
+        ):
+            start = self._letters.find(piece, start + 1)
+        return start
+
+    def _with_punctuation(self, start: int, end: int) -> Stretch:
         while start and not (self.text[start - 1].isspace() or self.text[start - 1].isalnum()):
             start -= 1
         while end < len(self.text) and not (self.text[end].isspace() or self.text[end].isalnum()):

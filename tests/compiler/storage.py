@@ -7,6 +7,7 @@ import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest.mock import patch
 
 PROSE = """\
 # Storage desk
@@ -99,7 +100,10 @@ class Script:
 
     answers: dict = field(default_factory=dict)
     prompts: dict = field(default_factory=dict)
-    rounds: list = field(default_factory=list)
+
+    def answer_in(self, path):
+        prompt = path.with_name(path.name.replace(".answer.", ".prompt.")).read_text(encoding="utf-8")
+        path.write_bytes(self.answer(name_of(path), prompt).encode())
 
     def answer(self, name, prompt):
         self.prompts[name] = prompt
@@ -128,17 +132,24 @@ class Desk:
         return self.jevact("compile", self.prose, "--tools", self.tools, "--llm", llm, "-o", self.out, *options)
 
     def compile(self, script=None, *options):
-        """Runs the command and answers its prompts until none is left. The result has the JSON as `.report`."""
-        script = script or Script()
-        while True:
-            result = self.once("--format", "json", *options)
-            result.report = json.loads(result.stdout or "{}")
-            if not (waiting := result.report.get("waiting")):
-                return result
-            script.rounds.append(sorted(name_of(files["prompt"]) for files in waiting))
+        """One run with `--wait`, in which each answer comes at once. The result has the JSON as `.report`."""
+
+        async def answer(path):
+            (script or Script()).answer_in(path)
+
+        with patch("jevact_dsl.compiler.file_model._written", answer):
+            result = self.once("--wait", "--format", "json", *options)
+        result.report = json.loads(result.stdout or "{}")
+        return result
+
+    def rounds(self, *options):
+        """Runs the command and answers its prompts until none is left. Gives the names of each run's prompts."""
+        rounds = []
+        while waiting := json.loads(self.once("--format", "json", *options).stdout)["waiting"]:
+            rounds.append(sorted(name_of(files["prompt"]) for files in waiting))
             for files in waiting:
-                answer = script.answer(name_of(files["prompt"]), Path(files["prompt"]).read_text(encoding="utf-8"))
-                Path(files["answer"]).write_bytes(answer.encode())
+                Script().answer_in(Path(files["answer"]))
+        return rounds
 
 
 def name_of(path):

@@ -1,0 +1,50 @@
+"""A compile's outcome on the terminal."""
+
+from collections.abc import Sequence
+
+from jevact_dsl.cli.output import say, warn
+from jevact_dsl.cli.tables import one_line, say_table
+from jevact_dsl.compiler.dialogue import Usage
+from jevact_dsl.compiler.model import Unanswered
+from jevact_dsl.compiler.report import Report
+from jevact_dsl.evaluation.tables import Table, counted
+
+
+def file_pair(files: Unanswered) -> str:
+    return f"prompt: {files.prompt}\nanswer: {files.answer}"
+
+
+def print_waiting(waiting: Sequence[Unanswered]) -> None:
+    if waiting:
+        say("Give each prompt to a chat model, save its reply as the answer, and run this command again.\n")
+    for files in waiting:
+        say(f"{file_pair(files)}\n")
+
+
+def print_report(report: Report) -> None:
+    coverage, tests = report.coverage, report.tests
+    say(f"Wrote {report.files[0]}. Review it, starting from {report.files[-1]}.")
+    rows = [[tool, *map(str, counts.values())] for tool, counts in report.rules.items()]
+    say_table(Table(["write", "rules", "questions"], rows))
+    if report.effect:
+        say_table(report.effect.table())
+    say()
+    say(one_line(f"Never checked: {', '.join(sorted(report.policy.reads)) or 'none'}"))
+    say(one_line(f"Left with no rule: {', '.join(coverage.tools_without_rules) or 'none'}"))
+    say(f"Before a hand-off: {counted(len(report.steps), 'step')}")
+    say(f"Passages that no rule enforces: {len(coverage.unenforced)} of {coverage.passages}")
+    say(f"Rules that quote no passage: {sum(map(len, coverage.rules_without_source.values()))}")
+    say(f"Tests: {len(tests.cases) - len(tests.failures)} of {len(tests.cases)} pass")
+    for name, flaws in report.flaws.items():
+        for flaw in flaws:
+            warn(f"warning: {name}: {flaw.splitlines()[0]}")
+
+
+def print_usage(usage: Usage) -> None:
+    if usage.answers:
+        about = "about " * usage.estimated
+        cost = "" if usage.cost is None else f", at a cost of {about}{usage.cost:,.2f}"
+        say(
+            f"Answers: {usage.answers} ({counted(usage.repairs, 'repair')}, {usage.cached} cached); "
+            f"{about}{usage.tokens_in:,} tokens in and {usage.tokens_out:,} out{cost}"
+        )
