@@ -36,6 +36,7 @@ class GatedChatModel(BaseChatModel):
     binding: Any
     answers: frozenset[str] = frozenset()
     """Tools that only carry structured output."""
+    tools: list[Any] | None = None
     streaming: bool = False
 
     @classmethod
@@ -61,7 +62,7 @@ class GatedChatModel(BaseChatModel):
         structured = kwargs.pop("ls_structured_output_format", None)
         names = [convert_to_openai_tool(tool)["function"]["name"] for tool in tools] if structured else []
         runnable = self.runnable.bind_tools(tools, **kwargs)
-        return self.model_copy(update={"runnable": runnable, "answers": frozenset(names)})
+        return self.model_copy(update={"runnable": runnable, "tools": list(tools), "answers": frozenset(names)})
 
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
@@ -98,7 +99,7 @@ class GatedChatModel(BaseChatModel):
             self.binding,
             list(map(history_message, messages)),
             getattr(runtime, "context", None),
-            lambda: [convert_to_openai_tool(tool) for tool in settings.get("tools") or ()],
+            lambda: [convert_to_openai_tool(tool) for tool in self.tools or settings.get("tools") or ()],
         )
         refuse_ungateable(settings, attempts.policy)
         return attempts
