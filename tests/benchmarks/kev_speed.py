@@ -1,15 +1,17 @@
 """Kev through the gate, against upstream's method, on random weights of the 0.8B shape and real airline conversations.
 
-python -m tests.benchmarks.kev_speed FOLDER [--sides torch onnx int8] [--conversations N] [--lock FILE]
+python -m tests.benchmarks.kev_speed FOLDER {torch,onnx,int8} [--conversations N] [--lock FILE]
 
-FOLDER keeps the weights (5 GB) and one result for each conversation, so a run goes on where the last one stopped.
-`--conversations 0` only prints the results. On a shared machine, `--lock` is held for each piece of a few minutes.
+`torch` and `onnx` measure that runtime against the baseline, for about half an hour on two cores. `int8` measures it
+against fp32 on one write. FOLDER keeps the weights (5 GB) and the results, so a run goes on from the last whole
+conversation, and `--conversations 0` only prints them. On a shared machine, `--lock` is held a few minutes at a time.
 """
 
 import argparse
 import copy
 import fcntl
 import json
+import math
 import os
 import random
 import threading
@@ -28,7 +30,7 @@ from jevact_dsl.testing import ScriptedJudge
 from jevact_engines import kev
 from jevact_engines.kev.cache import PrefixCache
 from jevact_engines.kev.export import export_checkpoint
-from tests.benchmarks.kev_speed_report import report
+from tests.benchmarks.kev_speed_report import gap, print_header, print_row, report
 from tests.engines.kev import checkpoints
 from tests.engines.kev.upstream import UpstreamKev
 
@@ -125,65 +127,75 @@ class Side:
         self.judge.cache = kept
 
 
-class Benchmark:
-    def __init__(self, folder, sides, lock):
-        self._lock = lock
-        with self.piece():
-            make_weights(folder)
-            self.sides = {name: Side(name, folder) for name in sides}
-            self.baseline = Gate("airline", Timeout(UpstreamKev(folder / "checkpoint"), 3600))
+class Lock:
+    def __init__(self, path):
+        self._file, self._since = path.open("a"), -math.inf
 
-    @contextmanager
-    def piece(self):
-        with self._lock.open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            yield
-        # Or this process would take the lock again before one that waits has woken.
-        time.sleep(0.2)
+    def hold(self, seconds=120):
+        """Goes to the back of the queue first, if it has been held for longer than this."""
+        if time.monotonic() - self._since > seconds:
+            fcntl.flock(self._file, fcntl.LOCK_UN)
+            time.sleep(0.2)
+            fcntl.flock(self._file, fcntl.LOCK_EX)
+            self._since = time.monotonic()
 
-    def conversation(self, run, judged):
-        result = {"checks": [], "prefetches": {name: [] for name in self.sides}}
-        steps = proposals(run)
-        for last in sorted({*judged, steps[-1]}):
-            with self.piece():
-                while steps and steps[0] <= last:
-                    history = run.messages[: steps.pop(0)]
-                    for name, side in self.sides.items():
-                        result["prefetches"][name].append(timed(side.begin_step, history))
-            if last in judged:
-                times = self._check(run.messages[: last + 1], is_first=not result["checks"])
-                result["checks"].append({"write": judged[last] == "write", **times})
-        return result
 
-    def _check(self, messages, is_first):
-        """The baseline runs between our warm and cold checks, so that each ratio's two sides are next to each other."""
-        first, *others = self.sides
-        with self.piece():
-            sides = {name: side.warm(messages) for name, side in self.sides.items()}
-            baseline = timed(ask_everything, self.baseline, messages)
-            sides[first] |= self.sides[first].without_prefetch(messages, is_first)
-        for name in others:
-            with self.piece():
-                sides[name] |= self.sides[name].without_prefetch(messages, is_first)
-        return {"baseline": baseline, "sides": sides}
+def measure_conversation(side, baseline, lock, run, judged):
+    """The baseline runs between our warm and cold checks, so that each ratio's two sides are next to each other."""
+    prefetches, checks = [], []
+    for index in proposals(run):
+        lock.hold()
+        prefetches.append(timed(side.begin_step, run.messages[:index]))
+        if index in judged:
+            messages = run.messages[: index + 1]
+            lock.hold(100)
+            times = side.warm(messages) | {"baseline": timed(ask_everything, baseline, messages)}
+            lock.hold(180)
+            times |= side.without_prefetch(messages, is_first=not checks)
+            checks.append(times | {"write": judged[index] == "write"})
+    return {"prefetches": prefetches, "checks": checks}
+
+
+def against_baseline(folder, runtime, lock, count):
+    files = {folder / f"{runtime}-{number}.json": chosen for number, chosen in enumerate(sample())}
+    if waiting := [file for file in files if not file.exists()][:count]:
+        lock.hold()
+        side = Side(runtime, folder)
+        baseline = Gate("airline", Timeout(UpstreamKev(folder / "checkpoint"), 3600))
+        for file in waiting:
+            file.write_text(json.dumps(measure_conversation(side, baseline, lock, *files[file])))
+            print(f"measured {files[file][0].id}", flush=True)
+    report([json.loads(file.read_text()) for file in files if file.exists()])
+
+
+def int8_against_fp32(folder, lock):
+    run, judged = next(sample())
+    history, proposal = run.messages[: min(judged)], run.messages[min(judged)]
+    lock.hold()
+    sides = [Side(name, folder) for name in EXPORTS]
+    print_header()
+    print_row("reading the history", [[timed(side.begin_step, history) for side in sides]])
+    checks = [timed(ask_everything, side.gate, [*history, proposal]) for side in sides]
+    print_row("proposal to verdict, warm", [checks])
+    print(f"answers within {gap(*(check['answers'] for check in checks)):.1e} of each other")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--sides", nargs="+", choices=["torch", *EXPORTS], default=["torch", *EXPORTS])
+    parser.add_argument("runtime", choices=["torch", *EXPORTS])
     parser.add_argument("--conversations", type=int, help="stop after measuring this many")
     parser.add_argument("--lock", type=Path)
     arguments = parser.parse_args()
-    results = arguments.folder / "results"
-    results.mkdir(parents=True, exist_ok=True)
-    files = {results / f"{number}.json": chosen for number, chosen in enumerate(sample())}
-    if waiting := [file for file in files if not file.exists()][: arguments.conversations]:
-        benchmark = Benchmark(arguments.folder, arguments.sides, arguments.lock or arguments.folder / "lock")
-        for file in waiting:
-            file.write_text(json.dumps(benchmark.conversation(*files[file])))
-            print(f"measured {files[file][0].id}", flush=True)
-    report([json.loads(file.read_text()) for file in files if file.exists()])
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    lock = Lock(arguments.lock or arguments.folder / "lock")
+    if not (arguments.folder / "int8").exists():
+        lock.hold()
+        make_weights(arguments.folder)
+    if arguments.runtime == "int8":
+        int8_against_fp32(arguments.folder, lock)
+    else:
+        against_baseline(arguments.folder, arguments.runtime, lock, arguments.conversations)
 
 
 if __name__ == "__main__":

@@ -9,55 +9,47 @@ def report(conversations):
     writes = [check for conversation in conversations for check in conversation["checks"] if check["write"]]
     if not writes:
         return
-    usage = {key: median(write["baseline"]["usage"][key] for write in writes) for key in ("tokens_read", "questions")}
-    print(f"{len(writes)} writes in {len(conversations)} conversations; the baseline's median write: {usage}")
-    print(f"{'':44}  n  wall: before  after  ratio (range)        CPU time: before  after  ratio (range)")
-    for side in dict.fromkeys(side for write in writes for side in write["sides"]):
-        _side(side, [conversation for conversation in conversations if side in conversation["prefetches"]])
-    both = [write["sides"] for write in writes if {"onnx", "int8"} <= write["sides"].keys()]
-    for kind in ("warm", "cold") if both else ():
-        _row(f"int8 against onnx, {kind}", [(sides["onnx"][kind], sides["int8"][kind]) for sides in both])
-
-
-def _side(side, conversations):
-    writes = [(c["baseline"], c["sides"][side]) for each in conversations for c in each["checks"] if c["write"]]
-    _row(f"{side}: proposal to verdict, warm", [(baseline, ours["warm"]) for baseline, ours in writes])
+    print(f"{len(writes)} writes in {len(conversations)} conversations")
+    for kind in ("baseline", "warm"):
+        tokens, questions = (median(w[kind]["usage"][key] for w in writes) for key in ("tokens_read", "questions"))
+        print(f"{kind}: {tokens:.0f} tokens read and {questions:.0f} questions, at the median")
+    print_header()
+    print_row("proposal to verdict, warm", [(write["baseline"], write["warm"]) for write in writes])
     for how, kind in (("step", "warm"), ("check", "unaided")):
-        wholes = [_whole(conversation, side, kind) for conversation in conversations]
-        _row(f"{side}: whole conversation by `{how}`", wholes)
-        _row(f"{side}:   all conversations summed", [tuple(map(_total, zip(*wholes, strict=True)))])
-    _row(f"{side}: first check, nothing cached", [(baseline, ours["cold"]) for baseline, ours in writes])
-    asked = [(ours["warm"], ours["lazy"]) for _, ours in writes if ours["lazy"]["usage"]["questions"]]
-    if asked:
-        _row(f"{side}: lazy against every question", asked)
-    gap = max(
-        _gap(baseline["answers"], ours[kind]["answers"]) for baseline, ours in writes for kind in ("warm", "cold")
-    )
-    print(
-        f"  code settled {len(writes) - len(asked)} writes with no question; answers within {gap:.1e} of the baseline's"
-    )
+        wholes = [_whole(conversation, kind) for conversation in conversations]
+        print_row(f"whole conversation by {how}", wholes)
+        print_row("  all of them summed", [tuple(map(_total, zip(*wholes, strict=True)))])
+    print_row("first check, nothing cached", [(write["baseline"], write["cold"]) for write in writes])
+    if asked := [(write["warm"], write["lazy"]) for write in writes if write["lazy"]["usage"]["questions"]]:
+        print_row("lazy against every question", asked)
+    print(f"asking lazily, code settled {len(writes) - len(asked)} writes with no question")
+    widest = max(gap(w["baseline"]["answers"], w[kind]["answers"]) for w in writes for kind in ("warm", "cold"))
+    print(f"answers within {widest:.1e} of the baseline's")
 
 
-def _whole(conversation, side, kind):
-    checks, prefetches = conversation["checks"], conversation["prefetches"][side] if kind == "warm" else []
-    return _total(c["baseline"] for c in checks), _total([*prefetches, *(c["sides"][side][kind] for c in checks)])
+def print_header():
+    print(f"{'':30}  n  " + "".join(f"{clock + ' s: before':>14}  after  ratio (range)       " for clock in CLOCKS))
 
 
-def _total(times):
-    times = list(times)
-    return {clock: sum(each[clock] for each in times) for clock in CLOCKS}
-
-
-def _gap(expected, given):
-    if isinstance(expected, dict):
-        return max(_gap(value, given[key]) for key, value in expected.items())
-    return abs(expected - given)
-
-
-def _row(name, pairs):
+def print_row(name, pairs):
     cells = []
     for clock in CLOCKS:
         before, after = (median(pair[place][clock] for pair in pairs) for place in (0, 1))
         ratios = [a[clock] / b[clock] for a, b in pairs]
-        cells.append(f"{before:12.1f} {after:6.1f} {median(ratios):5.1f}x ({min(ratios):4.1f} to {max(ratios):4.1f})")
-    print(f"{name:44} {len(pairs):2}  " + "     ".join(cells))
+        cells.append(f"{before:14.1f} {after:6.1f} {median(ratios):5.1f}x ({min(ratios):4.1f} to {max(ratios):4.1f})")
+    print(f"{name:30} {len(pairs):2}  " + "".join(cells))
+
+
+def gap(expected, given):
+    if isinstance(expected, dict):
+        return max(gap(value, given[key]) for key, value in expected.items())
+    return abs(expected - given)
+
+
+def _whole(conversation, kind):
+    checks, prefetches = conversation["checks"], conversation["prefetches"] if kind == "warm" else []
+    return _total([check["baseline"] for check in checks]), _total([*prefetches, *(check[kind] for check in checks)])
+
+
+def _total(times):
+    return {clock: sum(each[clock] for each in times) for clock in CLOCKS}
