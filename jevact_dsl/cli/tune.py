@@ -42,7 +42,7 @@ def _read_budget(text: str) -> float:
     default=f"{BUDGET:.0%}",
     show_default=True,
     callback=lambda _context, _parameter, text: _read_budget(text),
-    help="With labels, the share of correct calls that the judge may block.",
+    help="With labels, the share of correct writes that the judge may block.",
 )
 @click.option(
     "--min-cases",

@@ -39,8 +39,10 @@ def _questions_table(tuned: Tuned) -> Table:
 
 def _fit_table(fit: Fit) -> Table:
     rows = []
-    for title, effect in (("fitted on", fit.fitted_on), ("held out:", fit.held_out)):
-        rows.append([f"{title} {counted(effect.tasks, 'task')}"])
+    parts = [("writes fitted on", fit.fitted_on), ("writes held out", fit.held_out)]
+    parts += [("hand-offs held out", fit.held_out_handoffs)] if fit.held_out_handoffs else []
+    for title, effect in parts:
+        rows.append([f"{title}: {counted(effect.tasks, 'task')}"])
         for name, blocks in (("code", effect.code), ("judge, before", effect.before), ("judge, tuned", effect.after)):
             false_blocks = [f"{blocks.wrongly_blocked:,} of {effect.correct:,}"]
             false_blocks.append(share(blocks.wrongly_blocked, effect.correct))

@@ -14,7 +14,7 @@ from jevact_dsl.gate import Gate
 
 SPLIT_TOKENS = 8192
 # One estimate for all engines, so that a proposal is on the same side of the split for each.
-_BYTES_PER_TOKEN = 3.2
+_BYTES_PER_TOKEN = 2.8
 
 PARTS = {
     "writes": "writes",
@@ -52,8 +52,9 @@ class Quality:
     correct: int
     wrongly_blocked: int
     errors: int
-    ranked: int
-    """The labelled writes that code left to the judges, on which AUROC is measured."""
+    ranked_bad: int
+    ranked_correct: int
+    """With `ranked_bad`, the labelled writes that code left to the judges, on which AUROC is measured."""
     auroc: float | None
     roc: list[tuple[float, float]]
 
@@ -172,7 +173,8 @@ def _quality(cases: list[_Case], engine: int) -> Quality:
         correct=count((CORRECT,)),
         wrongly_blocked=count((CORRECT,), "block"),
         errors=count(None, "error"),
-        ranked=len(scored),
+        ranked_bad=sum(is_bad for is_bad, _ in scored),
+        ranked_correct=sum(not is_bad for is_bad, _ in scored),
         auroc=auroc(scored),
         roc=roc_points(scored),
     )

@@ -85,8 +85,7 @@ def spending_line(spending: Spending) -> str:
 
 def changes_line(changes: Changes) -> str:
     sides = []
-    for verdict, word in (("block", "blocked"), ("allow", "allowed")):
-        labels = changes.by_label(verdict)
+    for labels, word in ((changes.by_label("block"), "blocked"), (changes.by_label("allow"), "allowed")):
         detail = ", ".join(f"{count:,} {label}" for label, count in labels.most_common())
         sides.append(f"{labels.total():,} now {word}" + (f" ({detail})" if labels else ""))
     failed = f"; {changes.not_compared:,} not compared, as the judge failed" if changes.not_compared else ""
@@ -109,7 +108,8 @@ def quality_table(compared: "Compared") -> Table:
         for engine in compared.engines:
             q = engine.quality[part]
             counts = [f"{q.caught:,} of {q.bad:,}", f"{q.wrongly_blocked:,} of {q.correct:,}"]
-            figures = [figure(q.auroc, ".3f"), figure(q.ranked), figure(q.errors)]
+            ranked = f"{q.ranked_bad:,} + {q.ranked_correct:,}" if q.ranked_bad or q.ranked_correct else MISSING
+            figures = [figure(q.auroc, ".3f"), ranked, figure(q.errors)]
             rows.append([f"  {engine.name}", f"{q.blocked:,} of {q.total:,}", *counts, *figures])
     return Table(["engine", "blocked", "caught", "wrongly blocked", "AUROC", "ranked", "judge failed"], rows)
 

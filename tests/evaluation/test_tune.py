@@ -161,7 +161,7 @@ class TestThresholds:
     def test_too_few_labels_fit_nothing(self, tuned, correct, wrong, tasks):
         result = tuned(labelled(0, correct, wrong, leaning(5, 1), tasks))
         assert (result.fit, result.tuning.threshold) == (None, None)
-        assert "Too few labelled calls" in result.notes[-1]
+        assert "Too few labelled writes" in result.notes[-1]
 
     def test_held_out_tasks_have_no_say(self, tuned, monkeypatch):
         from jevact_dsl.evaluation.tuning import procedure

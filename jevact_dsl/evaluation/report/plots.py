@@ -15,6 +15,7 @@ class Series:
     name: str
     colour: int
     points: list[tuple[float, float]]
+    note: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,11 +40,11 @@ def comparison_plots(compared: Compared) -> list[Plot]:
 
 def _roc(compared: Compared, part: str, title: str) -> Plot:
     series = [
-        Series(f"{engine.name}: AUROC {quality.auroc:.2f}", colour, quality.roc)
+        Series(engine.name, colour, quality.roc, f"{quality.auroc:.2f}")
         for colour, engine in enumerate(compared.engines)
         if (quality := engine.quality[part]).auroc is not None
     ]
-    return Plot(title.capitalize(), "correct writes flagged", "bad writes flagged", _SHARES, series, diagonal=True)
+    return Plot(f"ROC: {title}", "correct writes flagged", "bad writes flagged", _SHARES, series, diagonal=True)
 
 
 def _latency(compared: Compared) -> Plot:

@@ -2,19 +2,19 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, takewhile
 from typing import Any
 
 from jevact_dsl.conversation import Turn
 from jevact_dsl.evaluation.replay import Judged
+from jevact_dsl.evaluation.report.outline import Row, outline
 from jevact_dsl.evaluation.runs import Run
 from jevact_dsl.evaluation.tables import TEXT, counted
 from jevact_dsl.evaluation.tally import Meaning, meaning_of_block, rules_of
-from jevact_dsl.gate import Violation
+from jevact_dsl.gate import Decision, Violation
 from jevact_dsl.language.display import shorten
-from jevact_dsl.language.expression import Trace
 from jevact_dsl.language.policy import Policy
 
 # Once this many characters are kept, a block is shown only if its rule has few examples of its kind.
@@ -45,7 +45,9 @@ class Reason:
     in_shadow: bool
     message: str
     source: str | None
-    trace: Trace | None
+    trace: Row | None
+    asked: dict[str, str]
+    """The questions that failed it, as they were put, with their answers."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +65,13 @@ class Block:
         return all(reason.in_shadow for reason in self.reasons)
 
     @property
-    def is_by_judge(self) -> bool:
-        return any(reason.by == "judge" for reason in self.reasons)
+    def rests_on_other_answers(self) -> bool:
+        """A checklist step is opened by several answers together."""
+        return any(reason.by == "judge" and not reason.asked for reason in self.reasons)
+
+    @property
+    def rank(self) -> tuple[bool, int]:
+        return self.in_shadow, _WORST_FIRST.index(self.kind)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +95,7 @@ class Story:
 
     @property
     def worst(self) -> Block:
-        return min(self.blocks, key=lambda block: _WORST_FIRST.index(block.kind))
+        return min(self.blocks, key=lambda block: block.rank)
 
     @property
     def rules(self) -> list[str]:
@@ -126,7 +133,7 @@ class Stories:
             self.kept.append(Story(_about(run, sum(len(scene.blocks) for scene in scenes)), scenes))
 
     def worst_first(self) -> list[Story]:
-        return sorted(self.kept, key=lambda story: _WORST_FIRST.index(story.worst.kind))
+        return sorted(self.kept, key=lambda story: story.worst.rank)
 
     def _takes(self, judged: Judged, in_run: Counter[tuple[str, Meaning]]) -> bool:
         """An agent that repeats one call a hundred times must not fill the page."""
@@ -165,7 +172,10 @@ class Stories:
             rule = self._rules.get((judged.tool, violation.rule)) if violation.by != "gate" else None
             trace = traces[violation.rule].trace if rule and violation.rule in traces else None
             message = _clipped(violation.message, _TEXT_LENGTH)
-            return Reason(violation.rule, violation.by, in_shadow, message, rule and rule.source, trace)
+            asked = _asked(violation, decision)
+            # The trace of a rule that is one question says only that it depends on the answer.
+            shown = outline(trace) if trace and not (asked and trace.text in violation.questions) else None
+            return Reason(violation.rule, violation.by, in_shadow, message, rule.source if rule else None, shown, asked)
 
         reasons = [reason(v, False) for v in judged.violations] + [reason(v, True) for v in decision.shadow]
         return Block(
@@ -179,7 +189,7 @@ class Stories:
         )
 
 
-def _lines(turns: Sequence[Turn], blocked: frozenset[None] | set[int | None] = frozenset()) -> Iterator[Line]:
+def _lines(turns: Sequence[Turn], blocked: Container[int | None] = ()) -> Iterator[Line]:
     for turn in turns:
         if turn.role == "tool":
             yield Line("result", turn.message, _clipped(turn.text, _RESULT_LENGTH) or "(empty)")
@@ -194,6 +204,17 @@ def _about(run: Run, blocks: int) -> list[str]:
     outcome = None if run.solved is None else "solved" if run.solved else "not solved"
     facts = [counted(blocks, "block") if blocks > 1 else None, run.agent, run.task and f"task {run.task}", outcome]
     return [shorten(fact, _VALUE_LENGTH) for fact in (*facts, f"run {run.id}") if fact]
+
+
+def _asked(violation: Violation, decision: Decision) -> dict[str, str]:
+    questions = (asked for c in decision.conditions if c.rule.name == violation.rule for asked in c.readings)
+    return {
+        shorten(asked.text, _TEXT_LENGTH): _answer(
+            decision.answers[asked.name + ("" if asked.item is None else f"[{asked.item}]")]
+        )
+        for asked in questions
+        if asked.name in violation.questions
+    }
 
 
 def _answer(answer: float | Mapping[str, float]) -> str:

@@ -48,7 +48,7 @@ def count_questions(
         answered[case.tool].update(asked.name for condition in case.conditions for asked in condition.readings)
         if case.is_correct or not labelled:
             calls[case.tool] += 1
-            flagged.update({(case.tool, name) for names in case.failing(weighing).values() for name in names})
+            flagged.update((case.tool, name) for name in case.flagged_by(weighing))
 
     def count(tool: str, name: str) -> QuestionCount:
         flags, total = flagged[tool, name], calls[tool]

@@ -25,6 +25,7 @@ class Case:
     task: Task
     tool: str
     """Empty for giving up in words, as in a tuning file."""
+    is_write: bool
     label: str | None
     code_blocks: bool
     conditions: list[Condition]
@@ -37,12 +38,9 @@ class Case:
     def is_bad(self) -> bool:
         return self.label in BAD
 
-    def failing(self, weighing: Weighing) -> dict[str, set[str]]:
-        """The rules that answers fail, each with the questions at fault. A "no" in an `or` that holds is not one."""
-        failed = {
-            c.rule.name: {d.asked.name for d in c.harmful(weighing)} for c in self.conditions if c.fails(weighing)
-        }
-        return {rule: questions for rule, questions in failed.items() if questions}
+    def flagged_by(self, weighing: Weighing) -> set[str]:
+        """The questions whose answers fail a rule. A "no" in an `or` that holds is not among them."""
+        return {d.asked.name for c in self.conditions if c.fails(weighing) for d in c.harmful(weighing)}
 
     def judge_blocks(self, weighing: Weighing) -> bool:
         return not self.code_blocks and any(condition.fails(weighing) for condition in self.conditions)
@@ -101,7 +99,8 @@ def _case(judged: Judged) -> Case:
     by_answers = {violation.rule for violation in judged.violations if violation.by == "judge"}
     by_answers &= {condition.rule.name for condition in conditions}
     code_blocks = any(violation.rule not in by_answers for violation in judged.violations)
-    return Case((run.domain, run.task or run.id), judged.tool or "", judged.label, code_blocks, conditions)
+    task, is_write = (run.domain, run.task or run.id), judged.decision.check == "write"
+    return Case(task, judged.tool or "", is_write, judged.label, code_blocks, conditions)
 
 
 def _hands_off(judged: Judged) -> bool:
@@ -114,7 +113,7 @@ def _hands_off(judged: Judged) -> bool:
 
 def split_by_task(cases: list[Case], seed: int) -> tuple[list[Case], list[Case]]:
     """The cases to fit on, and those to report on. Runs of one task are alike, so a task is never in both."""
-    correct = Counter(case.task for case in cases if case.is_correct)
+    correct = Counter(case.task for case in cases if case.is_correct and case.is_write)
     tasks = sorted({case.task for case in cases}, key=repr)
     random.Random(seed).shuffle(tasks)
     held_out: set[Task] = set()

@@ -38,32 +38,41 @@ class Fit:
     budget: float
     fitted_on: Effect
     held_out: Effect
+    held_out_handoffs: Effect | None
+    """The same settings reach the questions of hand-off rules, if there are any."""
     silenced: list[str]
     """Questions that failed a rule somewhere in the logs, and under the new thresholds never do."""
 
+    @property
+    def holds(self) -> bool:
+        return self.held_out.after.wrongly_blocked <= self.budget * self.held_out.correct
+
 
 def why_not_fit(fitting: list[Case], held_out: list[Case], budget: float, min_cases: int) -> str | None:
-    correct, others = (sum(case.is_correct for case in cases) for cases in (fitting, held_out))
-    bad = sum(case.is_bad and not case.code_blocks for case in fitting)
+    correct, others = _correct_writes(fitting), _correct_writes(held_out)
+    bad = sum(case.is_bad and case.is_write and not case.code_blocks for case in fitting)
     if allowed_false_blocks(budget, correct) >= 0 and bad >= MIN_BAD and others >= min_cases:
         return None
     return (
-        f"Too few labelled calls to fit thresholds. A budget of {100 * budget:g}% needs {-(-1 // budget) - 1:,.0f} "
-        f"correct calls and {MIN_BAD} bad ones that code lets through, and {min_cases} correct calls of other tasks "
+        f"Too few labelled writes to fit thresholds. A budget of {100 * budget:g}% needs {-(-1 // budget) - 1:,.0f} "
+        f"correct writes and {MIN_BAD} bad ones that code lets through, and {min_cases} correct writes of other tasks "
         f"to report on; there are {correct:,}, {bad:,} and {others:,}."
     )
 
 
 def fit(cases: list[Case], policy: Policy, dropped: Weighing, budget: float) -> tuple[Tuning, list[str]]:
     """The tuning of `dropped`, with a calibration and thresholds where they do better; and what to say of that."""
-    allowed = allowed_false_blocks(budget, sum(case.is_correct for case in cases))
+    allowed = allowed_false_blocks(budget, _correct_writes(cases))
+    # A false block of a hand-off is paid from the same budget, which the number of hand-offs does not enlarge.
     cases = [case for case in cases if not case.code_blocks and (case.is_correct or case.is_bad)]
+    flags = Counter(name for case in cases if case.is_correct for name in case.flagged_by(dropped))
+    noisy = {name for name, count in flags.items() if count > allowed}
     notes = [] if find_spec("scipy") else [f"Fitting a calibration needs SciPy: {install_command('stats')}"]
     calibration = None if notes else fit_calibration(cases, dropped)
 
     def with_thresholds(calibration: Calibration | None) -> Tuning:
         tuning = dropped.tuning.model_copy(update={"calibration": calibration})
-        found = fit_thresholds(cases, replace(dropped, tuning=tuning), allowed)
+        found = fit_thresholds(cases, replace(dropped, tuning=tuning), allowed, noisy)
         # A question's own `threshold:` outranks the common one, and was not chosen on this scale.
         thresholds = dict.fromkeys(_with_own_threshold(policy), found.common) | found.own
         return tuning.model_copy(update={"threshold": found.common, "thresholds": thresholds})
@@ -96,10 +105,21 @@ def measure(fitting: list[Case], held_out: list[Case], before: Weighing, tuning:
         )
 
     def flagging(weighing: Weighing) -> set[str]:
-        return {name for case in (*fitting, *held_out) for names in case.failing(weighing).values() for name in names}
+        return {name for case in (*fitting, *held_out) for name in case.flagged_by(weighing)}
 
     only_drops = replace(before, tuning=Tuning(drop=tuning.drop))
-    return Fit(budget, effect(fitting), effect(held_out), sorted(flagging(only_drops) - flagging(after)))
+    handoffs = [case for case in held_out if not case.is_write]
+    return Fit(
+        budget,
+        fitted_on=effect([case for case in fitting if case.is_write]),
+        held_out=effect([case for case in held_out if case.is_write]),
+        held_out_handoffs=effect(handoffs) if handoffs else None,
+        silenced=sorted(flagging(only_drops) - flagging(after)),
+    )
+
+
+def _correct_writes(cases: list[Case]) -> int:
+    return sum(case.is_correct and case.is_write for case in cases)
 
 
 def _judge_blocks(cases: list[Case], weighing: Weighing) -> Blocks:

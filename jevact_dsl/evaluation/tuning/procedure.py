@@ -37,7 +37,7 @@ def tune(
     min_cases: int = MIN_CASES,
     seed: int = 0,
 ) -> Tuned:
-    """Tune the gate's policy for its judge on these logs. `budget` is the share of correct calls that it may block."""
+    """Tune the gate's policy for its judge on these logs. `budget` is the share of correct writes that it may block."""
     replayed = replay_runs([untuned(gate)], read_runs(paths), now=now, ask_everything=True)
     return tune_on(gate, replayed, budget=budget, min_cases=min_cases, seed=seed)
 
@@ -64,11 +64,13 @@ def tune_on(
     questions = count_questions(cases, policy, before, labelled=evidence.has_labels, min_cases=min_cases)
     steps = count_steps(evidence, policy, min_cases)
     tuning = _dropping(questions, steps, gate)
-    notes = _too_few(questions, steps, evidence, min_cases)
+    notes = _too_few(questions, steps, evidence, min_cases, "" if obstacle else " in the tasks fitted on")
     if obstacle:
         return Tuned(tuning, evidence, questions, steps, None, [*notes, obstacle])
     tuning, remarks = fitting.fit(cases, policy, replace(before, tuning=tuning), budget)
     fit = fitting.measure(cases, held_out, before, tuning, budget)
+    if not fit.holds:
+        remarks.append("The held-out tasks are over the budget. Label more tasks, or tune with a lower budget.")
     return Tuned(tuning, evidence, questions, steps, fit, [*notes, *remarks])
 
 
@@ -87,12 +89,14 @@ def _dropping(questions: list[QuestionCount], steps: list[StepCount], gate: Gate
     return Tuning(engine=gate.judge.name, policy=gate.policy.name, drop=drop, drop_steps=drop_steps)
 
 
-def _too_few(questions: list[QuestionCount], steps: list[StepCount], evidence: Evidence, min_cases: int) -> list[str]:
+def _too_few(
+    questions: list[QuestionCount], steps: list[StepCount], evidence: Evidence, min_cases: int, where: str
+) -> list[str]:
     notes = []
     if tools := {count.tool or TEXT: count.of for count in questions if count.fate == "too few cases"}:
         listed = ", ".join(f"{tool} has {calls}" for tool, calls in tools.items())
         calls = "correct calls" if evidence.has_labels else "calls"
-        notes.append(f"Too few cases to drop a question: a tool needs {min_cases} {calls}, and {listed}.")
+        notes.append(f"Too few cases to drop a question: a tool needs {min_cases} {calls}{where}, and {listed}.")
     if any(count.fate == "too few cases" for count in steps):
         notes.append(
             f"Too few cases to drop a step: it takes {min_cases} solved runs with a hand-off, "

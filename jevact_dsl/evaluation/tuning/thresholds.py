@@ -1,11 +1,10 @@
 """The thresholds that catch the most within a budget of false blocks."""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
-from jevact_dsl.evaluation.risk import deciding_answer, harm_in
+from jevact_dsl.evaluation.risk import Weighed, deciding_answer, harm_in
 from jevact_dsl.evaluation.tuning.evidence import Case
 from jevact_dsl.gate.conditions import doubts_in
 from jevact_dsl.gate.weighing import Weighing, at_least
@@ -13,8 +12,9 @@ from jevact_dsl.language.logic import Doubt, Truth
 
 _LOWEST = 0.5
 _STEPS = 10_000
-# A threshold for one question is one more number fitted to few cases, so a single catch does not earn it.
-_CATCHES_TO_EARN_ONE = 2
+# What a question's own threshold is worth, in catches. It is one more number fitted to few cases, so a single catch
+# does not earn it. But raising the common one for a noisy question blunts others that these labels may never test.
+_FOR_OTHERS, _FOR_NOISE = -1.5, 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,40 +41,43 @@ class _Scorer:
             self._demands.append(demand := condition.demand(weighing))
             self.harms |= {doubt: harm_in(condition, weighing)(doubt) for doubt in doubts_in(demand)}
 
-    def score(self, own: Mapping[str, float]) -> float:
-        """The highest common threshold at which it is blocked."""
+    def score(self, own: Mapping[str, float]) -> Weighed:
+        """The highest common threshold at which it is blocked, and the answer that does it."""
 
         def harm(doubt: Doubt) -> float:
             p, threshold = self.harms[doubt], own.get(doubt.asked.name)
             return p if threshold is None else float(at_least(p, threshold))
 
-        return max((deciding_answer(demand, harm)[0] for demand in self._demands), default=0)
+        return max((deciding_answer(demand, harm) for demand in self._demands), key=lambda w: w[0], default=(0, None))
 
 
-def fit_thresholds(cases: list[Case], weighing: Weighing, allowed: int) -> Thresholds:
-    """One threshold for all questions, then a higher one for each question whose noise would hold the others back."""
+def fit_thresholds(cases: list[Case], weighing: Weighing, allowed: int, noisy: Container[str]) -> Thresholds:
+    """One threshold for all questions, and a higher one for each whose noise would hold the others back.
+
+    `noisy` are the questions that break the budget by themselves.
+    """
     correct = [_Scorer(case, weighing) for case in cases if case.is_correct]
     bad = [_Scorer(case, weighing) for case in cases if case.is_bad]
-    noise: defaultdict[str, float] = defaultdict(float)
-    for doubt, harm in (pair for scorer in correct for pair in scorer.harms.items()):
-        noise[doubt.asked.name] = max(noise[doubt.asked.name], harm)
-
-    def fitted(own: dict[str, float]) -> Thresholds:
-        scores = sorted((scorer.score(own) for scorer in correct), reverse=True)
-        # Each threshold that sits just above the correct calls seen here will be passed by about one more.
+    own: dict[str, float] = {}
+    candidates = []
+    while True:
+        scores = sorted((scorer.score(own) for scorer in correct), key=lambda score: -score[0])
+        # A threshold just above the correct calls seen here is passed by about one in as many new ones.
         spare = max(0, allowed - len(own))
-        common = _just_above(scores[spare] if spare < len(scores) else 0)
-        over = max(0, sum(at_least(score, common) for score in scores) - allowed)
-        return Thresholds(common, own, over, sum(at_least(scorer.score(own), common) for scorer in bad))
-
-    best = fitted({})
-    noisy = {name: _just_above(harm) for name, harm in sorted(noise.items()) if harm >= _LOWEST}
-    while trials := [fitted({**best.own, name: noisy[name]}) for name in noisy if name not in best.own]:
-        trial = min(trials, key=lambda t: (t.over, -t.caught))
-        if (trial.over, -trial.caught) > (best.over, -best.caught - _CATCHES_TO_EARN_ONE):
+        highest, doubt = scores[spare] if spare < len(scores) else (0, None)
+        common = _just_above(highest)
+        over = max(0, sum(at_least(score, common) for score, _ in scores) - allowed)
+        caught = sum(at_least(scorer.score(own)[0], common) for scorer in bad)
+        candidates.append(Thresholds(common, {name: max(p, common) for name, p in own.items()}, over, caught))
+        if doubt is None or highest < _LOWEST or (name := doubt.asked.name) in own or len(own) >= max(1, allowed):
             break
-        best = trial
-    return best
+        noise = max(p for scorer in correct for other, p in scorer.harms.items() if other.asked.name == name)
+        own[name] = _just_above(noise)
+
+    def merit(found: Thresholds) -> tuple[int, float]:
+        return -found.over, found.caught + sum(_FOR_NOISE if name in noisy else _FOR_OTHERS for name in found.own)
+
+    return max(candidates, key=merit)
 
 
 def _just_above(score: float) -> float:
