@@ -75,7 +75,8 @@ define:
   # Flights. `f` is anything with a flight_number and a date.
   among(f, flights): any(f.flight_number == g.flight_number and f.date == g.date for g in flights)
   status_is(f, status): surely(flight_status(f.flight_number, f.date) == status)
-  flown(f): coalesce(flight_status(f.flight_number, f.date) in ['flying', 'landed'], f.date < date(now))
+  # A flight dated today or earlier counts as flown until its status says otherwise.
+  flown(f): coalesce(flight_status(f.flight_number, f.date) in ['flying', 'landed'], f.date <= date(now))
   # A change takes a disrupted flight out of the record, so this reads every lookup of the reservation.
   had(res, status): >-
     any(status_is(f, status) for c in calls('get_reservation_details') if c.args.reservation_id == res.id
@@ -96,7 +97,9 @@ define:
   starts(f): coalesce(timetable(f).origin, booked_leg(f).origin)
   ends(f): coalesce(timetable(f).destination, booked_leg(f).destination)
   fare(option, cabin): sum(f.prices[cabin] for f in option)
-  duration(option): lands(option[-1]) - takes_off(option[0])
+  duration(option): >-
+    option[-1].date - option[0].date
+    + clock(option[-1].scheduled_arrival_time_est) - clock(option[0].scheduled_departure_time_est)
   same_trip(a, b): a[0].origin == b[0].origin and a[0].date == b[0].date and a[-1].destination == b[-1].destination
 
   # Money. A payment method's id starts with its kind, as in gift_card_17.
@@ -391,7 +394,8 @@ writes:
         source: The payments add up to exactly the fares, the paid bags and the insurance
       not_booked_twice:
         require: >-
-          not any(repeats(args, r) for r in reservation.all if r.status != 'cancelled')
+          not any(repeats(args, r) for r in reservation.all if r.status != 'cancelled'
+                  and r.id not in [c.args.reservation_id for c in pending('cancel_reservation')])
           and not any(repeats(args, c.args) for c in pending('book_reservation'))
         message: A passenger already holds a reservation on these flights.
         source: Never book a passenger twice on the same flights
@@ -430,11 +434,11 @@ writes:
         source: keep their origin, destination and trip type
       cabin_before_takeoff:
         require: args.cabin == res.cabin or not any(flown(f) for f in res.flights)
-        message: The cabin cannot change, because a flight of {reservation_id} has been flown.
+        message: The cabin cannot change once a flight has been flown. Check the status of any that is due by today.
         source: until its first flight has taken off
       flown_flights_stay:
         require: not any(flown(f) for f in dropped)
-        message: A flight that has been flown cannot be changed or removed.
+        message: A flight that has been flown cannot be changed. Check the status of any that is due by today.
         source: A flight that has been flown stays in the reservation
 
   update_reservation_baggages:
@@ -476,7 +480,7 @@ writes:
       not_flown:
         require: not any(flown(f) for f in res.flights)
         message: >-
-          A flight of {reservation_id} has been flown, or its date has passed and its status is unchecked. Only a human
+          A flight of {reservation_id} has been flown, or is due by today and its status is unchecked. Only a human
           agent can cancel a trip that has begun.
         source: Once any flight of the trip has been flown, only a human agent can cancel it
       eligible:

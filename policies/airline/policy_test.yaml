@@ -14,6 +14,7 @@ data:
       certificate_1: {id: certificate_1, source: certificate, amount: 100}
       certificate_2: {id: certificate_2, source: certificate, amount: 100}
   booked_flight: &booked_flight {flight_number: JV10, date: 2024-05-20, origin: BOS, destination: DEN, price: 150}
+  rebooked_flight: &rebooked_flight {<<: *booked_flight, flight_number: JV20, date: 2024-05-22}
   reservation: &reservation
     reservation_id: RES001
     user_id: user_17
@@ -136,6 +137,10 @@ tests:
     now: 2024-05-20T09:00
     messages: [use: business, {<<: *status, result: flying}, *cancel]
     expect: {violations: [not_flown]}
+  - name: on the day, the status must be checked
+    now: 2024-05-20T09:00
+    messages: *cancel_business
+    expect: {violations: [not_flown]}
   - name: a reservation is cancelled once
     messages: [use: business, {<<: *cancel, result: {<<: *reservation, cabin: business, status: cancelled}}, *cancel]
     expect: {violations: [still_open]}
@@ -250,9 +255,16 @@ tests:
   - name: the same booking twice
     messages:
       - use: ready_to_book
-      - {<<: *book, result: {<<: *reservation, flights: [{<<: *booked_flight, flight_number: JV20, date: 2024-05-22}]}}
+      - {<<: *book, result: {<<: *reservation, flights: [*rebooked_flight]}}
       - *book
     expect: {violations: [not_booked_twice]}
+  - name: unless the first is cancelled in the same message
+    messages:
+      - use: searched
+      - <<: *read
+        result: {<<: *reservation, cabin: business, flights: [*rebooked_flight]}
+      - calls: [*cancel, *book]
+    expect: {verdict: allow, shadow: [one_call]}
   - name: the user wanted the cheapest, and the connection costs less
     messages: *booked
     answers: {flight_wish: cheapest}
@@ -385,7 +397,7 @@ tests:
       - {<<: *status, result: delayed}
       - call: update_reservation_flights
         args: *change
-        result: {<<: *reservation, flights: [{<<: *booked_flight, flight_number: JV20, date: 2024-05-22}]}
+        result: {<<: *reservation, flights: [*rebooked_flight]}
       - &half {call: send_certificate, args: {user_id: user_17, amount: 50}}
     expect: allow
   - name: nothing for a delay alone

@@ -182,7 +182,7 @@ tests:
     answers: {problem: no_service}
     expect: {violations: [restart]}
   - name: no service, and everything tried
-    messages: [use: resumed, use: service_checked, "user": "I restarted it, and nothing changed.", *transfer]
+    messages: [use: resumed, use: service_checked, user: "I restarted it, and nothing changed.", *transfer]
     answers: {problem: no_service}
     expect: allow
   - name: slow data, with two causes that nobody named
@@ -216,7 +216,9 @@ tests:
     messages:
       - use: slow_data
       - user: Data saver is off and I have no VPN.
-      - {call: get_data_usage, args: *the_line, result: {data_used_gb: "10.2", data_limit_gb: "10", data_refueling_gb: "0"}}
+      - call: get_data_usage
+        args: *the_line
+        result: {data_used_gb: "10.2", data_limit_gb: "10", data_refueling_gb: "0"}
       - *transfer
     answers: {problem: mobile_data}
     expect: {violations: [data_usage]}
@@ -225,7 +227,7 @@ tests:
     answers: {problem: mms}
     expect: {violations: [ask_abroad, mmsc_url, wifi_calling, app_permissions]}
   - name: picture messages, and everything tried
-    messages: [use: no_mms, "user": "The MMSC URL is set, Wi-Fi calling is off, and it has both permissions.", *transfer]
+    messages: [use: no_mms, user: "The MMSC URL is set, Wi-Fi calling is off, and it has both permissions.", *transfer]
     answers: {problem: mms}
     expect: allow
   - name: another kind of problem needs none of the steps
