@@ -72,10 +72,10 @@ def _unfenced(lines: list[str], opens: re.Pattern[str]) -> list[str]:
         raise Unreadable("The answer holds no YAML with the keys that were asked for.")
     if lines[start].lstrip().startswith(("{", '"')):
         return lines
-    end = max(
-        number for number in range(start, len(lines)) if lines[number].strip() and _YAML_LINE.match(lines[number])
-    )
-    return lines[start : end + 1]
+    end = len(lines)
+    while end > start + 1 and not (lines[end - 1].strip() and _YAML_LINE.match(lines[end - 1])):
+        end -= 1
+    return lines[start:end]
 
 
 def _with_comments(data: Any, path: KeyPath, document: Document) -> Any:

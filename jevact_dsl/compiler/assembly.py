@@ -113,7 +113,7 @@ def prerequisites(problem: str, problems: Draft) -> set[str]:
 
 def suite(part: Draft) -> Draft:
     """A part's tests, as their file has them."""
-    cases = [{"name": str(name), **case} for name, case in entries(part, "tests").items()]
+    cases = [{"name": name, **case} | {"name": str(name)} for name, case in entries(part, "tests").items()]
     clock = {"now": part["now"]} if part.get("now") else {}
     return {"version": VERSION, **clock, **sections(part, "conversations"), "tests": cases}
 

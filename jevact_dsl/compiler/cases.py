@@ -38,6 +38,10 @@ def try_tests(policy: Policy, part: Draft) -> tuple[Draft, list[str]]:
     return part | {"tests": kept}, failures
 
 
+def expected_violations(case: Draft) -> list[str]:
+    return listed(case["expect"].get("violations")) if isinstance(case.get("expect"), dict) else []
+
+
 def _run(policy: Policy, part: Draft, tests: Draft) -> dict[str, CaseResult]:
     with TemporaryDirectory() as folder:
         file = Path(folder, "tests.yaml")
@@ -69,6 +73,6 @@ def _as_found(expect: Any, result: CaseResult) -> Any:
 
 
 def _failure(name: str, case: Draft, result: CaseResult) -> str:
-    wanted = listed(case["expect"].get("violations")) if isinstance(case["expect"], dict) else []
+    wanted = expected_violations(case)
     unknown = [f"`{entry.rule}` is unknown: {entry.why}" for entry in result.decision.unknown if entry.rule in wanted]
     return "\n".join([f"The test `{name}` fails: {result.mismatches[0]}", *unknown, *reasons(result.decision, wanted)])

@@ -85,6 +85,7 @@ class Compilation:
             tests=run_tests(policy, [self.folder.path / name for name in suites]),
             effect=effect,
             verdicts=compiled.verdicts,
+            changes=compiled.changes,
             flaws={name: flaws for name, flaws in sorted(compiled.flaws.items()) if flaws},
             failures=dict(sorted(compiled.failures.items())),
         )

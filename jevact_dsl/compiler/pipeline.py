@@ -20,7 +20,7 @@ from jevact_dsl.compiler.findings import find_in_logs
 from jevact_dsl.compiler.forms import ChecklistForm, ProblemsForm, ReviewForm, SharedForm, WriteForm
 from jevact_dsl.compiler.model import Unanswered
 from jevact_dsl.compiler.prompting import render
-from jevact_dsl.compiler.review import Review, Verdict
+from jevact_dsl.compiler.review import Change, Review, Verdict
 from jevact_dsl.errors import JudgeError
 from jevact_dsl.evaluation.runs import Run
 from jevact_dsl.evaluation.starter_tools import sort_tools
@@ -32,6 +32,7 @@ class Compiled:
     """None until the shared part is done."""
     unreviewed: Parts | None = None
     verdicts: list[Verdict] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
     flaws: dict[str, list[str]] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     waiting: list[Unanswered] = field(default_factory=list)
@@ -138,6 +139,7 @@ class Pipeline:
             if clash := review.clash(parts, reviewed):
                 self._compiled.flaws[review.name] = [f"The review was left out, as {clash}."]
             else:
+                self._compiled.changes += review.changes(parts, reviewed)
                 parts = reviewed
                 self._compiled.verdicts += review.verdicts(patch)
         self._compiled.parts = self.checks.pruned(parts)

@@ -9,7 +9,7 @@ from jinja2 import Environment, StrictUndefined
 
 from jevact_dsl.compiler.coverage import Coverage
 from jevact_dsl.compiler.effect import Effect
-from jevact_dsl.compiler.review import Verdict
+from jevact_dsl.compiler.review import Change, Verdict
 from jevact_dsl.evaluation.policy_tests import SuiteResult
 from jevact_dsl.language.policy import Policy
 
@@ -24,6 +24,7 @@ class Report:
     tests: SuiteResult
     effect: Effect | None
     verdicts: list[Verdict]
+    changes: list[Change]
     flaws: dict[str, list[str]]
     """By part: what was still wrong after its repair."""
     failures: dict[str, str]
@@ -45,6 +46,7 @@ class Report:
         return [f"{', '.join(e.tools)}: {e.name}" for e in self.tests.coverage if e.kind == "rule" and not e.blocks]
 
     def to_dict(self) -> dict[str, Any]:
+        review = {"verdicts": list(map(asdict, self.verdicts)), "changes": list(map(asdict, self.changes))}
         return {
             "files": list(map(str, self.files)),
             "reads": sorted(self.policy.reads),
@@ -56,7 +58,7 @@ class Report:
                 "failed": [case.name for case in self.tests.failures],
                 "untested": self.untested,
             },
-            "review": self.effect and {"verdicts": list(map(asdict, self.verdicts)), **asdict(self.effect)},
+            "review": self.effect and asdict(self.effect) | review,
             "flaws": self.flaws,
         }
 

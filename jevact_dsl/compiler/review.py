@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from jevact_dsl.compiler.assembly import Parts, listed
-from jevact_dsl.compiler.cases import try_tests
+from jevact_dsl.compiler.assembly import Parts
+from jevact_dsl.compiler.cases import expected_violations, try_tests
 from jevact_dsl.compiler.checks import Checks
 from jevact_dsl.compiler.dialogue import Checked
 from jevact_dsl.compiler.drafts import Draft, entries, patched, sections
@@ -21,6 +21,12 @@ class Verdict:
     rule: str
     verdict: Literal["keep", "repair", "remove"]
     why: str
+
+
+@dataclass(frozen=True)
+class Change:
+    tool: str
+    entry: str
     before: str | None
     after: str | None
 
@@ -43,7 +49,7 @@ class Review:
         return {**sections(part, "derive", "questions", "rules"), **clock, **sections(part, "conversations", "tests")}
 
     def check(self, patch: Draft) -> Checked:
-        """The part that comes back is the patch, with the tool's part as it will be under `reviewed`."""
+        """The outcome has the `verdicts`, the patch for the `shared` part, and the tool's part as `reviewed`."""
         before, verdicts = entries(self.parts.writes[self.tool], "rules"), entries(patch, "verdicts")
         open_to_change = {
             name for name, given in verdicts.items() if given["verdict"] != "keep"
@@ -56,6 +62,8 @@ class Review:
             for name in {**before, **after}
             if name not in open_to_change and _condition(before.get(name)) != _condition(after.get(name))
         ]
+        untested = (_tested_rules(self.parts.writes[self.tool]) - _tested_rules(part)) & after.keys()
+        errors += [f"The rule `{name}` has lost its test.\nKeep one that it blocks." for name in sorted(untested)]
         shared = {section: patch[section] for section in _SHARED if patch.get(section)}
         checked = self.checks.write(self.parts.with_shared(shared), self.tool, part, needs_sources=False)
         return Checked(
@@ -79,12 +87,19 @@ class Review:
         return None
 
     def verdicts(self, outcome: Draft) -> list[Verdict]:
-        before, after = entries(self.parts.writes[self.tool], "rules"), entries(outcome["reviewed"], "rules")
-        return [
-            Verdict(self.tool, name, v["verdict"], v["why"], _condition(before.get(name)), _condition(after.get(name)))
-            for name, v in outcome["verdicts"].items()
-            if name in self.findings.disputed
+        given = outcome["verdicts"]
+        return [Verdict(self.tool, name, **given[name]) for name in given if name in self.findings.disputed]
+
+    def changes(self, before: Parts, after: Parts) -> list[Change]:
+        old, new = (parts.shared | parts.writes[self.tool] for parts in (before, after))
+        pairs = [
+            Change(
+                self.tool, f"{section}.{name}", *(_condition(entries(side, section).get(name)) for side in (old, new))
+            )
+            for section in ("rules", "derive", *_SHARED)
+            for name in entries(old, section) | entries(new, section)
         ]
+        return [change for change in pairs if change.before != change.after]
 
     def _reviewed(self, patch: Draft, removed: set[str]) -> Draft:
         before = self.parts.writes[self.tool]
@@ -98,7 +113,7 @@ class Review:
 
 
 def _condition(rule: Any) -> str | None:
-    require = rule.get("require") if isinstance(rule, dict) else rule
+    require = rule.get("require", rule) if isinstance(rule, dict) else rule
     return None if rule is None else " ".join(str(require).split())
 
 
@@ -106,11 +121,14 @@ def _named_in_rules(part: Draft) -> set[str]:
     return {word for rule in entries(part, "rules").values() for word in re.findall(r"\w+", _condition(rule) or "")}
 
 
+def _tested_rules(part: Draft) -> set[str]:
+    return {name for case in entries(part, "tests").values() for name in expected_violations(case)[:1]}
+
+
 def _without(case: Draft, rules: set[str], questions: set[str]) -> Draft | None:
     """A test whose first violation is gone has lost its point."""
-    expect, answers = case.get("expect"), case.get("answers")
-    if isinstance(answers, dict):
+    if isinstance(answers := case.get("answers"), dict):
         case = case | {"answers": {name: answer for name, answer in answers.items() if name not in questions}}
-    if not isinstance(expect, dict) or not (violations := listed(expect.get("violations"))):
+    if not (violations := expected_violations(case)):
         return case
     return None if violations[0] in rules else case | {"expect": {"violations": violations[:1]}}

@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import jevact_dsl.compiler
@@ -51,6 +51,7 @@ def test_an_answer_is_read_however_it_was_saved(text):
         )
     )
 )
+@example(["rules:{"])
 def test_any_text_is_read_or_refused(pieces):
     try:
         assert isinstance(read_answer("".join(pieces), DATA), dict)

@@ -21,6 +21,7 @@ def test_a_stale_record_is_repaired_and_the_false_alarm_shown_before_and_after(d
     counts = result.report["review"]["by_tool"]["resize_volume"]
     assert counts["correct"] == {"calls": 2, "before": 1, "after": 0}
     assert counts["wrong"] == {"calls": 2, "before": 2, "after": 2}
+    assert [change["entry"] for change in result.report["review"]["changes"]] == ["records.project"]
     assert re.search(r"resize_volume +4 -> 3 of 5 +1 -> 0 of 2", desk.once("--logs", desk.logs).stdout)
 
 
@@ -75,6 +76,12 @@ def test_a_repair_that_stops_a_rule_from_blocking_goes_back(desk):
     gutted = "verdicts:\n  within_limit: {verdict: repair, why: Noisy.}\nrules:\n  within_limit: args.size < 99999\n"
     _, script = review(desk, {REVIEW: gutted, f"{REVIEW}.repair1": KEEP})
     assert "`a volume grows past its limit` fails" in script.prompts[f"{REVIEW}.repair1"]
+
+
+def test_a_review_cannot_hide_a_change_by_removing_a_test(desk):
+    hidden = f"{KEEP}derive:\n  grows: false\ntests:\n  a volume grows past its limit: null\n"
+    _, script = review(desk, {REVIEW: hidden, f"{REVIEW}.repair1": "derive: null\ntests: null"})
+    assert "`within_limit` has lost its test" in script.prompts[f"{REVIEW}.repair1"]
 
 
 def test_a_removed_rule_takes_its_question_and_tests_along_and_is_reported(desk):
