@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any, Literal
 
+from jevact_dsl import limits
 from jevact_dsl.errors import InputError
 from jevact_dsl.language.source import Span
 
@@ -101,12 +102,17 @@ class Report:
 
     def __init__(self) -> None:
         self._found: dict[tuple[str, int, Code, str], Diagnostic] = {}
+        self._errors = 0
 
     def add(self, code: Code, span: Span, message: str, help: str, *, about: str = "") -> None:
-        """`about` tells apart several mistakes of one kind in one place."""
+        """`about` tells apart several mistakes of one kind in one place. At the limit, it raises `PolicyError`."""
         file = span.fragment.file
         start, end = span.in_file()
         if (file.path, start, code, about) in self._found:
+            return
+        if code not in _WARNINGS:
+            self._errors += 1
+        elif len(self._found) >= limits.DIAGNOSTICS:
             return
         line_start = file.text.rfind("\n", 0, start) + 1
         line_end = file.text.find("\n", start)
@@ -123,6 +129,9 @@ class Report:
             width=max(1, min(end, line_start + len(excerpt)) - start),
         )
 
+        if self._errors >= limits.DIAGNOSTICS:
+            raise PolicyError(self.diagnostics)
+
     def note(self, mistake: Mistake, span: Span) -> None:
         self.add(mistake.code, mistake.span or span, mistake.message, mistake.help)
 
@@ -132,7 +141,7 @@ class Report:
 
     @property
     def has_errors(self) -> bool:
-        return any(found.severity == "error" for found in self._found.values())
+        return self._errors > 0
 
     def raise_errors(self) -> None:
         if self.has_errors:

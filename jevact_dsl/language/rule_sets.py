@@ -59,8 +59,9 @@ class RuleSetBuilder:
             for name, rule in section.rules.items():
                 place = (*path, "rules", name)
                 self._add_rule(name, rule, self._session.syntax_at(*place, "require"), place)
+        named = self._named_questions()
         for question in own_questions:
-            if question.name not in self._named_questions():
+            if question.name not in named:
                 self._stand_alone(question)
         read_if = [self.facts.test(*p, "read_if") for p, s in sections if isinstance(s, WriteSpec) and s.read_if]
         questions = {name: self._questions[name].spec for name in self._named_questions()}

@@ -163,3 +163,10 @@ def test_an_alias_bomb_and_a_define_bomb_are_refused():
     chain = "writes:\n  refund:\n    derive:\n" + "".join(f"      d{n}: d{n + 1}\n" for n in range(2000))
     for text in (aliases, rule("f40(args.amount) > 0", defines), chain):
         assert "too-large" in [d.code for d in diagnostics_of(text)]
+
+
+def test_reporting_stops_at_200_errors():
+    assert (
+        len(diagnostics_of("writes:\n  refund:\n    derive:\n" + "".join(f"      d{n}: x\n" for n in range(900))))
+        == 200
+    )
