@@ -29,7 +29,7 @@ def read_answer(text: str, keys: Collection[str]) -> Draft:
     """`keys` are those that the answer may have at its top. They tell the answer from examples beside it."""
     if len(text) > limits.YAML_BYTES:
         raise Unreadable(f"The answer is longer than the limit of {limits.YAML_BYTES // limits.MEBIBYTE} MiB.")
-    lines = re.split(r"\r\n?|\n", _THINKING.sub("", text.lstrip("\ufeff")))
+    lines = [line.rstrip() for line in re.split(r"\r\n?|\n", _THINKING.sub("", text.lstrip("\ufeff")))]
     if not any(line.strip() for line in lines):
         raise Unreadable("The answer is empty.")
     opens = re.compile(rf"""[{{\s]*["']?({"|".join(keys)})["']?:(\s|$|[\[{{"])""")

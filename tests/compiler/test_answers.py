@@ -33,6 +33,7 @@ SAVED_AS = {
     "after thinking": f"<think>\n```yaml\nrules: {{a: a longer, unfinished draft of it\n</think>\n{CLEAN}",
     "from Windows": "\ufeff" + f"```yaml\n{CLEAN}```".replace("\n", "\r\n"),
     "indented in a list": "1. The answer:\n" + "".join(f"   {line}\n" for line in f"```yaml\n{CLEAN}```".split("\n")),
+    "with trailing spaces": CLEAN.replace("\n", " \n"),
     "as a document": f"---\n{CLEAN}...\n",
     "as JSON": json.dumps(DATA, indent=2),
     "as JSON on a line": json.dumps(DATA),
