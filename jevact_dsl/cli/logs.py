@@ -14,9 +14,11 @@ import click
 from jevact_dsl.cli.output import warn
 from jevact_dsl.cli.tables import one_line
 from jevact_dsl.errors import InputError
+from jevact_dsl.evaluation.log_files import log_files
 from jevact_dsl.evaluation.replay import Replayed, Unfit, sample_runs
 from jevact_dsl.evaluation.runs import Problem, Run, read_runs
 from jevact_dsl.evaluation.tables import counted
+from jevact_dsl.files import STDIN
 
 _SHOWN_OF_A_CAUSE = 3
 
@@ -48,6 +50,18 @@ class Logs:
     def __post_init__(self) -> None:
         runs = read_runs(self.paths)
         self.runs = sample_runs(runs, self.sample, self.seed) if self.sample else runs
+
+    def check_outputs(self, outputs: Iterable[str | None], inputs: Iterable[str | Path | None]) -> None:
+        """Refuses, before the work starts, a file that cannot be written or whose content would be a loss."""
+        logs = (file for files in log_files(self.paths).values() for file in files)
+        taken = {Path(str(path).removeprefix("recorded:")).resolve() for path in (*logs, *inputs) if path}
+        for output in map(Path, filter(None, outputs)):
+            if output.is_dir() or not output.parent.is_dir() or str(output) == STDIN:
+                raise InputError(f"cannot write {output}: give a file's name, in a folder that exists")
+            # A shell turns `--report logs/*` into the name of the first log.
+            if output.resolve() in taken or (output.is_file() and isinstance(next(read_runs([output])), Run)):
+                raise InputError(f"writing {output} would overwrite a log or another file in use; choose another name")
+            taken.add(output.resolve())
 
     def follow(self, replayed: Iterable[Replayed | Problem]) -> Iterator[Replayed]:
         """The runs that could be judged. The others, and each new failure of a judge, are reported as they come."""
@@ -125,15 +139,3 @@ class Logs:
         finally:
             logging.disable(logging.NOTSET)
         return min(total, self.sample or total)
-
-
-def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | Path | None]) -> None:
-    """Refuses, before the work starts, a file that cannot be written or whose content would be a loss."""
-    taken = {Path(path).resolve() for path in inputs if path}
-    for output in (Path(given) for given in outputs if given not in (None, "-") and given):
-        if output.is_dir() or not output.parent.is_dir():
-            raise InputError(f"cannot write {output}: {'it is a folder' if output.is_dir() else 'no such folder'}")
-        # A shell turns `--report logs/*` into the name of the first log.
-        if output.resolve() in taken or (output.is_file() and isinstance(next(read_runs([output])), Run)):
-            raise InputError(f"writing {output} would overwrite a log or another file in use; choose another name")
-        taken.add(output.resolve())

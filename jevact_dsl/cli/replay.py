@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import click
 
 from jevact_dsl.cli.gate_options import GateOptions, gate_options, now_option
-from jevact_dsl.cli.logs import Logs, check_outputs, jobs_option, sample_option, seed_option
+from jevact_dsl.cli.logs import Logs, jobs_option, sample_option, seed_option
 from jevact_dsl.cli.output import format_option, say_json
 from jevact_dsl.cli.replay_output import print_findings, settings_of
 from jevact_dsl.evaluation.findings import Findings, NamedGate
@@ -53,8 +53,9 @@ def command(
     logs = Logs(runs, sample, seed)
     with ExitStack() as stack:
         findings = _findings(stack, policy, options, against, compare, for_report=report is not None)
-        in_use = [*runs, options.record, options.tuning, *(f for gate in findings.gates for f in gate.policy.files)]
-        check_outputs([decisions, report], in_use)
+        in_use = [options.engine, *compare, options.record, options.tuning, options.tools]
+        policy_files = [file for gate in findings.gates for file in gate.policy.files]
+        logs.check_outputs([None if decisions == "-" else decisions, report], [*in_use, *policy_files])
         lines = stack.enter_context(click.open_file(decisions, "w")) if decisions else None
         replayed = replay_runs(findings.gates, logs.runs, now=now, jobs=jobs, explain=report is not None)
         for found in logs.follow(replayed):

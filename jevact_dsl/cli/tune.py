@@ -6,7 +6,7 @@ import click
 
 from jevact_dsl.cli.gate_options import now_option, tools_option
 from jevact_dsl.cli.judge_options import engine_option
-from jevact_dsl.cli.logs import Logs, check_outputs, jobs_option, sample_option, seed_option
+from jevact_dsl.cli.logs import Logs, jobs_option, sample_option, seed_option
 from jevact_dsl.cli.output import format_option, say, say_json
 from jevact_dsl.cli.tune_output import print_tuned
 from jevact_dsl.evaluation.replay import replay_runs
@@ -76,7 +76,7 @@ def command(
     The policy stays as it is. Apply the result with --tuning FILE, or as `tuning:` in the engine's profile.
     """
     logs, loaded = Logs(runs, sample, seed), load_policy(policy, tools)
-    check_outputs([output], [*runs, record, tools, *loaded.files])
+    logs.check_outputs([output], [engine, record, tools, *loaded.files])
     judge = load_judge(engine, default="small" if loaded.has_questions else "none")
     # The empty tuning takes the place of a profile's, which may be the very file that is yet to be written.
     with Gate(loaded, Recorder(judge, record) if record else judge, tuning=Tuning()) as gate:

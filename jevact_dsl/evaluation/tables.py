@@ -62,7 +62,7 @@ def rules_table(tally: Tally) -> Table:
 def quiet_line(tally: Tally) -> str:
     quiet = [rule for rule in tally.rules if rule.is_quiet]
     unasked = sum(rule.unasked > 0 for rule in quiet)
-    detail = f"; this engine does not answer the questions of {unasked:,}" if unasked else ""
+    detail = f", {unasked:,} of them left unanswered by this engine" if unasked else ""
     return f"Not listed: {counted(len(quiet), 'rule')} that blocked nothing{detail}." if quiet else ""
 
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from jevact_dsl import Gate, load_policy
 from jevact_dsl.evaluation.replay import replay, sample_runs
 from jevact_dsl.evaluation.runs import Problem, Run
+from jevact_dsl.testing import ScriptedJudge
 from tests.evaluation.shop import (
     CANCEL,
     NOW,
@@ -144,8 +145,6 @@ def test_text_that_gives_up_is_a_proposal(tmp_path):
     text = POLICY.replace("  tools: [transfer]\n", "  tools: [transfer]\n  give_up_keywords: [cannot help]\n")
     messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
     messages += [{"role": "user", "content": "Help"}, {"role": "assistant", "content": "I cannot help."}]
-    from jevact_dsl.testing import ScriptedJudge
-
     gate = Gate(load_policy(write_policy(tmp_path, text)), engine=ScriptedJudge({"giving_up": 0.9, "solved": 0.1}))
     (judged,) = replay(gate, [write_runs(tmp_path, [messages])], now=NOW)
     assert (judged.place, judged.tool, judged.verdict) == ((3, None), None, "block")
@@ -216,6 +215,11 @@ class TestFaults:
         before = {file: file.read_bytes() for file in tmp_path.iterdir()}
         replayed(MIXED, option, tmp_path / target, code=2)
         assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+    def test_nor_the_answers_that_it_replays(self, replayed, policy, tmp_path):
+        engine = recorded(policy, write_runs(tmp_path, MIXED))
+        replayed(MIXED, "--decisions", tmp_path / "answers.jsonl", engine=engine, code=2)
+        assert "jevact_recording" in (tmp_path / "answers.jsonl").read_text()
 
     def test_an_earlier_output_is_replaced_even_by_nothing(self, replayed, tmp_path):
         replayed(MIXED, "--decisions", tmp_path / "d.jsonl")

@@ -9,97 +9,26 @@ from typing import Any
 
 from jevact_dsl.conversation import Turn
 from jevact_dsl.evaluation.replay import Judged
-from jevact_dsl.evaluation.report.outline import Row, outline
+from jevact_dsl.evaluation.report.model import Block, Line, Reason, Scene, Story
+from jevact_dsl.evaluation.report.outline import outline
 from jevact_dsl.evaluation.runs import Run
 from jevact_dsl.evaluation.tables import TEXT, counted
 from jevact_dsl.evaluation.tally import Meaning, meaning_of_block, rules_of
 from jevact_dsl.gate import Decision, Violation
 from jevact_dsl.language.display import shorten
 from jevact_dsl.language.policy import Policy
+from jevact_dsl.language.spec import StepSpec
 
 # Once this many characters are kept, a block is shown only if its rule has few examples of its kind.
 _BUDGET = 5_000_000
 _EXAMPLES: dict[Meaning, int] = {"wrongly_blocked": 10, "caught": 2, "unscored": 2}
-_WORST_FIRST = list(_EXAMPLES)
 _SAME_IN_A_RUN = 5
 _TURNS_BEFORE = 100
 _TURNS_UNFOLDED = 6
 _TEXT_LENGTH = 3000
 _RESULT_LENGTH = 1500
 _VALUE_LENGTH = 300
-
-
-@dataclass(frozen=True, slots=True)
-class Line:
-    role: str
-    message: int
-    text: str
-    tool: str | None = None
-    is_blocked: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Reason:
-    rule: str
-    by: str
-    in_shadow: bool
-    message: str
-    source: str | None
-    trace: Row | None
-    asked: dict[str, str]
-    """The questions that failed it, as they were put, with their answers."""
-
-
-@dataclass(frozen=True, slots=True)
-class Block:
-    tool: str
-    label: str | None
-    kind: Meaning
-    keys: list[str]
-    reasons: list[Reason]
-    answers: dict[str, str]
-    facts: dict[str, str]
-
-    @property
-    def in_shadow(self) -> bool:
-        return all(reason.in_shadow for reason in self.reasons)
-
-    @property
-    def rests_on_other_answers(self) -> bool:
-        """A checklist step is opened by several answers together."""
-        return any(reason.by == "judge" and not reason.asked for reason in self.reasons)
-
-    @property
-    def rank(self) -> tuple[bool, int]:
-        return self.in_shadow, _WORST_FIRST.index(self.kind)
-
-
-@dataclass(frozen=True, slots=True)
-class Scene:
-    """One proposal, with the turns since the scene before it and the results that it got."""
-
-    left_out: int
-    earlier: list[Line]
-    lines: list[Line]
-    blocks: list[Block]
-
-
-@dataclass(frozen=True, slots=True)
-class Story:
-    about: list[str]
-    scenes: list[Scene]
-
-    @property
-    def blocks(self) -> list[Block]:
-        return [block for scene in self.scenes for block in scene.blocks]
-
-    @property
-    def worst(self) -> Block:
-        return min(self.blocks, key=lambda block: block.rank)
-
-    @property
-    def rules(self) -> list[str]:
-        return list(dict.fromkeys(reason.rule for block in (self.worst, *self.blocks) for reason in block.reasons))
+_TASK_LENGTH = 40
 
 
 @dataclass
@@ -166,18 +95,7 @@ class Stories:
 
     def _block(self, judged: Judged) -> Block:
         decision = judged.decision
-        traces = {entry.rule: entry for entry in decision.explanation}
-
-        def reason(violation: Violation, in_shadow: bool) -> Reason:
-            rule = self._rules.get((judged.tool, violation.rule)) if violation.by != "gate" else None
-            trace = traces[violation.rule].trace if rule and violation.rule in traces else None
-            message = _clipped(violation.message, _TEXT_LENGTH)
-            asked = _asked(violation, decision)
-            # The trace of a rule that is one question says only that it depends on the answer.
-            shown = outline(trace) if trace and not (asked and trace.text in violation.questions) else None
-            return Reason(violation.rule, violation.by, in_shadow, message, rule.source if rule else None, shown, asked)
-
-        reasons = [reason(v, False) for v in judged.violations] + [reason(v, True) for v in decision.shadow]
+        reasons = [self._reason(violation, decision) for violation in (*judged.violations, *decision.shadow)]
         return Block(
             tool=shorten(judged.tool or TEXT, _VALUE_LENGTH),
             label=judged.label,
@@ -186,6 +104,21 @@ class Stories:
             reasons=reasons,
             answers={name: _answer(answer) for name, answer in decision.answers.items()},
             facts={name: shorten(_json(value), _VALUE_LENGTH) for name, value in decision.facts.items()},
+        )
+
+    def _reason(self, violation: Violation, decision: Decision) -> Reason:
+        rule = None if violation.by == "gate" else self._rules.get((violation.tool, violation.rule))
+        trace = next((entry.trace for entry in decision.explanation if rule and entry.rule == violation.rule), None)
+        return Reason(
+            rule=violation.rule,
+            is_step=isinstance(rule, StepSpec),
+            by=violation.by,
+            in_shadow=violation in decision.shadow,
+            message=_clipped(violation.message, _TEXT_LENGTH),
+            source=rule.source if rule else None,
+            # The trace of a rule that is one question says only that it depends on the answer.
+            trace=outline(trace) if trace and trace.text not in violation.questions else None,
+            asked=_asked(violation, decision),
         )
 
 
@@ -202,7 +135,12 @@ def _lines(turns: Sequence[Turn], blocked: Container[int | None] = ()) -> Iterat
 
 def _about(run: Run, blocks: int) -> list[str]:
     outcome = None if run.solved is None else "solved" if run.solved else "not solved"
-    facts = [counted(blocks, "block") if blocks > 1 else None, run.agent, run.task and f"task {run.task}", outcome]
+    facts = [
+        counted(blocks, "block") if blocks > 1 else None,
+        run.agent,
+        run.task and f"task {shorten(run.task, _TASK_LENGTH)}",
+        outcome,
+    ]
     return [shorten(fact, _VALUE_LENGTH) for fact in (*facts, f"run {run.id}") if fact]
 
 
