@@ -41,4 +41,9 @@ def choose_tuning(tuning: str | Path | Tuning | None, judge: Judge, policy: Poli
         if tuning is None:
             return Tuning.model_construct()
         raise InputError(f"the tuning was made for the policy {chosen.policy}, not {policy.name}; run `jevact tune`")
+    if judge.scopes and chosen.engine not in (None, judge.name):
+        raise InputError(
+            f"the tuning was made for the engine {chosen.engine}, not {judge.name}; "
+            "run `jevact tune`, or delete its `engine:` line if they are the same judge"
+        )
     return chosen

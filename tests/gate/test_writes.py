@@ -274,3 +274,9 @@ def test_a_decision_can_be_copied():
     copied = pickle.loads(pickle.dumps(decision))
     assert copied == decision == copy.deepcopy(decision)
     assert copied.explanation[0].trace == decision.explanation[0].trace
+
+
+@pytest.mark.parametrize("made_for", [{"engine": "small"}, {"policy": "airline"}])
+def test_a_tuning_made_for_something_else_is_refused(made_for):
+    with pytest.raises(InputError, match="the tuning was made for"):
+        gate_of(POLICY, tuning=Tuning(**made_for))
