@@ -2,16 +2,16 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
-from pydantic import BaseModel, PositiveFloat, PositiveInt
+from pydantic import AliasPath, BaseModel, Field, PositiveInt
 from safetensors.numpy import load_file
 
 from jevact_dsl.judge import EngineError
-from jevact_engines.kev.head import Head
+from jevact_engines.kev.head import Head, Temperature
 from jevact_engines.kev.releases import SHORTEST_CONTEXT
-from jevact_engines.kev.source import Source
+from jevact_engines.kev.source import Source, explained
 
 MANIFEST = "jevact-export.json"
 GRAPH = "model.onnx"
@@ -20,6 +20,7 @@ TOKENIZER = "tokenizer.json"
 SMALL_FILES = (MANIFEST, HEAD, TOKENIZER, "head.json", "kev.json", "head.bin", "genai_config.json")
 VERSION = 1
 _RELEASED_HEAD_SIZE = 256
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 class Drift(BaseModel):
@@ -31,23 +32,30 @@ class Drift(BaseModel):
     changed_answers: int
 
 
-class Manifest(BaseModel):
+class _Versioned(BaseModel):
     version: int = VERSION
+
+
+class Manifest(_Versioned):
     checkpoint: str
     precision: str
-    temperature: PositiveFloat
+    temperature: Temperature
     context_tokens: PositiveInt
     drift: Drift | None = None
 
 
 class _HeadJson(BaseModel):
-    temperature: PositiveFloat
+    temperature: Temperature
 
 
 class _KevJson(_HeadJson):
     hidden_size: PositiveInt
     head_dim: PositiveInt
     onnx: dict[str, str]
+
+
+class _BuilderConfig(BaseModel):
+    head_size: PositiveInt = Field(validation_alias=AliasPath("model", "decoder", "head_size"))
 
 
 @dataclass(frozen=True)
@@ -63,7 +71,7 @@ def read_bundle(source: Source) -> Bundle:
     if source.has(MANIFEST):
         return _exported(source)
     if source.has("head.json"):
-        temperature = _HeadJson.model_validate(_json(source, "head.json")).temperature
+        temperature = _read(source, "head.json", _HeadJson).temperature
         return Bundle(Head(load_file(source.file(HEAD)), temperature))
     if source.has("kev.json"):
         return _with_raw_head(source)
@@ -77,23 +85,22 @@ def builder_head_size(source: Source) -> int:
     """The width of an attention head, which the builder leaves open in the graph and writes beside it."""
     if not source.has("genai_config.json"):
         return _RELEASED_HEAD_SIZE
-    return int(_json(source, "genai_config.json")["model"]["decoder"]["head_size"])
+    return _read(source, "genai_config.json", _BuilderConfig).head_size
 
 
 def _exported(source: Source) -> Bundle:
-    document = _json(source, MANIFEST)
-    if (version := document.get("version", VERSION)) > VERSION:
+    if (version := _read(source, MANIFEST, _Versioned).version) > VERSION:
         raise EngineError(
             f"{source.name} is an export of version {version}, and this jevact reads version {VERSION}: "
             "upgrade jevact, or export the checkpoint again"
         )
-    manifest = Manifest.model_validate(document)
+    manifest = _read(source, MANIFEST, Manifest)
     head = Head(load_file(source.file(HEAD)), manifest.temperature)
     return Bundle(head, packed=True, context_tokens=manifest.context_tokens)
 
 
 def _with_raw_head(source: Source) -> Bundle:
-    config = _KevJson.model_validate(_json(source, "kev.json"))
+    config = _read(source, "kev.json", _KevJson)
     tensors = {}
     for side, values in zip("qk", np.fromfile(source.file("head.bin"), "<f4").reshape(2, -1), strict=True):
         tensors[f"{side}.weight"] = values[: -config.head_dim].reshape(config.head_dim, config.hidden_size)
@@ -101,5 +108,6 @@ def _with_raw_head(source: Source) -> Bundle:
     return Bundle(Head(tensors, config.temperature), (config.onnx["model"], config.onnx["data"]))
 
 
-def _json(source: Source, file: str) -> Any:
-    return json.loads(source.file(file).read_bytes())
+def _read(source: Source, file: str, model: type[_Model]) -> _Model:
+    with explained(f"cannot use the {file} of {source.name}"):
+        return model.model_validate(json.loads(source.file(file).read_bytes()))

@@ -8,14 +8,14 @@ from contextlib import ExitStack
 from typing import Any, Literal
 
 import torch
-from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
+from pydantic import BaseModel, Field, PositiveInt
 from safetensors import safe_open
 from safetensors.torch import load_file
 from transformers import AutoConfig, Qwen3_5TextConfig, Qwen3_5TextModel
 
 from jevact_dsl.judge import EngineError
 from jevact_engines.kev.encoding import Encoder
-from jevact_engines.kev.head import Head
+from jevact_engines.kev.head import Head, Temperature
 from jevact_engines.kev.releases import RELEASES
 from jevact_engines.kev.source import Source, explained, locate
 
@@ -31,7 +31,7 @@ class _HeadFile(BaseModel):
     base: str
     head: dict[str, Any]
     base_revision: str | None = None
-    temperature: PositiveFloat = 1.0
+    temperature: Temperature = 1.0
     weights: Literal["lora", "full"] = "lora"
     option_isolation: Literal[False] = False
     special_embeddings: Literal[False] = False

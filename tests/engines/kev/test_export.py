@@ -71,6 +71,8 @@ def test_a_missing_extra_gives_its_install_command(jevact, tiny, tmp_path, monke
     [
         ("jevact-export.json", '{"version": 2}', "version 2, and this jevact reads version 1"),
         ("jevact-export.json", '{"version": 1}', "temperature"),
+        ("jevact-export.json", '{"temperature": Infinity}', "temperature: .* finite"),
+        ("jevact-export.json", "{", "cannot use the jevact-export.json"),
         ("jevact-export.json", None, "`jevact export CHECKPOINT DIR`"),
         ("head.safetensors", None, "has no head.safetensors"),
         ("model.onnx", "cut short", "cannot load"),
