@@ -140,6 +140,9 @@ def _syntax_mistake(error: MarkedYAMLError, file: SourceFile) -> Mistake:
     unclosed = "quoted scalar" in (error.context or "") or "flow" in (error.context or "")
     if suspects and "\t" in suspects[0][: len(suspects[0]) - len(suspects[0].lstrip())]:
         help = "indent with spaces, not tabs"
+    elif pasted := re.search(r"^```|(?:^ *|:)\u00a0", file.text, re.MULTILINE):
+        what = "a Markdown fence" if "`" in pasted[0] else "a no-break space"
+        help = f"line {file.text.count(chr(10), 0, pasted.start()) + 1} has {what}, as pasted text may; remove it"
     elif unclosed or any(_NEEDS_A_BLOCK.match(line) for line in suspects[:1]):
         help = USE_A_BLOCK
     else:

@@ -64,6 +64,7 @@ CASES = [
     (MESSAGE + "No {ordr_id}", "unknown-name", "ordr_id", "`order_id`"),
     (MESSAGE + "Stop: now", "yaml-syntax", ":", ">-"),
     ("writes:\n  refund:\n    rules:\n      a: 'x' == args.note", "yaml-syntax", "=", ">-"),
+    ("name:\u00a0shop\ntimezone: UTC", "yaml-syntax", None, "line 14 has a no-break space"),
     ("a: &a [*a]", "too-large", None, "alias"),
     (STEP + "      settled: Done?\n      problems: [lat]", "unknown-name", "lat", "`late`"),
     (STEP + "      settled: Done?\n      agent_tools: [get_ordr]", "unknown-tool", "get_ordr", "`get_order`"),
