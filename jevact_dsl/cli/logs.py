@@ -11,7 +11,6 @@ from typing import Any
 
 import click
 
-from jevact_dsl.cli.output import warn
 from jevact_dsl.cli.tables import one_line
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.log_files import log_files
@@ -35,6 +34,11 @@ jobs_option = click.option(
     metavar="N",
     help="Judge N runs at a time. This pays with a judge behind a server.",
 )
+
+
+def _complain(text: str) -> None:
+    # The progress bar makes way only for what passes through `sys.stderr`, which click goes round.
+    print(f"error: {one_line(text)}", file=sys.stderr, flush=True)
 
 
 @dataclass
@@ -77,7 +81,7 @@ class Logs:
                 yield found
         for cause, count in Counter(p.message for p in self.problems if isinstance(p, Unfit)).items():
             if count > _SHOWN_OF_A_CAUSE:
-                warn(f"error: {counted(count - _SHOWN_OF_A_CAUSE, 'more run')}: {cause}")
+                _complain(f"{counted(count - _SHOWN_OF_A_CAUSE, 'more run')}: {cause}")
         if not judged_any:
             raise InputError("no run could be judged")
 
@@ -87,22 +91,22 @@ class Logs:
     def finish(self, judge_failures: int) -> None:
         """Exits with the code for whatever left the result incomplete."""
         if self.problems:
-            warn(f"error: {counted(len(self.problems), 'run')} could not be used; the result is for the rest")
+            _complain(f"{counted(len(self.problems), 'run')} could not be used; the result is for the rest")
         if judge_failures:
-            warn(f"error: the judge failed on {counted(judge_failures, 'check')}; none of them counts as a catch")
+            _complain(f"the judge failed on {counted(judge_failures, 'check')}; none of them counts as a catch")
         if judge_failures or self.problems:
             raise SystemExit(3 if judge_failures else 2)
 
     def _report(self, problem: Problem) -> None:
         self.problems.append(problem)
         if not isinstance(problem, Unfit) or self._is_news(problem.message):
-            warn(f"error: {one_line(str(problem))}")
+            _complain(str(problem))
 
     def _report_judges(self, found: Replayed) -> None:
         for gate, proposals in enumerate(found.by_gate):
             for judged in proposals:
                 if (cause := judged.decision.judge_error) and self._is_news(f"judge {gate}"):
-                    warn(one_line(f"error: {found.run.origin}, message {judged.place[0]}: {cause}"))
+                    _complain(f"{found.run.origin}, message {judged.place[0]}: {cause}")
 
     def _is_news(self, cause: str) -> bool:
         self._causes[cause] += 1

@@ -151,6 +151,9 @@ def _replay_run(gates: Sequence[Gate], run: Run | Problem, *, now: Moment, **how
 
 
 def _judge_run(gate: Gate, run: Run, now: Moment, how: dict[str, bool]) -> Iterator[Judged]:
+    if now is None and run.conversation.turns:
+        # Otherwise a log with no times would still give figures, from just the runs that gate nothing.
+        _logged_time(gate, run, run.conversation.turns[0])
     for position, turn in enumerate(run.conversation.turns):
         for call in (None, *turn.calls) if turn.role == "agent" else ():
             only: Only = "text" if call is None else call.index

@@ -15,6 +15,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeInt,
+    StringConstraints,
     ValidationError,
 )
 
@@ -147,7 +148,7 @@ class _LabelFields(BaseModel):
     message: NonNegativeInt
     call: NonNegativeInt | None = None
     tool: str | None = None
-    label: str
+    label: Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
 
 
 def _either(*names: str | AliasPath) -> Any:

@@ -1,6 +1,6 @@
 """How `jevact replay --engine none` grows: time with the messages in a run, and peak memory with the runs.
 
-Each figure is of a whole process, and the time of a one-run replay is taken off the others.
+Each figure is of a whole process on Linux, and the time of a one-run replay is taken off the others.
 """
 
 import json
@@ -8,7 +8,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
@@ -16,7 +15,13 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 from tests.evaluation.shop import NOW, looked_up, proposal, write_policy
 
 MESSAGES_IN_ALL = 96_000
-REPEATS = 3
+# The process reports its own peak, as the one that `wait4` gives starts from its parent's.
+REPLAY = """
+import re, sys, time
+from jevact_dsl.cli.main import main
+main(standalone_mode=False)
+print(time.process_time(), re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1], file=sys.stderr)
+"""
 
 
 def conversation(length):
@@ -36,18 +41,12 @@ def measure(policy, runs, length):
     line = json.dumps({"now": NOW, "messages": conversation(length)}) + "\n"
     with log.open("w") as file:
         file.writelines(line for _ in range(runs))
-    command = [Path(sys.executable).with_name("jevact"), "replay", policy, log, "--engine", "none"]
-    usages = []
-    for _ in range(REPEATS):
-        process = subprocess.Popen([*command, "--decisions", os.devnull], stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0
-        usages.append(usage)
-    return min(u.ru_utime + u.ru_stime for u in usages), min(u.ru_maxrss for u in usages) / 1024
+    command = [sys.executable, "-c", REPLAY, "replay", policy, log, "--engine", "none", "--decisions", os.devnull]
+    seconds, kibibytes = subprocess.run(command, capture_output=True, check=True, text=True).stderr.split()
+    return float(seconds), int(kibibytes) / 1024
 
 
 def main():
-    started = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         policy = write_policy(Path(folder))
         start_up, least = measure(policy, 1, 60)
@@ -60,7 +59,6 @@ def main():
             each = (seconds - start_up) / (runs * length) * 1e6
             first = first or each
             print(f"{runs:>7,} {length:>14,} {each:>13.1f} {each / first:>6.2f} {peak:>9.0f}")
-    print(f"measured in {time.perf_counter() - started:.0f} s")
 
 
 if __name__ == "__main__":

@@ -100,6 +100,10 @@ def test_unlabelled_logs_show_blocks_and_those_in_solved_runs(replayed):
     assert ["writes", "unlabelled", "3", "5", "60.0%"] in table
 
 
+def test_a_label_counts_however_it_is_typed(replayed):
+    assert ["writes", "wrong", "1", "1", "100.0%"] in words(replayed([run(refund(80), label=" Wrong")]))
+
+
 def test_a_call_is_judged_on_its_own_account(replayed):
     calls = [("get_order", {"id": "A1"}), refund(80), refund(5)]
     found = lines(replayed([run(*calls, label=[None, "wrong", "correct"], id="r")], "--decisions", "-"))
@@ -162,7 +166,7 @@ class TestClock:
         assert lines(replayed([each], "--decisions", "-"))[0]["verdict"] == "block"
 
     def test_old_runs_are_never_judged_by_today(self, replayed):
-        result = replayed([run(refund(), now=None)] * 50, code=2)
+        result = replayed([run(refund(), now=None)] * 49 + [looked_up()], code=2)
         assert result.stdout == ""
         assert "--now" in result.stderr
         assert "47 more runs" in result.stderr

@@ -49,7 +49,7 @@ def _telling_parts(trace: Trace) -> list[Trace]:
     """A loop gives a part for each element. A few of each result are kept, so the odd one out always is."""
     seen: Counter[tuple[str, str]] = Counter()
     parts = [part for part in trace.parts if not _is_whole_record(part, trace)]
-    kept = []
+    kept: list[Trace] = []
     for part in parts:
         seen[part.text, part.value] += 1
         if seen[part.text, part.value] <= _OF_ONE_RESULT and len(kept) < _PARTS:
