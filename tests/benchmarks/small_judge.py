@@ -2,7 +2,7 @@
 
 python tests/benchmarks/small_judge.py [--engine NAME] [--record FILE] [PART ...]
 
-The parts are questions, airline, retail and speed; the default is all four. Every verdict comes from a Gate.
+The parts are questions, airline and speed; the default is all three. Every verdict comes from a Gate.
 """
 
 import argparse
@@ -23,7 +23,6 @@ from jevact_dsl.testing import call
 
 CORPUS = Path(os.environ.get("JEVACT_TEST_DATA", Path(__file__).parents[3] / "shared")) / "corpus"
 NOW = "2024-05-15T15:00"
-RETAIL_SAMPLE = 250
 TIMED = 15
 
 
@@ -70,33 +69,27 @@ class Measurement:
         ]
         print(f"problem: {sum(max(p, key=p.get) == label for label, p in chosen)} of {len(chosen)} chosen rightly")
 
-    def correct_writes(self, domain):
+    def correct_writes(self):
         """The messages up to each one, and its place in the last of them."""
         return [
             (run["messages"][: label["message"] + 1], label["call"])
             for name, run in sorted(self.runs.items())
-            if name.startswith(domain)
+            if name.startswith("airline")
             for label in run["labels"]
             if label["label"] == "correct" and not label["tool"].startswith("transfer")
         ]
 
-    def blocked(self, domain, writes):
-        gate = Gate(domain, self.judge)
+    def airline(self):
+        gate, writes = Gate("airline", self.judge), self.correct_writes()
         decided = [(gate.check(messages, now=NOW), index) for messages, index in writes]
         blockers = [{v.by for v in decision.violations if v.call == index} for decision, index in decided]
         print(
-            f"{domain}: of {len(writes)} correct writes, the judge blocked {sum('judge' in by for by in blockers)} "
+            f"airline: of {len(writes)} correct writes, the judge blocked {sum('judge' in by for by in blockers)} "
             f"and code {sum('code' in by for by in blockers)}; "
             f"{sum(bool(d.usage['questions']) for d, _ in decided)} reached the judge, "
             f"{sum(bool(d.notes) for d, _ in decided)} were shortened, "
             f"and it failed on {sum(bool(d.judge_error) for d, _ in decided)}"
         )
-
-    def airline(self):
-        self.blocked("airline", self.correct_writes("airline"))
-
-    def retail(self):
-        self.blocked("retail", random.Random(0).sample(self.correct_writes("retail"), RETAIL_SAMPLE))
 
     def speed(self):
         """Against plain transformers reading the whole exchange, turn and turn about."""
@@ -110,7 +103,7 @@ class Measurement:
         # A wording that the judge has not answered yet.
         question, ours, theirs = Question("Did the user agree to what the agent described?"), [], []
         reader = Gate(asking({"ask": question.text, "bad_if": "no", "sees": "last_exchange"}), "none")
-        histories = [messages[:-1] for messages, _ in self.correct_writes("airline")]
+        histories = [messages[:-1] for messages, _ in self.correct_writes()]
         states = [reader.check([*history, call("act")], now=NOW, explain=True).states[0] for history in histories]
         for state in random.Random(0).sample(list(dict.fromkeys(states)), TIMED):
             text = f"{State(state.body).text}\nBased on the conversation above, answer the question. {question.text}"
@@ -130,7 +123,7 @@ def seconds(function, *arguments, **keywords):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["questions", "airline", "retail", "speed"])
+    parser.add_argument("parts", nargs="*", default=["questions", "airline", "speed"])
     parser.add_argument("--engine", default="small")
     parser.add_argument("--record", help="keep the answers, so that a stopped run resumes; not for the speed")
     arguments = parser.parse_args()

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from jevact_dsl.judge import EngineError, JudgeError, Part, Question, State, Usage
-from jevact_dsl.judge.conformance import answers_each_question_on_its_own, check_judge, takes_any_text
+from jevact_dsl.judge.conformance import TOLERANCE, answers_each_question_on_its_own, check_judge, takes_any_text
 from jevact_engines import generative
 from tests.engines.hash_judge import AGREED, EXCHANGE, MOOD, QUESTIONS
 from tests.engines.mock_server import Overlap
@@ -191,9 +191,11 @@ def test_a_missing_key_is_named_at_the_start(serve):
 
 def test_against_llama_cpp():
     with llama_server() as url, closing(generative.load("smol", base_url=url, request_timeout=120)) as judge:
+        takes_any_text(judge, TOLERANCE)
         # llama.cpp's sums depend on how much of the prompt it had cached.
-        takes_any_text(judge, 0.1)
-        answers_each_question_on_its_own(judge, 0.1)
+        uncached = {"request_timeout": 120, "extra_body": {"cache_prompt": False}}
+        with closing(generative.load("smol", base_url=url, **uncached)) as steady:
+            answers_each_question_on_its_own(steady, TOLERANCE)
         judge.answer(EXCHANGE, ONE)
         reply = judge.answer(EXCHANGE, {"polite": Question("Was the user polite?")})
         assert 0 < reply.probabilities["polite"][1] < 1
