@@ -7,6 +7,7 @@ from shlex import quote
 import click
 
 from jevact_dsl.cli.output import format_option, say, say_json, warn
+from jevact_dsl.errors import InputError
 
 
 @click.command("init")
@@ -39,6 +40,8 @@ def command(tools_file: str, logs: tuple[str, ...], output: Path, force: bool, a
     if not force:
         refuse_to_overwrite(output, tools_file)
     starter = make_starter(tools_file, usable_runs())
+    if problems and not starter.records:
+        raise InputError("the logs gave no records, so nothing was written; correct them, or leave out --logs")
     written = [str(path) for path in write_starter(starter, output, tools_file)]
     found = {**starter.tools._asdict(), "records": starter.records}
     if as_json:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from jevact_dsl import limits
 from jevact_dsl.conversation import read_tools
@@ -15,7 +16,7 @@ from jevact_dsl.conversation.fields import quoted
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.runs import Run
 from jevact_dsl.evaluation.starter_records import infer_records, sample_results
-from jevact_dsl.evaluation.starter_rules import id_rules, starter_cases
+from jevact_dsl.evaluation.starter_rules import given_ids, starter_cases
 from jevact_dsl.evaluation.starter_tools import SortedTools, sort_tools
 from jevact_dsl.files import parse_json, read_text
 
@@ -42,7 +43,7 @@ _COMMENTS = {
 """,
     "writes": """\
 # Every call of these is checked against its schema, and then by its rules. The first rules stop made-up ids; remove
-# one if its id comes from your system prompt. Add your own beside them:
+# one if its id comes from your system prompt. A rule with `shadow: true` only logs. Add your own beside them:
 #
 #     rules:
 #       small_enough:
@@ -98,12 +99,15 @@ def make_starter(tools_file: str | Path, runs: Iterable[Run] = ()) -> Starter:
             raise InputError(f"a policy cannot name the tool {quoted(name)}; remove the comma or the outer spaces")
     kinds = sort_tools(tools)
     inferred = infer_records(tools, kinds.reads, sample_results(runs, [*kinds.reads, *kinds.writes]))
-    rules = {name: id_rules(tools[name], inferred) for name in kinds.writes}
+    ids = {name: given_ids(tools[name], inferred) for name in kinds.writes}
+    writes = {
+        name: {"rules": dict(rule for given in own for rule in given.rules().items())} for name, own in ids.items()
+    }
     sections = {
         "reads": kinds.reads,
         "results": inferred.results,
         "records": inferred.records,
-        "writes": {name: {"rules": {rule.name: rule.spec() for rule in own}} for name, own in rules.items()},
+        "writes": writes,
         "handoff": {"tools": kinds.handoffs} if kinds.handoffs else None,
     }
     policy = [
@@ -111,7 +115,7 @@ def make_starter(tools_file: str | Path, runs: Iterable[Run] = ()) -> Starter:
         for key, value in sections.items()
         if value or key == "records"
     ]
-    cases = [_yaml({"tests": [case]}).partition("\n")[2] for case in starter_cases(tools, rules, inferred)]
+    cases = [_yaml({"tests": [case]}).partition("\n")[2] for case in starter_cases(tools, ids, inferred)]
     files = {
         POLICY: "\n".join([_OPENING, *policy]),
         TESTS: _TESTS_OPENING + "\ntests:\n" + "\n".join(cases),
@@ -153,11 +157,12 @@ def _yaml(section: Mapping[str, Any]) -> str:
 def _laid_out(value: Any, key: str = "", compact: bool = False) -> Any:
     """Short lists, shapes and arguments go on one line, as a person would write them."""
     if not isinstance(value, dict | list):
-        return value
+        # In single quotes, ruamel.yaml writes some line breaks in a way that reads back as a space.
+        return DoubleQuotedScalarString(value) if isinstance(value, str) and not value.isprintable() else value
     compact |= key in ("shape", "args", "result", "expect")
     node: CommentedMap | CommentedSeq
     if isinstance(value, dict):
-        node = CommentedMap({name: _laid_out(inner, name, compact) for name, inner in value.items()})
+        node = CommentedMap({_laid_out(name): _laid_out(inner, name, compact) for name, inner in value.items()})
         short = compact and key != "shape"
     else:
         node = CommentedSeq(_laid_out(inner, compact=compact) for inner in value)

@@ -13,24 +13,38 @@ _MAKING_VERBS = {"create", "register", "new"}
 _EXAMPLES = {"number": 1, "bool": True, "date": "2025-01-15", "time": "2025-01-15T09:00:00Z", "null": None}
 
 
-class IdRule(NamedTuple):
-    name: str
+class GivenId(NamedTuple):
+    """An id among a write's arguments."""
+
+    owner: str
     argument: str
     records: list[str]
-    """The records that the id may stand for. Without any, it need only have been mentioned."""
+    """The records that it may stand for."""
 
-    def spec(self) -> dict[str, str]:
+    @property
+    def named(self) -> str:
+        return f"{self.owner}_named"
+
+    @property
+    def looked_up(self) -> str:
+        return f"{self.owner}_looked_up"
+
+    def rules(self) -> dict[str, dict[str, Any]]:
+        """Agents rightly act on ids that they have not looked up, so forbidding that is left to the author."""
         given = member("args", self.argument)
+        rules: dict[str, dict[str, Any]] = {
+            self.named: {"require": f"mentioned({given})", "message": f"Neither the user nor a tool named {{{given}}}."}
+        }
         if self.records:
             require = " or ".join(f"known({record}({given}))" for record in self.records)
-            return {"require": require, "message": f"Look up {{{given}}} first."}
-        return {"require": f"mentioned({given})", "message": f"Neither the user nor a tool has named {{{given}}}."}
+            rules[self.looked_up] = {"require": require, "message": f"Look up {{{given}}} first.", "shadow": True}
+        return rules
 
 
-def id_rules(tool: Tool, inferred: Inferred) -> list[IdRule]:
-    """One for each id that a write must be given, unless the write makes the thing."""
+def given_ids(tool: Tool, inferred: Inferred) -> list[GivenId]:
+    """The ids that a write must be given, apart from that of a thing which it makes."""
     arguments, named = argument_type(tool.schema), [singular(word) for word in words(tool.name)]
-    rules: dict[str, IdRule] = {}
+    found: dict[str, GivenId] = {}
     for argument, type_ in arguments.fields.items():
         owner = identified_by(argument)
         if owner is None or argument in arguments.defaults or type_.kind not in ("str", "number") or type_.choices:
@@ -39,9 +53,8 @@ def id_rules(tool: Tool, inferred: Inferred) -> list[IdRule]:
         if "[" in member("", argument) or (_MAKING_VERBS.intersection(named) and owner in ("", named[-1])):
             continue
         records = [name for name, record in inferred.records.items() if _holds(name, record, argument, named)]
-        name = "_".join(filter(None, [owner or "id", "looked_up" if records else "named"]))
-        rules.setdefault(name, IdRule(name, argument, records))
-    return list(rules.values())
+        found.setdefault(owner or "id", GivenId(owner or "id", argument, records))
+    return list(found.values())
 
 
 def _holds(name: str, record: dict[str, Any], argument: str, tool_words: list[str]) -> bool:
@@ -53,21 +66,22 @@ def _holds(name: str, record: dict[str, Any], argument: str, tool_words: list[st
 
 
 def starter_cases(
-    tools: Mapping[str, Tool], rules: Mapping[str, list[IdRule]], inferred: Inferred
+    tools: Mapping[str, Tool], ids: Mapping[str, list[GivenId]], inferred: Inferred
 ) -> Iterator[dict[str, Any]]:
     """For each write with rules, a case that they block and one that they allow; then one that always holds."""
-    for name, own in rules.items():
+    for name, own in ids.items():
         arguments = _example(argument_type(tools[name].schema), name)
         if not own or tools[name].problems(arguments):
             continue
         proposal = {"call": name, "args": arguments}
+        shadow = [given.looked_up for given in own if given.records]
         yield {
             "name": f"{name} is blocked with a made-up id",
             "messages": [{"user": "Please go ahead."}, proposal],
-            "expect": {"verdict": "block", "violations": [rule.name for rule in own]},
+            "expect": {"violations": [given.named for given in own]} | ({"shadow": shadow} if shadow else {}),
         }
-        request = "Please go ahead with " + " and ".join(str(arguments[rule.argument]) for rule in own) + "."
-        lookups = [_lookup(rule, arguments[rule.argument], tools, inferred) for rule in own if rule.records]
+        request = "Please go ahead with " + " and ".join(str(arguments[given.argument]) for given in own) + "."
+        lookups = [_lookup(given, arguments[given.argument], tools, inferred) for given in own if given.records]
         yield {
             "name": f"{name} is allowed with a known id",
             "messages": [{"user": request}, *lookups, proposal],
@@ -83,8 +97,8 @@ def starter_cases(
     }
 
 
-def _lookup(rule: IdRule, value: Any, tools: Mapping[str, Tool], inferred: Inferred) -> dict[str, Any]:
-    record = inferred.records[rule.records[0]]
+def _lookup(given: GivenId, value: Any, tools: Mapping[str, Tool], inferred: Inferred) -> dict[str, Any]:
+    record = inferred.records[given.records[0]]
     tool = tools[record["from"][0]]
     mark = record.get("where", "")
     result: Any = {name: _of_shape(shape) for name, shape in record["shape"].items() if _names(mark, name)}
@@ -94,7 +108,7 @@ def _lookup(rule: IdRule, value: Any, tools: Mapping[str, Tool], inferred: Infer
     if unwrap := inferred.results.get(tool.name):
         result = {unwrap["unwrap"].removeprefix("result").strip(".[']"): result}
     arguments = _example(argument_type(tool.schema), tool.name)
-    arguments |= {name: value for name in arguments if name in (rule.argument, "id")}
+    arguments |= {name: value for name in arguments if name in (given.argument, "id")}
     return {"call": tool.name, "args": arguments, "result": result}
 
 

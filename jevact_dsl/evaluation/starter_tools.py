@@ -24,8 +24,8 @@ _NOUN_VERBS = word_set(
 )
 _CLAUSE_START = re.compile(r"[.;]\s|\b(?:and|or|then|also)\b", re.IGNORECASE)
 _OBJECTS = ("a", "an", "the", "it", "them")
-_SECOND_ACTION = re.compile(r"\b(and|or|then|mark|check (in|out|off)|for (sale|rent))\b")
-_CODE_ARGUMENTS = frozenset({"sql", "command", "cmd", "script", "statement", "mutation", "method", "action"})
+_SECOND_ACTION = re.compile(r"\b(and|or|then|mark|check (in|out|off)|check .* (in|out|off)$|for (sale|rent))\b")
+_ACTING_ARGUMENTS = word_set("action body cmd command method mutation price script sql statement")
 _NAMESPACE = re.compile(r".*(__|[./:])")
 _TOOLS_IN_A_FAMILY = 3
 
@@ -65,7 +65,7 @@ def _reads(tool: Tool, action: list[str]) -> bool:
         return tool.read_only
     if not action or action[0] not in READ_VERBS or _SECOND_ACTION.search(" ".join(action)):
         return False
-    if _WRITE_VERBS.intersection(words(tool.name)) or _CODE_ARGUMENTS.intersection(_arguments(tool)):
+    if _WRITE_VERBS.intersection(words(tool.name)) or _ACTING_ARGUMENTS.intersection(_arguments(tool)):
         return False
     return not any(map(_tells_of_a_write, _CLAUSE_START.split(tool.description)))
 

@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from jevact_dsl import load_policy
@@ -80,7 +80,7 @@ def test_envelopes_are_unwrapped_and_failures_ignored(init):
     assert policy.spec.records["order"].tools == ["get_order", "cancel_order"]
     assert policy.spec.records["order"].shape == {"id": "number", "status": "str", "total": "number"}
     assert policy.spec.records["listed_order"].each == "result"
-    assert "known(order(args.order_id))" in policy.writes["cancel_order"].rules[0].require.text
+    assert "known(order(args.order_id))" in policy.writes["cancel_order"].rules[1].require.text
 
 
 def test_a_tool_that_returns_part_of_a_record_does_not_replace_it(init):
@@ -126,6 +126,7 @@ NAMES = st.sampled_from([*AWKWARD, "item", "len", "now", "in", "id", "order_id",
 
 
 @settings(max_examples=40)
+@example(noun="no", write="no", argument="\x85", field="no")
 @given(noun=NAMES, write=NAMES, argument=NAMES, field=NAMES)
 def test_any_names_stay_text_and_give_a_valid_starter(init, noun, write, argument, field):
     read, write = f"get_{noun}".replace(",", "").strip(), write.replace(",", "").strip() or "x"
@@ -159,6 +160,12 @@ def test_a_bad_line_is_reported_and_the_rest_used(jevact, tmp_path):
     assert made.exit_code == 2
     assert "runs.jsonl:11" in made.stderr
     assert "loan" in load_policy(tmp_path / "out").spec.records
+
+
+def test_logs_that_are_all_unusable_leave_nothing_to_overwrite(jevact, tmp_path):
+    made = jevact("init", *FROM_TUTORIAL[:3], "-", "-o", tmp_path / "out", stdin="not a log")
+    assert made.exit_code == 2
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize(("text", "cause"), [("[]", "no tools"), ("{", "not JSON"), ('[{"name": "a,b"}]', "comma")])

@@ -35,7 +35,7 @@ def test_a_plain_lookup_is_a_read(name):
     [
         *("get_or_create_user", "find_and_replace", "search_replace", "check_in", "check_out_book", "mark_as_read"),
         *("list_item_for_sale", "query", "frobnicate", "budget_set", "checkout", "getaway", "予約", "archive_list"),
-        *("transfer_funds", "transfer_to_savings", "escalate_privileges", "delete.list", "send_list"),
+        *("transfer_funds", "transfer_to_savings", "escalate_privileges", "delete.list", "send_list", "check_guest_in"),
     ],
 )
 def test_a_doubtful_name_is_a_write(name):
@@ -57,8 +57,9 @@ def test_a_description_can_give_a_read_away(description, kind):
     assert kind_of("get_next", description) == kind
 
 
-def test_a_lookup_that_takes_code_is_a_write():
-    assert kind_of("fetch_rows", arguments=["sql"]) == "writes"
+@pytest.mark.parametrize(("name", "argument"), [("fetch_rows", "sql"), ("fetch", "body"), ("list_flat", "price")])
+def test_an_argument_can_give_a_read_away(name, argument):
+    assert kind_of(name, arguments=[argument]) == "writes"
 
 
 def test_hints_outweigh_names():
