@@ -28,7 +28,7 @@ class Admission:
         metrics.in_flight.set_function(lambda: self._requests)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in _OPEN_PATHS or scope["path"].startswith(_OPEN_FOLDER):
+        if scope["type"] != "http" or _is_open(scope):
             return await self._app(scope, receive, send)
         exchange = _Exchange(receive, send)
         try:
@@ -116,6 +116,12 @@ class _Exchange:
                 raise
         finally:
             watcher.cancel()
+
+
+def _is_open(scope: Scope) -> bool:
+    return bool(
+        scope["method"] in ("GET", "HEAD") and (scope["path"] in _OPEN_PATHS or scope["path"].startswith(_OPEN_FOLDER))
+    )
 
 
 def _is_scrape(scope: Scope) -> bool:

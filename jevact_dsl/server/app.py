@@ -13,6 +13,7 @@ from jevact_dsl.server.admission import Admission
 from jevact_dsl.server.descriptions import SECURITY_SCHEMES
 from jevact_dsl.server.gates import Gates
 from jevact_dsl.server.metrics import Metrics
+from jevact_dsl.server.proxy import Proxy
 from jevact_dsl.server.routes import Routes
 from jevact_dsl.server.settings import Settings
 from jevact_dsl.server.upstream import Upstream
@@ -28,8 +29,8 @@ def create_app(gate: Gate, settings: Settings, reload: Callable[[], Policy] | No
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             if settings.upstream:
-                routes.connected = Upstream(settings.upstream, settings)
-                stack.push_async_callback(routes.connected.close)
+                routes.proxy = Proxy(gates, Upstream(settings.upstream, settings), settings, metrics)
+                stack.push_async_callback(routes.proxy.close)
             if reload:
                 stack.callback(asyncio.create_task(gates.follow(reload, settings.reload_seconds)).cancel)
             yield

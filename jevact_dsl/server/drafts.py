@@ -4,9 +4,8 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from jevact_dsl.errors import InputError
-from jevact_dsl.files import parse_json
 from jevact_dsl.server.failures import UpstreamError, unusable_reply
-from jevact_dsl.server.wire import JSON_TYPE, Json, json_bytes
+from jevact_dsl.server.wire import JSON_TYPE, Json, json_bytes, read_json_bytes
 
 # Any other field, such as log probabilities or a server's debug output, may hold the draft.
 _ENVELOPE = ("id", "object", "created", "model", "system_fingerprint", "service_tier")
@@ -45,7 +44,7 @@ class WholeDraft(Draft):
 def read_object(data: bytes) -> Json:
     """A completion or a chunk. Some servers report a failure in one, under HTTP 200."""
     try:
-        found = parse_json(data, "it")
+        found = read_json_bytes(data, "it")
     except InputError as error:
         raise unusable_reply(str(error)) from None
     if not isinstance(found, dict):
@@ -57,10 +56,10 @@ def read_object(data: bytes) -> Json:
 
 def only_choice(completion: Json) -> Json | None:
     match completion.get("choices"):
-        case None | []:
-            return None
         case [dict(choice)] if not choice.get("index"):
             return choice
+        case None | []:
+            return None
     raise unusable_reply("it has other choices than the one that was asked for")
 
 

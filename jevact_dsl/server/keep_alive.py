@@ -1,7 +1,7 @@
 """A stream that has nothing to send until its step is over."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from typing import Any
 
 from starlette.responses import Response
@@ -13,33 +13,40 @@ from jevact_dsl.server.wire import event
 _HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
-class KeptAlive(Response):
+async def kept_alive(step: Coroutine[Any, Any, Response], seconds: float) -> Response:
     """A quick step keeps its true status and headers. A slow one sends comments, so that no timeout ends it."""
+    task = asyncio.create_task(step)
+    try:
+        await asyncio.wait([task], timeout=seconds)
+    except BaseException:
+        abandon(task)
+        raise
+    return task.result() if task.done() else _Waiting(task, seconds)
 
-    def __init__(self, step: Callable[[], Coroutine[Any, Any, Response]], seconds: float) -> None:
+
+def abandon(task: asyncio.Task[Any]) -> None:
+    """Cancels it. If it has failed already, asyncio does not log that."""
+    task.cancel()
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+
+
+class _Waiting(Response):
+    def __init__(self, step: asyncio.Task[Response], seconds: float) -> None:
         super().__init__()
         self._step, self._seconds = step, seconds
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        step = asyncio.create_task(self._step())
         try:
-            if await self._ends_soon(step):
-                return await step.result()(scope, receive, send)
             await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
-            while not step.done():
+            while not self._step.done():
                 await send({"type": "http.response.body", "body": b": waiting\n\n", "more_body": True})
-                await self._ends_soon(step)
-            await send({"type": "http.response.body", "body": _events(step)})
+                await asyncio.wait([self._step], timeout=self._seconds)
+            await send({"type": "http.response.body", "body": self._events()})
         finally:
-            step.cancel()
+            abandon(self._step)
 
-    async def _ends_soon(self, step: asyncio.Task[Response]) -> bool:
-        await asyncio.wait([step], timeout=self._seconds)
-        return step.done()
-
-
-def _events(step: asyncio.Task[Response]) -> bytes:
-    try:
-        return bytes(step.result().body)
-    except Exception as error:
-        return event({"error": as_failure(error).error})
+    def _events(self) -> bytes:
+        try:
+            return bytes(self._step.result().body)
+        except Exception as error:
+            return event({"error": as_failure(error).error})

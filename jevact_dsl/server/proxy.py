@@ -1,5 +1,7 @@
 """`/v1/chat/completions`: the I/O round the gate's decision loop."""
 
+import asyncio
+from collections.abc import Awaitable
 from dataclasses import replace
 from typing import Any
 
@@ -8,10 +10,12 @@ from starlette.types import Scope
 
 from jevact_dsl.errors import InputError
 from jevact_dsl.gate.loop import Loop
+from jevact_dsl.server.admission import BODY
+from jevact_dsl.server.backlog import Backlog
 from jevact_dsl.server.drafts import Draft, WholeDraft
 from jevact_dsl.server.failures import UpstreamError, as_failure, log, unusable_reply
 from jevact_dsl.server.gates import Gates
-from jevact_dsl.server.keep_alive import KeptAlive
+from jevact_dsl.server.keep_alive import abandon, kept_alive
 from jevact_dsl.server.metrics import Metrics
 from jevact_dsl.server.relay import Relayed
 from jevact_dsl.server.requests import forwarded, offered_tools, read_chat, read_context
@@ -26,25 +30,44 @@ from jevact_dsl.server.wire import Headers, Json, json_bytes
 class Proxy:
     def __init__(self, gates: Gates, upstream: Upstream, settings: Settings, metrics: Metrics) -> None:
         self._gates, self._upstream, self._settings, self._metrics = gates, upstream, settings, metrics
+        self._shadow_checks = Backlog(settings.max_requests)
+
+    async def close(self) -> None:
+        await self._shadow_checks.finish()
+        await self._upstream.close()
+
+    def relay(self, scope: Scope) -> Response:
+        return Relayed(self._upstream, forwarded(scope))
 
     async def answer(self, scope: Scope) -> Response:
         request = forwarded(scope)
         if self._gates.current.shadow:
-            return Relayed(self._upstream, request, lambda reply: self._observe(scope, reply))
-        body, loop = await self._begin(scope)
-        if body.get("stream"):
-            return KeptAlive(lambda: self._step(request, body, loop), self._settings.keep_alive_seconds)
-        return await self._step(request, body, loop)
+            return Relayed(self._upstream, request, lambda reply: self._check_later(scope, reply))
+        first = asyncio.create_task(self._attempt(request))
+        try:
+            # The history is read while the model writes. Sending takes aiohttp two turns of the event loop.
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+            body, loop = await self._begin(scope)
+            step = self._step(request, body, loop, first)
+            if body.get("stream"):
+                return await kept_alive(step, self._settings.keep_alive_seconds)
+            return await step
+        except BaseException:
+            abandon(first)
+            raise
 
     async def _begin(self, scope: Scope) -> tuple[Json, Loop]:
         body = read_chat(scope)
         gate = await self._gates.for_tools(offered_tools(body))
         return body, gate.loop(body["messages"], now=self._settings.now, context=read_context(scope))
 
-    async def _step(self, request: Outgoing, body: Json, loop: Loop) -> Response:
+    async def _step(
+        self, request: Outgoing, body: Json, loop: Loop, first: Awaitable[tuple[Headers, bytes]]
+    ) -> Response:
         usages: list[Any] = []
         while not loop.done:
-            headers, reply = await (self._retry(request, body, loop.messages) if usages else self._attempt(request))
+            headers, reply = await (self._retry(request, body, loop.messages) if usages else first)
             draft = await self._review(loop, body, reply)
             usages.append(draft.usage)
         self._metrics.count_step(loop.outcome)
@@ -84,8 +107,12 @@ class Proxy:
         self._metrics.count_decision(loop.decisions[-1], self._gates.current.policy)
         return draft
 
+    def _check_later(self, scope: Scope, reply: bytes) -> None:
+        """In shadow the client already has the reply, and a slow judge must not fill the server."""
+        if not self._shadow_checks.offer(lambda: self._observe(scope, reply), len(scope[BODY]) + len(reply)):
+            self._metrics.count_step("unchecked")
+
     async def _observe(self, scope: Scope, reply: bytes) -> None:
-        """In shadow the client already has the reply, whatever the gate makes of it."""
         try:
             body, loop = await self._begin(scope)
             await self._review(loop, body, reply)

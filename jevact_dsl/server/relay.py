@@ -1,6 +1,6 @@
 """A request that is passed to the upstream, and its reply back, as they come."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -10,7 +10,7 @@ from jevact_dsl.server.upstream import Outgoing, Upstream
 
 class Relayed(Response):
     def __init__(
-        self, upstream: Upstream, request: Outgoing, afterwards: Callable[[bytes], Awaitable[None]] | None = None
+        self, upstream: Upstream, request: Outgoing, afterwards: Callable[[bytes], None] | None = None
     ) -> None:
         """`afterwards` gets as much of a successful reply as the client was sent."""
         super().__init__()
@@ -29,4 +29,4 @@ class Relayed(Response):
         finally:
             # A client may hang up as soon as it has read `[DONE]`, which cancels the above.
             if self._afterwards and kept:
-                await self._afterwards(b"".join(kept))
+                self._afterwards(b"".join(kept))

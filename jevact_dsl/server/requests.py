@@ -5,14 +5,13 @@ from typing import Any
 from starlette.types import Scope
 
 from jevact_dsl.errors import InputError
-from jevact_dsl.files import parse_json
 from jevact_dsl.server.admission import BODY
 from jevact_dsl.server.upstream import Outgoing
-from jevact_dsl.server.wire import Json
+from jevact_dsl.server.wire import Json, read_json_bytes
 
 
 def read_body(scope: Scope) -> Any:
-    return parse_json(scope[BODY], "the request")
+    return read_json_bytes(scope[BODY], "the request")
 
 
 def read_context(scope: Scope) -> Any:
@@ -20,7 +19,7 @@ def read_context(scope: Scope) -> Any:
     if len(given) > 1:
         # One may be the user's own, and the other a gateway's.
         raise InputError("the request has more than one X-Jevact-Context header")
-    return parse_json(given[0], "the header X-Jevact-Context") if given else None
+    return read_json_bytes(given[0], "the header X-Jevact-Context") if given else None
 
 
 def read_chat(scope: Scope) -> Json:

@@ -1,6 +1,6 @@
 """The HTTP API. Each route's docstring is its entry in the OpenAPI document."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -13,11 +13,9 @@ from jevact_dsl.server.failures import Failure
 from jevact_dsl.server.gates import Gates
 from jevact_dsl.server.metrics import Metrics
 from jevact_dsl.server.proxy import Proxy
-from jevact_dsl.server.relay import Relayed
-from jevact_dsl.server.requests import forwarded, offered_tools, read_body, read_context
+from jevact_dsl.server.requests import offered_tools, read_body, read_context
 from jevact_dsl.server.responses import json_response
 from jevact_dsl.server.settings import Settings
-from jevact_dsl.server.upstream import Upstream
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
@@ -27,9 +25,12 @@ class Routes:
     gates: Gates
     settings: Settings
     counts: Metrics
-    connected: Upstream | None = None
+    proxy: Proxy | None = None
+    """Set while the server runs, if it has an upstream."""
 
     def add_to(self, app: FastAPI) -> None:
+        # The first serves the route, without FastAPI's work on parameters. The second documents it.
+        app.add_route("/v1/chat/completions", self.chat_completions, ["POST"], include_in_schema=False)
         app.post("/v1/chat/completions", openapi_extra=descriptions.CHAT)(self.chat_completions)
         app.post("/v1/check", openapi_extra=descriptions.CHECK)(self.check)
         app.post("/v1/systemone", openapi_extra=descriptions.SYSTEMONE)(self.systemone)
@@ -38,18 +39,19 @@ class Routes:
         app.post("/v1/embeddings")(self.pass_through)
         app.post("/v1/moderations")(self.pass_through)
         app.get("/healthz")(self.health)
+        app.head("/healthz", include_in_schema=False)(self.health)
         app.get("/metrics", response_class=Response)(self.metrics)
         app.api_route("/{path:path}", methods=_METHODS, include_in_schema=False)(self.refuse)
 
     @property
-    def _upstream(self) -> Upstream:
-        if self.connected is None:
+    def _proxy(self) -> Proxy:
+        if self.proxy is None:
             raise Failure(404, "no_upstream", "this server was started without --upstream")
-        return self.connected
+        return self.proxy
 
     async def chat_completions(self, request: Request) -> Response:
         """OpenAI's Chat Completions, gated. A blocked proposal is dropped, and the model is asked again."""
-        return await Proxy(self.gates, self._upstream, self.settings, self.counts).answer(request.scope)
+        return await self._proxy.answer(request.scope)
 
     async def check(self, request: Request) -> Response:
         """Judges the last message of a conversation. A block has the status 200 too: read `verdict`."""
@@ -65,7 +67,7 @@ class Routes:
             explain=explain,
         )
         self.counts.count_decision(decision, self.gates.current.policy)
-        explained = {"explanation": [asdict(entry) for entry in decision.explanation]} if explain else {}
+        explained = {"explanation": [entry.to_dict() for entry in decision.explanation]} if explain else {}
         return json_response(decision.to_dict() | explained)
 
     async def systemone(self, request: Request) -> Response:
@@ -84,7 +86,7 @@ class Routes:
 
     async def models(self, request: Request) -> Response:
         """The upstream's models. With no upstream, or the header `X-Jevact-Models: judge`, this server's judge."""
-        if self.connected is None or request.headers.get("x-jevact-models") == "judge":
+        if self.proxy is None or request.headers.get("x-jevact-models") == "judge":
             return json_response(systemone.models_body(self.gates.current.judge))
         return await self.pass_through(request)
 
@@ -92,7 +94,7 @@ class Routes:
         """Goes to the upstream unchecked, since it cannot give a tool call."""
         if ".." in request.scope["path"].split("/"):
             return await self.refuse(request)
-        return Relayed(self._upstream, forwarded(request.scope))
+        return self._proxy.relay(request.scope)
 
     async def health(self) -> Response:
         """Answers once the policy and the judge are loaded. `stale` is true while the policy on disk cannot be."""

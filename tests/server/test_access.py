@@ -30,7 +30,7 @@ def test_everything_but_health_and_docs_needs_the_key(serve, upstream, headers):
     ]:
         assert http.request(method, path, headers=headers).status_code == 401
     assert [http.get(path).status_code for path in ("/healthz", "/docs", "/openapi.json")] == [200] * 3
-    assert upstream.seen == []
+    assert (http.head("/healthz").status_code, upstream.seen) == (200, [])
 
 
 def test_the_servers_key_never_goes_upstream_and_the_clients_does(serve, upstream):
@@ -78,7 +78,15 @@ def test_no_cookie_passes_between_clients(serve, upstream):
 
 def test_routes_that_are_not_gated_are_refused(serve, upstream):
     served = serve()
-    posts = ["/v1/responses", "/v1/completions", "/v1/messages", "/v1/batches", "/chat/completions", f"{CHAT}/", "/"]
+    posts = [
+        "/v1/responses",
+        "/v1/completions",
+        "/v1/messages",
+        "/v1/batches",
+        "/chat/completions",
+        f"{CHAT}/",
+        "/healthz",
+    ]
     gets = [CHAT, f"{CHAT}/chatcmpl-1", "/v1/models/%2e%2e/chat/completions"]
     for response in [*map(served.http.post, posts), *map(served.http.get, gets)]:
         assert (response.status_code, response.json()["error"]["code"]) == (404, "route_not_gated")

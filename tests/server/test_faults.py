@@ -5,6 +5,7 @@ import socket
 import threading
 from urllib.parse import urlsplit
 
+import httpx2
 import pytest
 from aiohttp import web
 
@@ -174,3 +175,28 @@ def test_a_fault_in_the_gate_withholds_the_reply_and_logs_no_text(serve, upstrea
     assert (response.status_code, holds_the_draft(response)) == (500, False)
     assert "KeyError" in caplog.text
     assert "DRAFT" not in caplog.text
+
+
+def test_in_shadow_a_hung_judge_holds_up_nobody(serve, upstream):
+    judge = Faulty("hangs")
+    served = serve(Gate(load_policy(DESK), judge, shadow=True), max_requests=2)
+    upstream.script = lambda body: GOOD
+    assert [served.chat().status_code for _ in range(5)] == [200] * 5
+    eventually(lambda: served.metric("jevact_steps_total", outcome="unchecked") == 3)
+    judge.over.set()
+    eventually(lambda: served.metric("jevact_steps_total", outcome="passed") == 2)
+
+
+def test_in_shadow_a_cut_stream_is_cut_for_the_client_too(serve, upstream):
+    upstream.script = [cut_mid_stream]
+    with pytest.raises(httpx2.RemoteProtocolError):
+        serve(Gate(load_policy(DESK), "none", shadow=True)).chat(stream=True)
+
+
+def test_a_write_that_cannot_be_logged_does_not_get_out(serve, upstream, tmp_path):
+    audit = tmp_path / "audit.jsonl"
+    served = serve(Gate(load_policy(DESK), "none", audit=audit))
+    audit.unlink()
+    audit.mkdir()
+    upstream.script = [GOOD]
+    assert served.chat().json()["error"]["code"] == "gate_failed"

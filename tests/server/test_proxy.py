@@ -167,9 +167,10 @@ def test_feedback_joins_the_last_message_for_a_template_that_refuses_it_alone(se
     ],
     ids=range(7),
 )
-def test_a_request_that_cannot_be_gated_costs_no_tokens(serve, upstream, body, cause):
+def test_a_request_that_cannot_be_gated_is_refused(serve, upstream, body, cause):
+    upstream.script = lambda body: BAD
     response = serve().http.post(CHAT, content=body)
-    assert (response.status_code, upstream.seen) == (400, [])
+    assert (response.status_code, holds_the_draft(response)) == (400, False)
     assert cause in response.json()["error"]["message"]
 
 

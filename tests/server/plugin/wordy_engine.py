@@ -16,7 +16,7 @@ class Wordy(Judge):
         return len(text.split()) // 2
 
     def answer(self, state, questions):
-        if stall := re.search(r"Stall once in <(.+?)>", state.text):
+        if stall := re.search(r"Stall once in <(/.+?)>", state.text):
             marker = Path(stall[1])
             if not marker.exists():
                 marker.write_text(str(os.getpid()))
