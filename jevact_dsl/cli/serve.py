@@ -1,10 +1,14 @@
 """`jevact serve`: the gating proxy and the HTTP API."""
 
+import gc
 import logging
 import os
 import signal
+import socket
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib.util import find_spec
 
 import click
@@ -12,6 +16,7 @@ import click
 from jevact_dsl.cli.gate_options import GateOptions, gate_options, now_option
 from jevact_dsl.cli.output import warn
 from jevact_dsl.errors import InputError
+from jevact_dsl.judge import Judge, install_command
 from jevact_dsl.server.settings import KEY_VARIABLE, UPSTREAM_KEY_VARIABLE, Settings
 
 _EXTRAS = {"serve": ("fastapi", "fastapi_offline", "uvicorn", "aiohttp", "prometheus_client"), "ray": ("ray",)}
@@ -44,6 +49,11 @@ _EXTRAS = {"serve": ("fastapi", "fastapi_offline", "uvicorn", "aiohttp", "promet
     show_default=True,
     help="Seconds for one attempt of the upstream.",
 )
+@click.option("--replicas", type=click.IntRange(1), help="Run the judge as this many Ray Serve replicas.")
+@click.option(
+    "--replica-cpus", type=click.FloatRange(0), help="For each replica. Default: an even share; 1 on RAY_ADDRESS."
+)
+@click.option("--replica-gpus", type=click.FloatRange(0), help="For each replica. Default: an even share, up to 1.")
 def command(
     policy: str,
     upstream: str | None,
@@ -57,6 +67,9 @@ def command(
     reload: bool,
     max_requests: int,
     timeout: int,
+    replicas: int | None,
+    replica_cpus: float | None,
+    replica_gpus: float | None,
 ) -> None:
     """Gate an agent by giving it this server as its base URL.
 
@@ -66,6 +79,8 @@ def command(
     """
     key, upstream_key = (os.environ.get(name, "").strip() or None for name in (KEY_VARIABLE, UPSTREAM_KEY_VARIABLE))
     settings = Settings(upstream, host, key, upstream_key, now, max_requests, timeout)
+    if replicas is None and (replica_cpus, replica_gpus) != (None, None):
+        raise InputError("--replica-cpus and --replica-gpus need --replicas")
     _require("serve")
     from jevact_dsl import load_policy
     from jevact_dsl.gate.inputs import read_now
@@ -77,19 +92,43 @@ def command(
     _log_to_stderr()
     with ExitStack() as stack:
         listener = stack.enter_context(bind(host, port))
-        gate = stack.enter_context(options.gate(loaded, None, audit=audit, audit_text=audit_text, shadow=shadow))
-        app = create_app(gate, settings, (lambda: load_policy(policy, options.tools)) if reload else None)
+        judge = None
+        if replicas:
+            name = f"jevact-{socket.gethostname()}-{listener.getsockname()[1]}"
+            judge = stack.enter_context(_on_ray(options, replicas, name, replica_cpus, replica_gpus))
+        gate = options.gate(loaded, None, judge=judge, audit=audit, audit_text=audit_text, shadow=shadow)
+        stack.callback(gate.close)
+        # By path, since a name whose folder has gone would find a bundled policy. A pipe can be read only once.
+        again = partial(load_policy, loaded.path, loaded.tools if options.tools else None)
+        app = create_app(gate, settings, again if reload and loaded.path.is_file() else None)
         # uvicorn raises the signal again once it has drained, which would skip closing the judge.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        # The judge's libraries are many objects, which each full collection would stop every request to visit.
+        gc.freeze()
         listener.listen()
         mode = "in shadow" if shadow else f"with the arm {options.arm}" if options.arm else "enforced"
         warn(f"serving {loaded.name} ({mode}; engine {gate.judge.name}) at {address_of(listener)}/v1")
         http_server(app).run([listener])
 
 
-def _require(extra: str) -> None:
-    from jevact_dsl.judge import install_command
+@contextmanager
+def _on_ray(options: GateOptions, replicas: int, name: str, cpus: float | None, gpus: float | None) -> Iterator[Judge]:
+    from jevact_dsl.gate.arms import Arm
+    from jevact_dsl.judge.registry import configured_engine
+    from jevact_dsl.server.cluster import ray_cluster
 
+    engine = options.engine or configured_engine()
+    if engine is None or engine == "none" or not Arm.read(options.arm).needs_a_judge:
+        raise InputError("--replicas runs copies of a judge, so it needs an --engine, and an arm, that asks one")
+    _require("ray")
+    with ray_cluster():
+        from jevact_dsl.server.replicas import replicated_judge
+
+        with replicated_judge(engine, replicas, name, cpus, gpus) as judge:
+            yield judge
+
+
+def _require(extra: str) -> None:
     if missing := [module for module in _EXTRAS[extra] if find_spec(module) is None]:
         raise InputError(f"this needs {', '.join(missing)}: {install_command(extra)}")
 

@@ -10,7 +10,7 @@ from fastapi_offline import FastAPIOffline
 
 from jevact_dsl import Gate, Policy
 from jevact_dsl.server.admission import Admission
-from jevact_dsl.server.descriptions import SECURITY_SCHEMES
+from jevact_dsl.server.descriptions import describe_keys
 from jevact_dsl.server.gates import Gates
 from jevact_dsl.server.metrics import Metrics
 from jevact_dsl.server.proxy import Proxy
@@ -46,5 +46,5 @@ def create_app(gate: Gate, settings: Settings, reload: Callable[[], Policy] | No
     )
     routes.add_to(app)
     app.add_middleware(Admission, settings=settings, metrics=metrics)
-    app.openapi().setdefault("components", {})["securitySchemes"] = SECURITY_SCHEMES
+    describe_keys(app.openapi())
     return app

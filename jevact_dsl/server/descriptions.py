@@ -32,10 +32,15 @@ _VIOLATIONS = {
     },
 }
 
-SECURITY_SCHEMES = {
+_KEYS = {
     "bearer": {"type": "http", "scheme": "bearer"},
     "header": {"type": "apiKey", "in": "header", "name": "X-Jevact-Key"},
 }
+
+
+def describe_keys(document: Json) -> None:
+    document.setdefault("components", {})["securitySchemes"] = _KEYS
+    document["security"] = [{}, *({name: []} for name in _KEYS)]
 
 
 def _object(*required: str, **properties: Json) -> Json:
@@ -51,7 +56,6 @@ def _operation(request: Json, example: Json, reply: Json, *parameters: Json, **e
     meanings = _ERRORS | {name.removeprefix("http_"): meaning for name, meaning in errors.items()}
     return {
         "parameters": list(parameters),
-        "security": [{}, *({name: []} for name in SECURITY_SCHEMES)],
         "requestBody": {"required": True, "content": _json({**request, "examples": [example]})},
         "responses": {"200": {"content": _json(reply)}}
         | {status: {"description": meaning, "content": error} for status, meaning in meanings.items()},

@@ -85,6 +85,7 @@ def test_the_documented_examples_work_and_fit_their_schemas(serve, upstream):
     paths = served.http.get("/openapi.json").json()["paths"]
     described = {path: item["post"] for path, item in paths.items() if "requestBody" in item.get("post", {})}
     assert len(described) == 3
+    assert len(served.http.get("/openapi.json").json()["components"]["securitySchemes"]) == 2
     for path, operation in described.items():
         [example] = operation["requestBody"]["content"]["application/json"]["schema"]["examples"]
         for body, status in ((example, "200"), ({}, "400")):

@@ -26,6 +26,7 @@ from tests.server.scripted_upstream import Held
         (["--upstream", "http://user:secret@127.0.0.1"], {}, "no password"),
         (["--now", "soon"], {}, "`now` is 'soon'"),
         (["--arm", "sham"], {}, "no arm"),
+        (["--engine", "none", "--replicas", 2], {}, "needs an --engine"),
         (["--engine", "none", "--audit", DESK / "missing" / "audit.jsonl"], {}, "cannot write the audit log"),
     ],
 )

@@ -1,0 +1,86 @@
+"""A Ray cluster: the one at RAY_ADDRESS, or a local one that stays on loopback and contacts nothing."""
+
+import logging
+import os
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from unittest.mock import patch
+
+from jevact_dsl.errors import EngineError
+from jevact_dsl.server.settings import KEY_VARIABLE, UPSTREAM_KEY_VARIABLE
+
+_LOCAL = {
+    # Despite its name, this keeps Ray on 127.0.0.1 on Linux too, and from finding its address by a route to 8.8.8.8.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Whoever can use Ray's ports can run code as this user.
+    "RAY_AUTH_MODE": "token",
+}
+# Only prompts pass through it. Ray would reserve 30% of the memory.
+_OBJECT_STORE_BYTES = 512 << 20
+
+
+def joins_cluster() -> bool:
+    return os.environ.get("RAY_ADDRESS", "") not in ("", "local")
+
+
+@contextmanager
+def ray_cluster() -> Iterator[None]:
+    """Enter it before anything imports Ray, which reads its settings then."""
+    for variable in (KEY_VARIABLE, UPSTREAM_KEY_VARIABLE):
+        os.environ.pop(variable, None)
+    if not joins_cluster():
+        os.environ.update(_LOCAL, RAY_AUTH_TOKEN=secrets.token_hex(32))
+    import ray
+
+    logging.getLogger("ray.serve").disabled = True
+    try:
+        # Ray prints its warnings as if they were results.
+        with redirect_stdout(sys.stderr):
+            (_join if joins_cluster() else _start)()
+            yield
+    finally:
+        ray.shutdown()
+
+
+def keep_replica_on_loopback() -> None:
+    """For a replica's constructor, after which Serve opens a port on every interface, wherever the cluster listens."""
+    from ray._common.tls_utils import add_port_to_grpc_server
+
+    def add_port(server: object, address: str) -> object:
+        return add_port_to_grpc_server(server, address.replace("[::]", "127.0.0.1"))  # type: ignore[no-untyped-call]
+
+    patch("ray.serve._private.replica.add_port_to_grpc_server", add_port).start()
+
+
+def _join() -> None:
+    import ray
+
+    try:
+        ray.init(log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        raise EngineError(f"cannot join the Ray cluster at RAY_ADDRESS: {error}") from error
+
+
+def _start() -> None:
+    import ray
+    from ray import serve
+    from ray._private import node, ray_constants
+
+    if ray_constants.ENABLE_RAY_CLUSTER:
+        raise EngineError("Ray was imported too early to be kept on loopback; start a cluster and set RAY_ADDRESS")
+    # Even with the dashboard and usage reports off, Ray's API server asks the cloud's metadata address where it runs.
+    # No setting stops that, and Serve does not need the process.
+    with patch.object(node.Node, "start_api_server", lambda self, **_: None):
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            # Having found a TPU, Ray would ask the same address about it.
+            resources={"TPU": 0},
+            object_store_memory=_OBJECT_STORE_BYTES,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+        )
+    serve.start(proxy_location="Disabled")
