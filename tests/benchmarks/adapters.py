@@ -1,7 +1,7 @@
 """What each adapter adds to one model call that proposes a write: python -m tests.benchmarks.adapters
 
 The model is a scripted server on loopback that answers at once, so the time without the gate is the framework's own.
-Calls with and without the gate alternate, and each has a new message at the end of the history.
+Calls with and without the gate alternate, and the history grows by one message for each.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ from tests.integrations.drivers import agents_model, chat_openai, client, listed
 from tests.integrations.provider import Reply, scripted_provider
 from tests.integrations.shop import OPTIONS, PROMPT, RIGHT, Run, write_policy
 
-SIZES = {"4 messages": (1, 60), "1,000 messages": (333, 15)}
+SIZES = {"Short": (1, 25), "Long": (333, 25)}
 """Lookups in the history, and calls to time."""
 REPLY = Reply("The order was sent yesterday, so it can be refunded in full. " * 5, RIGHT.calls)
 TOOLS = list(Run().tools.values())
@@ -73,6 +73,11 @@ def pydantic_history(count):
         yield ai.ModelRequest([ai.ToolReturnPart("get_order", result, id)])
 
 
+def grown(history, message):
+    history.append(message)
+    return history
+
+
 def user(text):
     return {"role": "user", "content": text}
 
@@ -81,47 +86,47 @@ def chat(url, gate, options, count, stream=False):
     api, history = client(openai.AsyncOpenAI, url), list(chat_history(count))
     create = (gated_openai.gated(api, gate, **options) if gate else api).chat.completions.create
     if stream:
-        return lambda text: listed(create(model="m", messages=[*history, user(text)], stream=True))
-    return lambda text: create(model="m", messages=[*history, user(text)])
+        return lambda text: listed(create(model="m", messages=grown(history, user(text)), stream=True))
+    return lambda text: create(model="m", messages=grown(history, user(text)))
 
 
 def responses(url, gate, options, count):
     api, history = client(openai.AsyncOpenAI, url), list(responses_history(count))
     api = gated_openai.gated(api, gate, **options) if gate else api
-    return lambda text: api.responses.create(model="m", input=[*history, user(text)])
+    return lambda text: api.responses.create(model="m", input=grown(history, user(text)))
 
 
 def messages(url, gate, options, count):
     api, history = client(anthropic.AsyncAnthropic, url), list(anthropic_history(count))
     api = gated_anthropic.gated(api, gate, **options) if gate else api
-    return lambda text: api.messages.create(model="m", max_tokens=99, messages=[*history, user(text)])
+    return lambda text: api.messages.create(model="m", max_tokens=99, messages=grown(history, user(text)))
 
 
 def langchain(url, gate, options, count):
     middleware = [gated_langchain.GateMiddleware(gate, **options)] if gate else []
     agent = create_agent(chat_openai(url), TOOLS, middleware=middleware, interrupt_before=["tools"])
     history = convert_to_messages(chat_history(count))
-    return lambda text: agent.ainvoke({"messages": [*history, user(text)]})
+    return lambda text: agent.ainvoke({"messages": grown(history, user(text))})
 
 
 def langgraph(url, gate, options, count):
     model, history = chat_openai(url), convert_to_messages(chat_history(count))
     model = (gated_langchain.gated(model, gate, **options) if gate else model).bind_tools(TOOLS)
-    return lambda text: model.ainvoke([*history, user(text)])
+    return lambda text: model.ainvoke(grown(history, user(text)))
 
 
 def agents_sdk(url, gate, options, count):
     tools, history = list(map(agents.function_tool, TOOLS)), list(responses_history(count))
     agent = agents.Agent("shop", tools=tools, model=agents_model(url), tool_use_behavior="stop_on_first_tool")
     config = gated_config(gate, **options) if gate else agents.RunConfig()
-    return lambda text: agents.Runner.run(agent, [*history, user(text)], run_config=config)
+    return lambda text: agents.Runner.run(agent, grown(history, user(text)), run_config=config)
 
 
 def pydantic_agent(url, gate, options, count):
     capabilities, history = [GateCapability(gate, **options)] if gate else [], list(pydantic_history(count))
     refund = pydantic_ai.ToolOutput(TOOLS[1], name="refund")
     agent = pydantic_ai.Agent(pydantic_model(url), tools=TOOLS[:1], output_type=refund, capabilities=capabilities)
-    return lambda text: agent.run(text, message_history=history)
+    return lambda text: agent.run(message_history=grown(history, ai.ModelRequest.user_text_prompt(text)))
 
 
 ADAPTERS = {

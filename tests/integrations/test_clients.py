@@ -1,6 +1,7 @@
 """The wrappers for plain `openai` and `anthropic` clients."""
 
 import json
+from functools import partial
 
 import anthropic
 import openai
@@ -14,7 +15,7 @@ from jevact_dsl.integrations import anthropic as gated_anthropic
 from jevact_dsl.integrations import openai as gated_openai
 from tests.integrations.drivers import client
 from tests.integrations.provider import Reply
-from tests.integrations.shop import DONE, LOOKUP, OPTIONS, PROMPT, REFUSAL, RIGHT, WRONG
+from tests.integrations.shop import DONE, LOOKUP, OPTIONS, PROMPT, REFUSAL, RIGHT, SCHEMAS, WRONG
 
 CHAT = {"model": "scripted", "messages": [{"role": "user", "content": PROMPT}]}
 RESPONSE = {"model": "scripted", "input": PROMPT}
@@ -76,6 +77,20 @@ def test_anthropics_tool_runner_runs_only_what_passed(claude, provider, run):
         == DONE.text
     )
     assert run.refunds == [40]
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_openais_tool_runner_runs_only_what_passed(eager, gpt, provider, run):
+    runner = pytest.importorskip("openai.lib.responses_tool_runner")
+    provider.play(LOOKUP, WRONG, RIGHT, DONE)
+    functions = [
+        runner.RegisteredFunction(
+            {"type": "function", "name": k, "parameters": v}, partial(run.call, k), independent=True
+        )
+        for k, v in SCHEMAS.items()
+    ]
+    runner.ResponsesToolRunner(functions=functions).run(gpt, RESPONSE, stream=eager, eager=eager)
+    assert run.ran == [("get_order", "A1"), ("refund", 40)]
 
 
 def test_azure_deployments_are_gated(provider, gate):

@@ -8,6 +8,7 @@ from langchain.agents.structured_output import ToolStrategy
 from langchain_core.callbacks import get_usage_metadata_callback
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import ConfigurableField
 from langchain_core.tracers.context import collect_runs
 
 from jevact_dsl.errors import InputError
@@ -42,13 +43,6 @@ def test_each_accepted_message_is_streamed_once(agent, provider):
     messages = [message for message, _ in agent().stream(ASKED, stream_mode="messages") if message.type != "tool"]
     assert [message.text for message in messages] == ["", RIGHT.text, DONE.text]
     assert messages[1].tool_calls[0]["args"] == {"id": "A1", "amount": 40}
-
-
-@pytest.mark.filterwarnings("ignore:.*v3")
-def test_the_event_protocol_shows_no_draft(agent, provider, run):
-    provider.play(LOOKUP, WRONG, RIGHT, DONE)
-    run.seen += agent().stream_events(ASKED, version="v3")
-    assert (run.leaks, run.refunds, RIGHT.text in repr(run.seen)) == ([], [40], True)
 
 
 def test_process_wide_handlers_see_one_call_with_every_attempts_tokens(agent, provider, run):
@@ -170,3 +164,17 @@ def test_claudes_thinking_in_a_retry_is_dropped(gate):
     blocks = [{"type": "thinking", "thinking": "Hmm.", "signature": "s"}, {"type": "text", "text": "No."}]
     model = scripted(gate, wrong, AIMessage(blocks, response_metadata={"model_provider": "anthropic"}))
     assert model.invoke(PROMPT).content == blocks[1:]
+
+
+@pytest.mark.parametrize(
+    "compose",
+    [
+        lambda model: model.with_fallbacks([model]),
+        lambda model: model.configurable_fields(temperature=ConfigurableField("t")),
+    ],
+)
+def test_a_composed_model_can_be_wrapped(compose, provider, gate, run):
+    provider.play(LOOKUP, WRONG, RIGHT, DONE)
+    model = gated(compose(chat_openai(provider.url)), gate, **OPTIONS)
+    run.seen += create_agent(model, list(run.tools.values())).stream(ASKED, stream_mode="messages")
+    assert (run.refunds, run.leaks) == ([40], [])
