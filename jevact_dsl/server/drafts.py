@@ -55,11 +55,16 @@ def read_object(data: bytes) -> Json:
 
 
 def only_choice(completion: Json) -> Json | None:
-    match completion.get("choices"):
-        case [dict(choice)] if not choice.get("index"):
-            return choice
-        case None | []:
-            return None
+    choices = completion.get("choices")
+    if not choices:
+        return None
+    if (
+        isinstance(choices, list)
+        and len(choices) == 1
+        and isinstance(choice := choices[0], dict)
+        and not choice.get("index")
+    ):
+        return choice
     raise unusable_reply("it has other choices than the one that was asked for")
 
 

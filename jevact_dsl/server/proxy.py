@@ -1,7 +1,7 @@
 """`/v1/chat/completions`: the I/O round the gate's decision loop."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +25,9 @@ from jevact_dsl.server.streams import StreamedDraft
 from jevact_dsl.server.templates import TEMPLATE_REFUSALS, with_feedback_joined
 from jevact_dsl.server.upstream import Outgoing, Upstream
 from jevact_dsl.server.wire import Headers, Json, json_bytes
+
+# A stream of this many bytes would hold up other requests for milliseconds.
+_SLOW_TO_READ = 256 * 1024
 
 
 class Proxy:
@@ -99,7 +102,8 @@ class Proxy:
         return await self._attempt(request(joined))
 
     async def _review(self, loop: Loop, body: Json, reply: bytes) -> Draft:
-        draft = StreamedDraft(reply) if body.get("stream") else WholeDraft(reply)
+        read: Callable[[bytes], Draft] = StreamedDraft if body.get("stream") else WholeDraft
+        draft = read(reply) if len(reply) < _SLOW_TO_READ else await asyncio.to_thread(read, reply)
         try:
             await loop.areview(draft.proposal)
         except InputError as error:

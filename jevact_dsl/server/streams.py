@@ -5,6 +5,7 @@ is sent as it came.
 """
 
 from codecs import BOM_UTF8
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,20 +24,27 @@ class StreamedDraft(Draft):
         """As they came, or parsed where they will be rewritten."""
         self._last: Json = {}
         self.usage = None
-        deltas = []
+        fields: defaultdict[str, list[Any]] = defaultdict(list)
+        calls_began = False
         for data in data_of_events(body):
             chunk = read_object(data)
-            self.usage = chunk.get("usage") or self.usage
             choice = only_choice(chunk) or {}
             delta = _delta(choice)
-            deltas.append(delta)
+            for key, value in delta.items():
+                fields[key].append(value)
+            if usage := chunk.get("usage"):
+                self.usage = usage
             if choice.get("finish_reason"):
                 self._last = chunk
-            has_calls = delta.get("tool_calls") or delta.get("function_call")
-            self._events.append(chunk if has_calls or chunk is self._last else b"data: %s\n\n" % data)
+                self._events.append(chunk)
+            elif not (delta.get("tool_calls") or delta.get("function_call")):
+                self._events.append(b"data: %s\n\n" % data)
+            elif not calls_began or usage or choice.get("logprobs") or any(_without_calls(delta).values()):
+                calls_began = True
+                self._events.append(chunk)
         if not self._last:
-            raise unusable_reply("its stream ended before the model had finished" if deltas else "it is not a stream")
-        self.proposal = {**_joined_fields(deltas), "role": "assistant"}
+            raise unusable_reply("its stream ended before the model had finished" if fields else "it is not a stream")
+        self.proposal = {key: _joined(key, values) for key, values in fields.items()} | {"role": "assistant"}
 
     def accepted(self, report: Json) -> bytes:
         calls = {key: self.proposal[key] for key in _CALL_KEYS if self.proposal.get(key)}
@@ -48,11 +56,9 @@ class StreamedDraft(Draft):
                 events.append(chunk)
                 continue
             [choice] = chunk["choices"]
-            delta = {key: value for key, value in _delta(choice).items() if key not in _CALL_KEYS} | calls
-            calls = {}
-            if delta or choice.get("finish_reason") or choice.get("logprobs") or chunk.get("usage"):
-                added = {"jevact": report} if chunk is self._last else {}
-                events.append(event({**chunk, "choices": [{**choice, "delta": delta}], **added}))
+            delta, calls = _without_calls(_delta(choice)) | calls, {}
+            added = {"jevact": report} if chunk is self._last else {}
+            events.append(event({**chunk, "choices": [{**choice, "delta": delta}], **added}))
         return b"".join([*events, _DONE])
 
     def refused(self, text: str, report: Json) -> bytes:
@@ -61,8 +67,8 @@ class StreamedDraft(Draft):
         chunks: list[Json] = [{"choices": [said]}, {"choices": [ended], "jevact": report}]
         if self.usage:
             # A client that did not ask for usage does not expect a chunk without choices.
-            own_chunk = not self._last.get("usage")
-            chunks[-1:] = [chunks[-1], {"choices": []}] if own_chunk else chunks[-1:]
+            if not self._last.get("usage"):
+                chunks.append({"choices": []})
             chunks[-1]["usage"] = self.usage
         return b"".join([*(event(envelope(self._last) | chunk) for chunk in chunks), _DONE])
 
@@ -86,6 +92,10 @@ def _delta(choice: Json) -> Json:
     if not isinstance(delta, dict) or (isinstance(message, dict) and any(map(message.get, _CALL_KEYS))):
         raise unusable_reply("a chunk of its stream is not a delta")
     return delta
+
+
+def _without_calls(delta: Json) -> Json:
+    return {key: value for key, value in delta.items() if key not in _CALL_KEYS}
 
 
 def _joined_fields(fragments: list[Json]) -> Json:

@@ -57,7 +57,7 @@ def upstream_app():
     async def answer(request):
         step = request.headers["x-step"]
         number, index, stream = map(int, step.split())
-        if FEEDBACK_HEADER.encode() in (await request.read())[-4000:]:
+        if FEEDBACK_HEADER.encode() in await request.read():
             return replies.respond({"role": "assistant", "content": "Let me check."}, {"stream": stream})
         await asyncio.sleep(int(request.headers["x-think-ms"]) / 1000)
         if step not in made:
