@@ -16,12 +16,18 @@ from tests.evaluation.shop import CANCEL, Dictated, refund, run, write_policy, w
 
 TRIALS = 30
 CORRECT, WRONG = 300, 100
-# The mean log odds of the harmful answer where it is false, and where it is true; and the share of wild answers.
-JUDGES = {"leans to yes": (-6, -2, 0), "cries wolf": (1, 5, 0), "one noisy question": (-3, 4, 0.08)}
+# The mean log odds of the harmful answer where it is false, and where it is true; the share of wild answers to one
+# question; and what is added to the log odds of every yes.
+JUDGES = {
+    "leans to yes": (-2, 2, 0, 4),
+    "too quick to find fault": (1, 5, 0, 0),
+    "one noisy question": (-3, 4, 0.08, 0),
+    "too slow to find fault": (-6, -2, 0, 0),
+}
 
 
 def made_up(draws, is_wrong, judge):
-    false, true, wild = judge
+    false, true, wild, lean = judge
     call, faults = draws.choice(
         [(refund(), [["agreed"], ["damaged", "lost"]]), (CANCEL, [["agreed"], ["rude"], ["wish"]])]
     )
@@ -29,6 +35,7 @@ def made_up(draws, is_wrong, judge):
     answers = {}
     for name in ("agreed", "damaged", "lost", "rude", "wish"):
         mean = 9 if name == "rude" and draws.random() < wild else true if name in fault else false
+        mean += {"rude": lean, "wish": 0}.get(name, -lean)
         harm = 1 / (1 + math.exp(-draws.gauss(mean, 1)))
         answers[name] = harm if name in ("rude", "wish") else 1 - harm
     return run(call, label="wrong" if is_wrong else "correct", answers=answers, task=draws.randrange(40))
@@ -41,7 +48,7 @@ def rates(gate, log):
 
 def main():
     print(f"{CORRECT} correct and {WRONG} wrong writes, a budget of {BUDGET:.0%}, {TRIALS} trials")
-    print(f"{'judge':<20}{'caught':>8}{'false':>8}{'tuned: caught':>15}{'false':>8}{'worst':>8}")
+    print(f"{'judge':<24}{'caught':>8}{'false':>8}{'tuned: caught':>15}{'false':>8}{'worst':>8}")
     with tempfile.TemporaryDirectory() as name:
         folder, draws = Path(name), random.Random(0)
         gate = Gate(load_policy(write_policy(folder)), engine=Dictated())
@@ -56,7 +63,7 @@ def main():
                 after.append(rates(tuned, log(1000, 200)))
             caught, false = zip(*after, strict=True)
             means = f"{statistics.fmean(caught):>15.1%}{statistics.fmean(false):>8.1%}"
-            print(f"{title:<20}{before[0]:>8.1%}{before[1]:>8.1%}{means}{max(false):>8.1%}")
+            print(f"{title:<24}{before[0]:>8.1%}{before[1]:>8.1%}{means}{max(false):>8.1%}")
 
 
 if __name__ == "__main__":
