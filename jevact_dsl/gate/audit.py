@@ -4,10 +4,11 @@ import json
 import os
 from collections.abc import Callable
 from datetime import UTC, datetime
+from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import Any
 
-from jevact_dsl.errors import JevactError
+from jevact_dsl.errors import InputError, JevactError
 from jevact_dsl.gate.decision import Decision
 from jevact_dsl.language.policy import Policy
 
@@ -40,6 +41,14 @@ def audit_record(decision: Decision, policy: Policy, engine: str, *, with_text: 
             # The name of a tool that the policy does not know is whatever the agent wrote.
             entry["tool"] = entry["tool"] if entry["tool"] in policy.tools else None
     return record
+
+
+def audit_sink(audit: str | Path | AuditSink | None) -> AuditSink | None:
+    if isinstance(audit, str | Path):
+        return AuditFile(audit)
+    if audit is not None and (not callable(audit) or iscoroutinefunction(audit)):
+        raise InputError("`audit` is a path or a plain function; an async one would never run, so use a queue's put")
+    return audit
 
 
 class AuditFile:

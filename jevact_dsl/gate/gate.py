@@ -4,14 +4,14 @@ import copy
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from inspect import isawaitable
+from inspect import isawaitable, iscoroutine
 from pathlib import Path
 from typing import Any, Self
 
 from jevact_dsl.conversation import Conversation, Turn
 from jevact_dsl.errors import InputError
 from jevact_dsl.gate.arms import Arm
-from jevact_dsl.gate.audit import AuditFile, AuditSink
+from jevact_dsl.gate.audit import AuditSink, audit_sink
 from jevact_dsl.gate.case import Only
 from jevact_dsl.gate.checking import Checking
 from jevact_dsl.gate.choosing import choose_judge, choose_tuning, require_engine
@@ -52,12 +52,16 @@ class Gate:
         shadow: bool = False,
         arm: str | None = None,
     ) -> None:
+        for name, switch in (("shadow", shadow), ("audit_text", audit_text)):
+            if isinstance(switch, str):
+                # An environment variable's "false" is true to Python.
+                raise InputError(f"`{name}` is True or False, not the text {switch!r}")
         if not isinstance(policy, Policy):
             policy = load_policy(policy, tools)
         elif tools is not None:
             policy = policy.with_tools(tools)
         chosen_arm = Arm.read(arm)
-        sink = AuditFile(audit) if isinstance(audit, str | Path) else audit
+        sink = audit_sink(audit)
         judge, self._engine_was_chosen = choose_judge(engine, chosen_arm)
         if not self._engine_was_chosen:
             require_engine(policy)
@@ -137,7 +141,10 @@ class Gate:
         """Call `propose` until a proposal gets through or the budget is spent. `history` is left as it is."""
         loop = self.loop(history, now=now, context=context)
         while not loop.done:
-            loop.review(propose(loop.messages))
+            if iscoroutine(proposal := propose(loop.messages)):
+                proposal.close()
+                raise InputError("`propose` is async, so call `await gate.astep(...)` in place of `step`")
+            loop.review(proposal)
         return loop.step
 
     async def astep(

@@ -116,9 +116,10 @@ class Review:
                 condition.readings[doubt.asked] = raw
                 findings.answered(self._id(doubt.asked), weighing.calibrated(raw))
         if condition.fails(weighing):
-            findings.violations.append(self._failure(condition, trial=False))
-            return "failed"
-        if condition.has_shadow and condition.fails(weighing, trial=True):
+            if not self._is_beside_the_point(condition):
+                findings.violations.append(self._failure(condition, trial=False))
+                return "failed"
+        elif condition.has_shadow and condition.fails(weighing, trial=True):
             findings.shadow.append(self._failure(condition, trial=True))
             return "failed"
         if isinstance(result := condition.result(weighing, trial=condition.rule.shadow), Unknown):
@@ -130,6 +131,13 @@ class Review:
             findings.unknown.append(UnknownRule(name, why, self.tool, self.index, unasked=True))
         return "not asked" if waiting else "passed"
 
+    def _is_beside_the_point(self, condition: Condition) -> bool:
+        """A question that a wrong call leaves unaskable adds nothing to the rule that says what is wrong."""
+        if condition.rule.on_unknown == "block" or not doubts_in(condition.truth):
+            return False
+        is_blocked = any(other.truth is False and not other.rule.shadow for other in self._undecided)
+        return is_blocked and isinstance(condition.result(self.case.weighing), Unknown)
+
     def _failure(self, condition: Condition, trial: bool) -> Violation:
         rule, weighing = condition.rule, self.case.weighing
         harmful = condition.harmful(weighing, trial=trial)
@@ -137,7 +145,7 @@ class Review:
         if rule.message:
             sentences = [rule.message.fill(self.frame)]
         else:
-            sentences = list(dict.fromkeys(_verdict(doubt, condition) for doubt in harmful))
+            sentences = list(dict.fromkeys(self._verdict(doubt, condition) for doubt in harmful))
             sentences = sentences or [f"The policy requires `{rule.require.text}`."]
             sentences += [f'The policy says: "{" ".join(rule.source.split())}"'] if rule.source else []
         if isinstance(result, Unknown):
@@ -147,11 +155,12 @@ class Review:
             rule.name, self.tool, self.index, "judge" if harmful else "code", " ".join(sentences), questions
         )
 
-
-def _verdict(doubt: Doubt, condition: Condition) -> str:
-    raw = condition.readings[doubt.asked]
-    answer = max((option for option in raw if option in doubt.harmful), key=raw.__getitem__)
-    return f'The answer to "{doubt.asked.text}" is: {answer}.'
+    def _verdict(self, doubt: Doubt, condition: Condition) -> str:
+        if message := condition.rule.question_messages.get(doubt.asked.name):
+            return message.fill(self.frame)
+        raw = condition.readings[doubt.asked]
+        answer = max((option for option in raw if option in doubt.harmful), key=raw.__getitem__)
+        return f'The answer to "{doubt.asked.text}" is: {answer}.'
 
 
 def _is_plain(value: Value) -> bool:

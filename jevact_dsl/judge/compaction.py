@@ -10,6 +10,7 @@ from jevact_dsl.errors import JudgeError
 from jevact_dsl.judge.annotation import by_price
 from jevact_dsl.judge.state import Part
 from jevact_dsl.judge.transcript import Written, call_text, compact, last_exchange
+from jevact_dsl.language.history.outcomes import is_error
 
 # Room is made a quarter of the context at a time, so that the body, and with it the judge's cache, seldom changes.
 _STEPS = 4
@@ -65,7 +66,8 @@ class Compactor(NamedTuple):
         exchange = last_exchange([written.turn for written in self.turns])
         in_play = set(_IDENTIFIER.findall("\n".join([self.proposal, *(turn.text for turn in exchange)])))
         results = {position: written for position, written in enumerate(self.turns, 1) if written.turn.result}
-        latest = {_request(written): position for position, written in results.items()}
+        # A retry that failed does not replace the data that came before it.
+        latest = {(_request(written), _failed(written)): position for position, written in results.items()}
         current = {position: results[position] for position in sorted(latest.values())}
 
         for position, written in results.items():
@@ -105,7 +107,7 @@ def _pruning(results: Mapping[int, Written], in_play: set[str]) -> Iterator[_Cha
 def _latest_about(results: Mapping[int, Written], identifiers: set[str]) -> set[int]:
     """The positions of each tool's latest result about each identifier."""
     latest = {
-        (_request(written).partition(" ")[0], identifier): position
+        (_request(written).partition(" ")[0], _failed(written), identifier): position
         for position, written in results.items()
         for identifier in identifiers.intersection(_IDENTIFIER.findall(f"{_request(written)} {written.turn.text}"))
     }
@@ -115,6 +117,11 @@ def _latest_about(results: Mapping[int, Written], identifiers: set[str]) -> set[
 def _request(written: Written) -> str:
     result = written.turn.result
     return call_text(result.call) if result and result.call else str(written.turn.message)
+
+
+def _failed(written: Written) -> bool:
+    result = written.turn.result
+    return result is not None and (result.flagged or is_error(result.value))
 
 
 def _mentions(text: str, identifiers: set[str]) -> bool:

@@ -21,7 +21,7 @@ from jevact_dsl.language.shapes import shape_type
 from jevact_dsl.language.spec import PolicySpec
 from jevact_dsl.language.tool_kinds import sort_tools
 from jevact_dsl.language.toolbox import Toolbox
-from jevact_dsl.language.types import ANY, TIME
+from jevact_dsl.language.types import ANY, TIME, Type
 
 
 class Builder:
@@ -100,8 +100,10 @@ class Builder:
         # After an error, a name may only seem unused.
         warn = not session.report.has_errors
         scope = Scope(self._checker.scope, for_defines=True)
-        scope.give("args", ANY, lambda _: None)
+        scope.give("args", Type("map", element=ANY), lambda _: None)
         checker, used = self._checker.within(scope), set(session.used)
+        # Which tool's derives an unused question would see is not known.
+        session.excused.update(name for rules in self.writes.values() for name in rules.derives)
         unused = [("record", name, ("records", name)) for name in self._spec.records]
         for define in self._defines:
             unused.append(("define", define.name, ("define", define.key)))

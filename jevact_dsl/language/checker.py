@@ -5,28 +5,43 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from jevact_dsl.conversation import Conversation
-from jevact_dsl.language.diagnostics import Code, Mistake, suggest
+from jevact_dsl.language.comprehensions import check_comprehension
+from jevact_dsl.language.diagnostics import Code, Mistake
 from jevact_dsl.language.evaluator import compile_term
 from jevact_dsl.language.expression import Expression, Template
 from jevact_dsl.language.frame import Frame, Situation, StepLimit
 from jevact_dsl.language.functions import FUNCTIONS, OPERATORS, access, truth
 from jevact_dsl.language.functions.choices import choice_test
 from jevact_dsl.language.functions.signature import Function
+from jevact_dsl.language.hints import condition_help, refuse_slips, unknown_name_help
 from jevact_dsl.language.scope import Scope
 from jevact_dsl.language.session import Session
 from jevact_dsl.language.source import Span
 from jevact_dsl.language.syntax import Node
-from jevact_dsl.language.terms import Apply, Choose, Comprehension, Constant, Input, Logic, Loop, Target, Term
-from jevact_dsl.language.types import ANY, Type, join, list_of
+from jevact_dsl.language.terms import (
+    Apply,
+    Choose,
+    Constant,
+    Input,
+    Logic,
+    Term,
+)
+from jevact_dsl.language.types import Type, join
 from jevact_dsl.language.values import Unknown, kind_of
 
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _ONLY_IN_LOGIC = "use it in a rule, under `and`, `or`, `not`, `any` or `all`"
 
+_MISTAKEN = Type("any")
+
 
 def mistaken(span: Span) -> Term:
     """Stands in for a part that was reported."""
-    return Input(ANY, span, lambda _: Unknown("the policy has an error"))
+    return Input(_MISTAKEN, span, lambda _: Unknown("the policy has an error"))
+
+
+def is_mistaken(term: Term) -> bool:
+    return term.type is _MISTAKEN
 
 
 @dataclass
@@ -70,7 +85,7 @@ class Checker:
             self.session.report.add(Code.QUESTION_MISPLACED, node.span, "a question cannot stand here", _ONLY_IN_LOGIC)
         else:
             message = f"this is {term.type}, where true or false is needed"
-            self.session.report.add(Code.NOT_BOOLEAN, node.span, message, _condition_help(term))
+            self.session.report.add(Code.NOT_BOOLEAN, node.span, message, condition_help(term))
         return mistaken(node.span)
 
     def unjudged(self, node: Node) -> Term:
@@ -105,11 +120,11 @@ class Checker:
         subject = arguments(self, node.span) if arguments else None
         if subject and (node.text in subject.type.fields or subject.type.kind == "map"):
             return self.apply(access.field(node.text, node.span), [subject], node.span)
-        if node.text in FUNCTIONS or self.scope.call(node.text):
+        if node.text not in self.session.excused and (node.text in FUNCTIONS or self.scope.call(node.text)):
             raise Mistake(Code.UNKNOWN_NAME, f"`{node.text}` is not a value", f"call it: {node.text}(...)")
         return self._unknown(node.text, node.span, [name for scope in self.scope.chain() for name in scope.values])
 
-    def _unknown(self, name: str, span: Span, candidates: list[str]) -> Term:
+    def _unknown(self, name: str, span: Span, candidates: list[str], *, called: bool = False) -> Term:
         if name in self.session.excused:
             return mistaken(span)
         for scope in self.scope.chain():
@@ -119,11 +134,9 @@ class Checker:
                     Code.QUESTION_MISPLACED if "question" in message else Code.UNKNOWN_NAME, message, help, span
                 )
         fields = arguments(self, span).type.fields if (arguments := self.scope.value("args")) else {}
-        help = suggest(name, [*candidates, *(fields if self.in_placeholder else ())], f"for text, write '{name}'")
-        if name in fields:
+        help = unknown_name_help(name, span, [*candidates, *(fields if self.in_placeholder else ())], called=called)
+        if name in fields and not called:
             help = f"did you mean `args.{name}`?"
-        elif name in ("yes", "no"):
-            help = f"write '{name}' in quotes for the text, or {'true' if name == 'yes' else 'false'}"
         raise Mistake(Code.UNKNOWN_NAME, f"unknown name `{name}`", help, span)
 
     def _field(self, node: Node) -> Term:
@@ -132,6 +145,7 @@ class Checker:
         if (
             inner.form == "name"
             and not self.scope.value(inner.text)
+            and inner.text not in self.session.excused
             and (every := self.scope.value(f"{inner.text}.all"))
         ):
             if node.text != "all":
@@ -155,11 +169,13 @@ class Checker:
         name_span = Span(node.span.fragment, node.span.start, node.span.start + len(node.text))
         if self.scope.value(node.text):
             raise Mistake(Code.UNKNOWN_NAME, f"`{node.text}` is not a function", "drop the brackets", name_span)
-        return self._unknown(node.text, name_span, [*FUNCTIONS, *(n for s in self.scope.chain() for n in s.calls)])
+        callables = [*FUNCTIONS, *(name for scope in self.scope.chain() for name in scope.calls)]
+        return self._unknown(node.text, name_span, callables, called=True)
 
     def _operator(self, node: Node) -> Term:
         if node.text == "not":
             return self.apply(OPERATORS["not"], [self.condition(node.parts[0], may_ask=True)], node.span)
+        refuse_slips(node)
         operands = [self.check(part) for part in node.parts]
         if node.text in ("==", "!=") and operands[1].type.kind == "choice":
             operands.reverse()
@@ -168,6 +184,8 @@ class Checker:
             return self.apply(choice_test(node.text), operands, node.span)
         if node.text in _COMPARISONS:
             operands = [self._as_moment(operands[0], operands[1]), self._as_moment(operands[1], operands[0])]
+        elif node.text in ("in", "not in"):
+            operands[1] = self._as_moments(operands[1], operands[0])
         term = self.apply(OPERATORS[node.text], operands, node.span)
         if node.text == "[]" and (items := operands[0].type.items) and isinstance(position := operands[1], Constant):
             if position.value not in range(-len(items), len(items)):
@@ -180,6 +198,13 @@ class Checker:
         if isinstance(term, Constant) and term.type.kind == "str" and other.type.kind in ("date", "time"):
             return self.apply(FUNCTIONS[other.type.kind], [term], term.span)
         return term
+
+    def _as_moments(self, listed: Term, other: Term) -> Term:
+        if not (isinstance(listed, Constant) and listed.type.items and other.type.kind in ("date", "time")):
+            return listed
+        pairs = zip(listed.type.items, listed.value, strict=True)
+        elements = [Constant(type_, type_.spelt.get(str(value), listed.span), value) for type_, value in pairs]
+        return self.apply(access.LIST, [self._as_moment(element, other) for element in elements], listed.span)
 
     def _logic(self, node: Node) -> Term:
         operands = tuple(self.condition(part, may_ask=True) for part in node.parts)
@@ -205,47 +230,12 @@ class Checker:
             raise Mistake(Code.TYPE_MISMATCH, message, "give both branches one type")
         return Choose(replace(type_, truthy=False), node.span, condition, if_true, if_false)
 
-    def _comprehension(self, node: Node) -> Term:
-        inner, loops = self, []
-        for target, source_node, *filters in (loop.parts for loop in node.parts[1:]):
-            source = inner.check(source_node)
-            if source.type.kind not in ("list", "map", "any"):
-                raise Mistake(Code.TYPE_MISMATCH, f"cannot loop over {source.type}", "give a list", source.span)
-            inner = inner.within(Scope(inner.scope))
-            element = FUNCTIONS["keys"].result([source.type]).inner if source.type.kind == "map" else source.type.inner
-            bound = inner._declare(target, element)
-            loops.append(Loop(bound, source, tuple(inner.condition(f, may_ask=False) for f in filters)))
-        result = inner.check(node.parts[0])
-        own = any(loop.source.type.own for loop in loops)
-        return Comprehension(list_of(result.type, own), node.span, result, tuple(loops))
-
-    def _declare(self, target: Node, type_: Type) -> Target:
-        if target.form == "name":
-            return self.scope.declare(target.text, type_)
-        if target.form != "list":
-            raise Mistake(Code.SYNTAX, f"`{target.span.text}` cannot be a loop's variable", "give a name", target.span)
-        if type_.kind not in ("list", "any") or (type_.items and len(type_.items) != len(target.parts)):
-            message = f"each element is {type_}, which does not split into {len(target.parts)} parts"
-            raise Mistake(Code.TYPE_MISMATCH, message, "use one name for each list in the zip", target.span)
-        return tuple(map(self._declare, target.parts, type_.items or [type_.inner] * len(target.parts)))
-
 
 def _refuse_answers(terms: Sequence[Term]) -> None:
     for term in terms:
         if term.type.judged:
-            help = _condition_help(term) if term.type.kind == "choice" else _ONLY_IN_LOGIC
+            help = condition_help(term) if term.type.kind == "choice" else _ONLY_IN_LOGIC
             raise Mistake(Code.QUESTION_MISPLACED, "a question cannot stand here", help, term.span)
-
-
-def _condition_help(term: Term) -> str:
-    text, type_ = term.span.text, term.type
-    if type_.choices:
-        return f"compare it, as in {text} == '{type_.choices[0]}'"
-    if type_.kind == "list":
-        return (
-            f"write all({text}) or any({text})" if type_.inner.kind in ("bool", "answer") else f"write len({text}) > 0"
-        )
-    return f"write known({text})" if type_.kind == "record" else "compare it with something"
 
 
 _FORMS: dict[str, Callable[[Checker, Node], Term]] = {
@@ -260,5 +250,5 @@ _FORMS: dict[str, Callable[[Checker, Node], Term]] = {
     "list": Checker._list,
     "table": Checker._table,
     "if": Checker._if,
-    "comprehension": Checker._comprehension,
+    "comprehension": check_comprehension,
 }

@@ -58,6 +58,8 @@ def converter(type_: Type, zone: tzinfo, path: str = "") -> Converter:
 def _scalar(type_: Type, zone: tzinfo) -> Converter:
     def text(data: Any, _: Origin) -> str:
         if not isinstance(data, str):
+            if not isinstance(data, date | int | float | Decimal):
+                raise ValueError
             if not isinstance(data, date) and not (type_.choices and isinstance(data, bool)):
                 data = to_number(data)
             data = scalar_text(data, zone)

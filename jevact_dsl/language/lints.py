@@ -1,14 +1,13 @@
 """Warnings: what is valid, but is unlikely to do what its author meant."""
 
 import re
-from collections.abc import Sequence
 
 from jevact_dsl.language.diagnostics import Code, Report
-from jevact_dsl.language.session import Use
 from jevact_dsl.language.source import Span
 from jevact_dsl.language.syntax import Node
-from jevact_dsl.language.terms import Constant, Logic, Term
+from jevact_dsl.language.terms import Apply, Constant, Logic, Term, applied, parts_of, resolved
 
+_CORRECT_IT = "correct it, or remove it"
 _SILENCE = (
     r"\b(not|never|nobody|no one|n't)\b[\w ]{0,20}\b(mention|discuss|rais|brought up|c[oa]me up)"
     r"|\bno (mention|indication|sign|evidence)\b|\bunmentioned\b"
@@ -16,15 +15,44 @@ _SILENCE = (
 _SILENCE_IS_NO = r"\banswer\W+no\b|\b(is|are) not (ruled out|settled|enough)|\bnot count\b|\b(counts as|means)\W+no\b"
 
 
-def check_can_fail(term: Term, syntax: Node, report: Report) -> None:
-    if _is_constantly_true(term) or _is_tautology(syntax):
-        report.add(Code.NEVER_FAILS, syntax.span, "this rule can never fail", "correct it, or remove it")
+def check_can_fail(term: Term, syntax: Node, report: Report, *, unknown_passes: bool) -> None:
+    if help := _why_it_holds(term, unknown_passes) or (_CORRECT_IT if _is_tautology(syntax) else None):
+        report.add(Code.NEVER_FAILS, syntax.span, "this rule can never fail", help)
 
 
-def _is_constantly_true(term: Term) -> bool:
+def check_exempts_some(read_if: Term, report: Report) -> None:
+    if help := _why_it_holds(read_if, unknown_passes=False):
+        report.add(Code.NEVER_FAILS, read_if.span, "every call counts as a read, so no rule can fail", help)
+
+
+def _why_it_holds(term: Term, unknown_passes: bool) -> str | None:
+    """The help for a term that passes whatever happens."""
     if isinstance(term, Logic):
-        return (all if term.needs_all else any)(map(_is_constantly_true, term.operands))
-    return isinstance(term, Constant) and term.value is True
+        helps = [_why_it_holds(operand, unknown_passes) for operand in term.operands]
+        return None if term.needs_all and not all(helps) else next(filter(None, helps), None)
+    if isinstance(term := resolved(term), Constant):
+        return _CORRECT_IT if term.value is True else None
+    if not isinstance(term, Apply) or not term.operands:
+        return None
+    subject, last = term.operands[0], term.operands[-1]
+    if applied(term) == "known" and _is_plain_argument(resolved(subject)):
+        return f"an omitted argument is null, which is known; write {subject.span.text} != null"
+    against_null = applied(term) == "!=" and isinstance(last, Constant) and last.value is None
+    if against_null and unknown_passes and _is_lookup(resolved(subject)):
+        return f"a missing record is unknown, not null; write known({subject.span.text})"
+    return None
+
+
+def _is_plain_argument(term: Term) -> bool:
+    """One that the schema declares, and so checks. Only a date or time can still fail to convert."""
+    if not applied(term).startswith("."):
+        return False
+    [subject] = parts_of(term)
+    return subject.span.text == "args" and subject.type.kind == "record" and term.type.kind not in ("date", "time")
+
+
+def _is_lookup(term: Term) -> bool:
+    return isinstance(term, Apply) and not term.function.pure and term.type.kind == "record"
 
 
 def _is_tautology(node: Node) -> bool:
@@ -51,14 +79,6 @@ def _covers(one: Node, other: Node) -> bool:
         return one.parts == other.parts
     both_written_out = other.text == "!=" and one.parts[1].form == other.parts[1].form == "literal"
     return both_written_out and one.parts != other.parts
-
-
-def check_counts_pending(tools: Sequence[str], used: set[Use], syntax: Node, report: Report) -> None:
-    for tool in tools:
-        if used & {("calls", tool), ("called", tool)} and not used & {("pending", tool), ("siblings", tool)}:
-            message = f"this looks at earlier calls of {tool}, but not at those in the same message"
-            help = f"two calls sent together would both pass; count pending('{tool}') too"
-            report.add(Code.FORGETS_PENDING, syntax.span, message, help)
 
 
 def check_silence(question: Span, report: Report) -> None:

@@ -30,7 +30,13 @@ _HINTS = {
     r"=": "compare with `==`; there is no assignment, and functions take no keywords",
     r"is\b": "write `== null` or `!= null`",
     r"\(": "there are no methods: write `lower(x)`, not `x.lower()`",
-    r"['\"]": "close the quote",
+    r"['\"]$": "close the quote",
+    r"['\"]": "put an operator before it; text takes no prefix, and a pattern's backslashes need none",
+    r"(AND|OR|NOT|IN)$": "write it in lower case",
+    r"[$€£]": "write a number without its currency",
+    r",": "write 1000 or 1_000 for a number, [a, b] for a list, and `and` between conditions",
+    r":": "a slice has no step, and a placeholder no format: write round(x, 2)",
+    r"for$": "a comprehension stands alone in its brackets, and builds a list, not a table",
     r"[“”‘’]": "use straight quotes",
     r"\*": "there is no power operator",
     r"\?": "write `a if condition else b`",
@@ -60,7 +66,7 @@ def parse_expression(span: Span) -> Node:
 
 def split_template(fragment: Fragment) -> list[str | Span]:
     """A template's literal text, and the places of the expressions between its braces."""
-    if re.match(r"\s#\S", fragment.comment):
+    if re.match(r"\s#(\S|.*\{)", fragment.comment):
         comment = Fragment(fragment.file, fragment.end + 1, fragment.end + len(fragment.comment))
         raise Mistake(Code.YAML_SYNTAX, "YAML reads the rest of this text as a comment", USE_A_BLOCK, comment.span)
     text, position = fragment.text, 0
@@ -119,7 +125,8 @@ class _Builder(Transformer[Token, Node]):
 
     def number(self, token: Token) -> Node:
         number = Decimal(token)
-        return Node("literal", _at(token), value=int(number) if "." not in token and len(token) < 19 else number)
+        is_short_integer = token.replace("_", "").isdecimal() and len(token) < 19
+        return Node("literal", _at(token), value=int(number) if is_short_integer else number)
 
     def string(self, token: Token) -> Node:
         return Node("literal", _at(token), value=re.sub(r"\\(.)", lambda m: _ESCAPES.get(m[1], m[0]), token[1:-1]))
@@ -147,6 +154,9 @@ class _Builder(Transformer[Token, Node]):
 
     def sequence(self, opening: Token, *rest: Any) -> Node:
         return Node("list", _at(opening, rest[-1]), parts=rest[:-1])
+
+    def distinct(self, opening: Token, *rest: Any) -> Node:
+        return Node("call", _at(opening, rest[-1]), "set", (self.sequence(opening, *rest),))
 
     def table(self, opening: Token, *rest: Any) -> Node:
         return Node("table", _at(opening, rest[-1]), parts=rest[:-1])

@@ -27,6 +27,8 @@ class Rule:
     source: str | None
     questions: tuple[str, ...]
     uses_arguments: bool
+    question_messages: Mapping[str, Template] = field(default_factory=dict)
+    """What its questions say when they fail it, which serves where it has no message."""
 
 
 @dataclass(frozen=True, slots=True)

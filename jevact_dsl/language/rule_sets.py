@@ -8,8 +8,9 @@ from jevact_dsl.language.derives import Derive
 from jevact_dsl.language.diagnostics import Code
 from jevact_dsl.language.expression import Expression
 from jevact_dsl.language.frame import Frame
-from jevact_dsl.language.lints import check_can_fail, check_counts_pending
+from jevact_dsl.language.lints import check_can_fail, check_exempts_some
 from jevact_dsl.language.names import Names
+from jevact_dsl.language.pending_lint import check_counts_pending
 from jevact_dsl.language.policy import Rule, RuleSet
 from jevact_dsl.language.questions import QuestionTerms, check_directions
 from jevact_dsl.language.scope import Scope
@@ -64,6 +65,8 @@ class RuleSetBuilder:
             if question.name not in named:
                 self._stand_alone(question)
         read_if = [self.facts.test(*p, "read_if") for p, s in sections if isinstance(s, WriteSpec) and s.read_if]
+        for test in read_if:
+            check_exempts_some(test.term, self._session.report)
         questions = {name: self._questions[name].spec for name in self._named_questions()}
         return RuleSet(derives, questions, tuple(self._rules.values()), tuple(read_if))
 
@@ -112,8 +115,9 @@ class RuleSetBuilder:
         with session.tracking() as used:
             term = self._in_rules.condition(syntax, may_ask=True)
         check_directions(term, session.report)
-        check_can_fail(term, syntax, session.report)
-        check_counts_pending(self._tools, used, syntax, session.report)
+        on_unknown = spec.on_unknown or self._policy.on_unknown
+        check_can_fail(term, syntax, session.report, unknown_passes=on_unknown == "allow")
+        check_counts_pending(self._tools, used, term, session.report)
         questions = tuple(dict.fromkeys(use.name for use in term.type.uses))
         # A rule that only names a question speaks with that question's message and source.
         only = self._questions[questions[0]] if len(questions) == 1 and len(syntax.walk()) <= 2 else None
@@ -122,9 +126,14 @@ class RuleSetBuilder:
             name=name,
             require=Expression(term, is_condition=True),
             message=self.facts.template(*message_at, "message") if message_at else None,
-            on_unknown=spec.on_unknown or self._policy.on_unknown,
+            on_unknown=on_unknown,
             shadow=spec.shadow,
             source=spec.source or (only.spec.source if only else None),
             questions=questions,
             uses_arguments=("input", "args") in used,
+            question_messages={
+                question.name: self.facts.template(*question.path, "message")
+                for question in map(self._questions.__getitem__, questions)
+                if question.spec.message
+            },
         )

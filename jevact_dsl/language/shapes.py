@@ -15,7 +15,7 @@ SCALAR_SHAPES = {
     "time": TIME,
     "any": ANY,
 }
-_OTHER_NAMES = {"string": "str", "text": "str", "integer": "int", "float": "number", "datetime": "time"}
+_OTHER_NAMES = {"string": "str", "integer": "int", "float": "number", "datetime": "time", "boolean": "bool"}
 _FORMS = 'or write an enum `a | b`, a list `[shape]`, a record `{field: shape}` or a map `{"*": shape}`'
 
 
@@ -41,11 +41,18 @@ def shape_type(shape: Any, path: KeyPath, document: Document, report: Report) ->
     words = [word for word in written if word != "null"]
     if len(words) == 1 and words[0] in SCALAR_SHAPES:
         return SCALAR_SHAPES[words[0]]
-    if len(written) == 1 or not words:
-        help = suggest(_OTHER_NAMES.get(written[0], written[0]), SCALAR_SHAPES, _FORMS)
-        return invalid(f"`{written[0]}` is not a shape" if written[0] else "the shape is missing", help)
-    if all(word in SCALAR_SHAPES for word in words):
+    word = (words or written)[0]
+    if len(written) == 1 or not words or (len(words) == 1 and _is_a_type(word)):
+        help = suggest({**_OTHER_NAMES, "text": "str"}.get(word, word), SCALAR_SHAPES, _FORMS)
+        return invalid(f"`{word}` is not a shape" if word else "the shape is missing", help)
+    if len(typed := [word for word in words if word != "None"]) == 1 and _is_a_type(typed[0]):
+        return invalid("this would be an enum of two texts", "write `null`, not `None`")
+    if all(map(_is_a_type, words)):
         return invalid("`|` joins an enum's values, not types", "write `any` for a value of several types")
     if not all(words):
         return invalid("this enum has an empty value", "remove the spare `|`")
     return Type("str", choices=tuple(dict.fromkeys(words)))
+
+
+def _is_a_type(word: str) -> bool:
+    return word in SCALAR_SHAPES or word in _OTHER_NAMES or word in ("list", "dict") or word.endswith(("]", "}"))

@@ -40,7 +40,7 @@ def _described(options: Any) -> Any:
 
 
 def _answer(value: Any) -> Any:
-    return ("yes" if value else "no") if isinstance(value, bool) else value
+    return ("yes" if value else "no") if isinstance(value, bool) else value.lower() if isinstance(value, str) else value
 
 
 def _check_threshold(value: Any) -> Any:
@@ -78,8 +78,8 @@ class QuestionSpec(Sourced):
     for_each: Expression | None = Field(None, description="A list. The question is asked once for each `item`.")
     sees: Sees = Field("all", description="What the judge reads before the proposed call.")
     threshold: Threshold | None = Field(None, description="How sure the judge must be of a harmful answer.")
-    message: str | None = Field(None, description="Feedback, when the question is a rule by itself.")
-    dropped: str | None = Field(None, description="Why the question is no longer asked.")
+    message: str | None = Field(None, description="Feedback, where the rule that it fails has none.")
+    dropped: str | None = Field(None, min_length=1, description="Why the question is no longer asked.")
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -147,7 +147,7 @@ class StepSpec(Sourced):
     open_if: Expression | None = Field(None, description="When true, the step is open and the judge not asked.")
     agent_tools: Names = Field([], description="The agent's tools for the step, named in the feedback.")
     user_tools: Names = Field([], description="What the user can do for the step, named in the feedback.")
-    dropped: str | None = Field(None, description="Why the step is no longer checked.")
+    dropped: str | None = Field(None, min_length=1, description="Why the step is no longer checked.")
 
     @model_validator(mode="after")
     def _can_open(self) -> Self:

@@ -37,7 +37,9 @@ class Input(NamedTuple):
     span: Span
     read: Evaluator
     detail: "Term | None" = None
-    """How a derive is worked out, for a trace."""
+    """How a derive is worked out."""
+    history: tuple[str, frozenset[str]] | None = None
+    """For a function over calls, its name and its tools."""
 
 
 class Apply(NamedTuple):
@@ -85,3 +87,28 @@ class Let(NamedTuple):
 
 
 Term: TypeAlias = Constant | Input | Apply | Logic | Choose | Comprehension | Let
+
+
+def resolved(term: Term) -> Term:
+    """What a derive or a call of a define stands for."""
+    if isinstance(term, Input) and term.detail:
+        return resolved(term.detail)
+    return resolved(term.body) if isinstance(term, Let) else term
+
+
+def applied(term: Term) -> str:
+    """The name of the function or operator that the term applies, if any. A field's starts with a dot."""
+    return term.function.name if isinstance(term, Apply) else ""
+
+
+def parts_of(term: Term) -> list[Term]:
+    match term:
+        case Apply() | Logic():
+            return list(term.operands)
+        case Choose():
+            return [term.condition, term.if_true, term.if_false]
+        case Comprehension():
+            return [term.element, *(part for loop in term.loops for part in (loop.source, *loop.filters))]
+        case Let():
+            return [term.body, *(argument for _, argument in term.bindings)]
+    return [term.detail] if isinstance(term, Input) and term.detail else []

@@ -1,7 +1,7 @@
 """A policy's tools: which ones a name or glob means, and their arguments as typed values."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from fnmatch import fnmatchcase
 
@@ -49,7 +49,8 @@ class Toolbox:
         """For several tools, the arguments that any of them takes."""
         for name in tools:
             if name not in self._types:
-                self._types[name] = argument_type(self.tools[name].schema if name in self.tools else {})
+                type_ = argument_type(self.tools[name].schema if name in self.tools else {})
+                self._types[name] = replace(type_, label=f"the arguments of {name}")
         return join_loosely(*(self._types[name] for name in tools))
 
     def arguments(self, call: ToolCall, *, own: bool) -> Value:

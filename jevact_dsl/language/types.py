@@ -54,6 +54,10 @@ class Type:
     """Text (or table keys) written in the policy, to check against the enum that it meets."""
     whole: bool = False
     """For a number: whether data must be an integer to fit."""
+    lowered: bool = False
+    """For text: whether it comes from `lower`."""
+    label: str = ""
+    """For a record: what it is, as a diagnostic names it."""
     truthy: bool = False
     """For a list: whether it may stand as a condition, true when it is not empty."""
     uses: tuple[QuestionUse, ...] = ()

@@ -45,7 +45,7 @@ def salvage(document: Document, model: type[_Model], report: Report) -> tuple[_M
         except ValidationError as invalid:
             errors = [(_path_in(document.data, error["loc"]), error) for error in invalid.errors()]
         meant = {
-            (*path[:-1], nearest(str(path[-1]), _keys_beside(model, error)))
+            (*path[:-1], nearest(str(path[-1]), _keys_at(model, error["loc"][:-1])))
             for path, error in errors
             if error["type"] == "extra_forbidden"
         }
@@ -90,7 +90,7 @@ def _report(document: Document, model: type[BaseModel], path: KeyPath, error: "E
             Code.UNKNOWN_KEY,
             document.key(*path).span,
             f"unknown key `{name}`",
-            suggest(name, _keys_beside(model, error)),
+            suggest(name, _keys_at(model, error["loc"][:-1])),
         )
     elif error["type"] == "missing":
         report.add(Code.MISSING_KEY, document.key(*path).span, f"`{name}` is missing", f"add `{name}:`", about=name)
@@ -105,17 +105,20 @@ def _report(document: Document, model: type[BaseModel], path: KeyPath, error: "E
             choices = context["expected"].replace(" or ", ", ").replace("'", "").split(", ")
             help = suggest(str(given), choices)
         elif error["type"] == "string_type" and given is not None:
-            help = USE_A_BLOCK
+            help = "write text, or remove the key" if isinstance(given, bool) else USE_A_BLOCK
+        elif error["type"] == "model_type" and given is not None:
+            help = f"give it keys: {', '.join(_keys_at(model, error['loc']))}"
+        elif error["type"] == "dict_type" and isinstance(given, list):
+            help = "write each entry as `name: ...`, without a dash or brackets"
         else:
             help = "give it a value" if given is None else "change the value"
         place = document.key(*path) if given is None else document.value(*path)
         report.add(Code.INVALID_VALUE, place.span, message.replace("a text", "text"), help)
 
 
-def _keys_beside(model: type[BaseModel], error: "ErrorDetails") -> list[str]:
-    """The keys allowed where an unknown one stands."""
+def _keys_at(model: type[BaseModel], location: KeyPath) -> list[str]:
     annotation: Any = model
-    for step in error["loc"][:-1]:
+    for step in location:
         if isinstance(annotation, type) and issubclass(annotation, BaseModel):
             annotation = _fields(annotation).get(str(step))
         else:

@@ -18,6 +18,7 @@ KeyPath = tuple[str | int, ...]
 
 _CORE = "tag:yaml.org,2002:"
 _CONSTRUCTED = {f"{_CORE}{name}" for name in ("null", "bool", "int", "float")}
+_NOT_A_TAG = "for the opposite, write `not`; for text that starts with `!`, write `>-` and put it on the next line"
 _NEEDS_A_BLOCK = re.compile(r"""^\s*(- )?[^:#]+:\s+([{\['"*&!%@`]|.*(: |:$))""")
 
 
@@ -77,7 +78,9 @@ class _Reader:
         self._spend(len(path))
         fragment = self.document.values[path] = self._fragment(node)
         if not str(node.tag).startswith(_CORE):
-            self.report.add(Code.YAML_SYNTAX, fragment.span, f"YAML read `{node.tag}` as a tag", USE_A_BLOCK)
+            self.report.add(Code.YAML_SYNTAX, fragment.span, f"YAML read `{node.tag}` as a tag", _NOT_A_TAG)
+        elif fragment.plain and re.match(r"!\s", fragment.file.text[fragment.start : fragment.start + 2]):
+            self.report.add(Code.YAML_SYNTAX, fragment.span, "YAML reads this `!` as a tag, and drops it", _NOT_A_TAG)
         if isinstance(node, SequenceNode):
             return [self.read(item, (*path, index)) for index, item in enumerate(node.value)]
         if isinstance(node, MappingNode):
@@ -98,7 +101,8 @@ class _Reader:
             self._spend(depth)
             span = self._fragment(key).span
             if not isinstance(key, ScalarNode):
-                self.report.add(Code.YAML_SYNTAX, span, "a key must be plain text", USE_A_BLOCK)
+                help = "for several tools, write `a, b:`" if isinstance(key, SequenceNode) else USE_A_BLOCK
+                self.report.add(Code.YAML_SYNTAX, span, "a key must be plain text", help)
             elif key.tag == f"{_CORE}merge":
                 for source in value.value if isinstance(value, SequenceNode) else [value]:
                     if not isinstance(source, MappingNode):
@@ -143,6 +147,8 @@ def _syntax_mistake(error: MarkedYAMLError, file: SourceFile) -> Mistake:
     elif pasted := re.search(r"^```|(?:^ *|:)\u00a0", file.text, re.MULTILINE):
         what = "a Markdown fence" if "`" in pasted[0] else "a no-break space"
         help = f"line {file.text.count(chr(10), 0, pasted.start()) + 1} has {what}, as pasted text may; remove it"
+    elif "undefined alias" in (error.problem or ""):
+        help = 'a leading * names an anchor; put a glob or a key that starts with one in quotes, as in "*_order"'
     elif unclosed or any(_NEEDS_A_BLOCK.match(line) for line in suspects[:1]):
         help = USE_A_BLOCK
     else:

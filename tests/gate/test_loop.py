@@ -169,3 +169,11 @@ def test_each_check_has_a_span():
         ("jevact.check", "block", ("small",)),
         ("jevact.check", "allow", ()),
     ]
+
+
+def test_an_async_agent_is_sent_to_astep():
+    async def propose(messages):
+        return refund()
+
+    with pytest.raises(InputError, match="astep"):
+        gate_of(POLICY)[0].step([user("Refund it")], propose)

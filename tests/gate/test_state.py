@@ -115,6 +115,13 @@ def test_a_long_state_is_compacted_and_the_decision_says_how(compacting, rounds,
     assert all(f"User: Go on {n}\n" in state.text for n in range(rounds))
 
 
+def test_a_failed_retry_does_not_supersede_the_data(compacting):
+    gate, judge = compacting
+    *history, proposal = long_talk(12)
+    gate.check([*history, *ran(call("get_order", order_id="A-100"), "Error: timed out"), proposal], now=NOW)
+    assert '"id":"A-100","status":"open"' in judge.requests[0][0].text
+
+
 def test_compaction_seldom_changes_what_was_read(compacting):
     gate, judge = compacting
     for rounds in range(8, 20):

@@ -2,6 +2,8 @@ import asyncio
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from types import MappingProxyType
+from uuid import UUID
 
 import pytest
 
@@ -280,3 +282,55 @@ def test_a_decision_can_be_copied():
 def test_a_tuning_made_for_something_else_is_refused(made_for):
     with pytest.raises(InputError, match="the tuning was made for"):
         gate_of(POLICY, tuning=Tuning(**made_for))
+
+
+NESTED = "context: {user: {id: str, roles: [str], team: str | null}}"
+
+
+@pytest.mark.parametrize(
+    ("changes", "problem"),
+    [
+        ({}, None),
+        ({"id": UUID(int=1), "roles": {"admin"}}, None),
+        ({"id": None}, "`user.id` in the context is null"),
+        ({"roles": [None]}, "`user.roles[]` in the context is null"),
+    ],
+)
+def test_a_context_is_checked_at_every_depth(changes, problem):
+    gate, _ = gate_of(rule("context.user.id != 'guest' and 'banned' not in context.user.roles", NESTED))
+    context = MappingProxyType({"user": {"id": "u1", "roles": [], "team": None} | changes})
+    decision = gate.check([refund()], context=context)
+    assert [problem in violation.message for violation in decision.violations] == [True] * bool(problem)
+
+
+def test_a_question_speaks_with_its_own_message_where_its_rule_has_none():
+    asked = "questions:\n  agreed: {ask: Agreed?, bad_if: no, message: 'Get consent for {amount}.'}"
+    gate, _ = gate_of(rule("args.amount < 5 or agreed", asked), {"agreed": False})
+    assert [violation.message for violation in gate.check([refund()]).violations] == ["Get consent for 10."]
+
+
+def test_a_question_that_the_call_leaves_unaskable_blocks_unless_another_rule_says_why():
+    gate, _ = gate_of("""
+        on_unknown: allow
+        writes:
+          refund:
+            questions:
+              meant: {ask: "Did the user mean {date(args.due)}?", bad_if: no}
+            rules:
+              limit: args.amount < 50
+    """)
+    assert rules_of(gate.check([refund(due="soon")])) == [("meant", "code")]
+    decision = gate.check([refund(due="soon", amount=99)])
+    assert (rules_of(decision), [entry.rule for entry in decision.unknown]) == ([("limit", "code")], ["meant"])
+
+
+async def _never_awaited(record):
+    raise AssertionError(record)
+
+
+@pytest.mark.parametrize(
+    "setting", [{"shadow": "false"}, {"audit_text": "false"}, {"audit": True}, {"audit": _never_awaited}]
+)
+def test_a_setting_that_would_quietly_do_the_opposite_is_refused(setting):
+    with pytest.raises(InputError, match=f"`{next(iter(setting))}`"):
+        gate_of(POLICY, **setting)

@@ -6,11 +6,12 @@ from textwrap import dedent
 import pytest
 
 from jevact_dsl.language.diagnostics import Code
-from tests.support.shop import HEAD, RECORDS, TOOLS, diagnostics_of, rule
+from tests.support.shop import HEAD, RECORDS, TOOLS, diagnostics_of, policy_of, rule
 
 ASK = "questions:\n  agreed: {ask: Agreed?, bad_if: no}\n"
 WISH = "questions:\n  wish: {ask: Which?, options: [cheapest, fastest]}\n"
 MESSAGE = "writes:\n  refund:\n    rules:\n      a:\n        require: false\n        message: "
+SHORT = "writes:\n  refund:\n    rules:\n      a: "
 STEP = "handoff:\n  tools: transfer\n  problems: {late: It is late}\n  checklist:\n    - id: look\n      step: Look\n"
 
 # The policy, the code, the underlined text, and a part of the help.
@@ -73,6 +74,40 @@ CASES = [
     (rule("len(calls('refund')) < 3"), "forgets-pending", "len(calls('refund')) < 3", "pending('refund')"),
     (STEP + "      settled: Was it checked, or never mentioned?", "silence-settles", None, "established"),
     (ASK, "unused", "agreed", "name it in a rule"),
+    (ASK.replace("Agreed?", "'Agreed to {amount}?'"), "unused", "agreed", "name it in a rule"),
+    ("define:\n  n(tool): len(calls(tool))", "unused", "n(tool)", "remove"),
+    (SHORT + "! args.amount > 5", "yaml-syntax", None, "`not`"),
+    (MESSAGE + "Order # {order_id} is closed", "yaml-syntax", "# {order_id} is closed", ">-"),
+    ("writes:\n  *_order:", "yaml-syntax", "*", "in quotes"),
+    ("writes:\n  [refund, cancel_order]:", "yaml-syntax", "[refund, cancel_order]", "`a, b:`"),
+    ("writes: [refund]", "invalid-value", "[refund]", "`name: ...`"),
+    ("questions: {agreed: Agreed?}", "invalid-value", "Agreed?", "ask, bad_if"),
+    ("questions: {q: {ask: A?, bad_if: no, dropped: ''}}", "invalid-value", "''", ""),
+    ("context: {id: string | null}", "invalid-shape", "string | null", "`str`"),
+    ("context: {id: int | None}", "invalid-shape", "int | None", "`null`"),
+    ("context: {id: string | integer}", "invalid-shape", "string | integer", "`any`"),
+    ("writes:\n  refund:\n    derive:\n      kind: 'urgent'", "unknown-name", "urgent", "outer quotes"),
+    ("writes:\n  refund:\n    derive: {days: 3}\n    rules: {a: days > 1}", "name-clash", "days", "rename"),
+    ("writes:\n  refund:\n    derive: {order: 3}\n    rules: {a: order.x > 1}", "name-clash", "order", "rename"),
+    ("results: {get_*: {unwrap: data}}", "unknown-name", "data", "result.data"),
+    (rule("agreed or args.amount < 5", ASK.replace("}", ", message: '{amont}'}")), "unknown-name", "amont", "`amount`"),
+    (rule("str(args.amount) == '1'"), "unknown-name", "str", "text(x)"),
+    (rule("date(args.due) > today"), "unknown-name", "today", "date(now)"),
+    (rule("called(get_ordr)"), "unknown-name", "get_ordr", "'get_ordr'"),
+    (rule("args.extra != 2025-10-01"), "syntax", "2025-10-01", "date('2025-10-01')"),
+    (rule("date(now) in ['2025-01-01', 'soon']"), "always-unknown", "'soon'", ""),
+    (rule("args.amount > 1 AND true"), "syntax", "AND", "lower case"),
+    (rule("args.note in ('admin')"), "type-mismatch", "'admin'", "['admin']"),
+    (rule("args.note not in 'a, b'"), "type-mismatch", "'a, b'", "['a', 'b']"),
+    (rule("args.reason in {'late', 'damagd'}"), "unknown-value", "'damagd'", "`damaged`"),
+    (rule("lower(args.note) != 'Urgent'"), "unknown-value", "'Urgent'", "`urgent`"),
+    (rule("'DROP' not in lower(args.note)"), "unknown-value", "'DROP'", "`drop`"),
+    (rule("all(v > 0 for k, v in {'a': 1})"), "type-mismatch", "k, v", "zip(keys("),
+    (rule("sum(i == 'a' for i in args.items) < 2"), "type-mismatch", None, "count("),
+    (rule("mentioned(args.items)"), "type-mismatch", None, "each element"),
+    (rule("known(args.note)"), "never-fails", "known(args.note)", "args.note != null"),
+    (rule("order('A') != null", "on_unknown: allow"), "never-fails", None, "known(order('A'))"),
+    ("writes:\n  refund: {read_if: true}", "never-fails", "true", ""),
 ]  # fmt: skip
 
 
@@ -83,6 +118,57 @@ def test_a_mistake_is_reported_once_at_its_place(text, code, underlined, help):
     assert help in found.help
     line = (HEAD + RECORDS + text).split("\n")[found.line - 1]
     assert underlined in (None, line[found.column - 1 :][: found.width])
+
+
+@pytest.mark.parametrize(
+    ("expression", "warns"),
+    [
+        ("not called('refund')", True),
+        ("times() < 2", True),
+        ("not len(calls('refund')) > 1", True),
+        ("all(c.args.order_id != args.order_id for c in calls('refund'))", True),
+        ("not any(c.args.order_id == args.order_id for c in calls('ref*'))", True),
+        ("args.order_id not in [c.args.order_id for c in calls('refund')]", True),
+        ("sum(c.result.amount for c in calls('refund')) + args.amount < 50", True),
+        ("len(calls('refund') + pending('refund')) < 2", False),
+        ("called(['refund', 'get_order'])", False),
+        ("args.amount < 5 or len(calls('refund')) > 0", False),
+        ("any(c.args.order_id == args.order_id for c in calls('refund'))", False),
+        ("args.note in [c.result.code for c in calls('refund')]", False),
+        ("all(c.result.status != 'held' for c in calls('refund'))", False),
+        ("calls('refund')[-1].result.left >= args.amount", False),
+    ],
+)
+def test_only_a_limit_is_said_to_forget_pending(expression, warns):
+    found = diagnostics_of(rule(expression, "define:\n  times(): len(calls('refund'))"))
+    assert [d.code for d in found if d.code != "unused"] == ["forgets-pending"] * warns
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        rule("order('A') != null"),
+        rule("known(date(args.due)) and known(args.extra.code)"),
+        rule("args.order_id[0] in 'ABC'"),
+        rule("agreed", ASK.replace("no", "No")),
+        rule("context.kind == 'none'", "context: {kind: none | None | text, one: only | null}"),
+    ],
+)
+def test_what_only_resembles_a_mistake_loads(text):
+    assert [d.message for d in diagnostics_of(text) if d.code != "unused"] == []
+
+
+def test_a_missing_argument_names_its_tool():
+    [found] = diagnostics_of("writes:\n  refund, cancel_order: {rules: {a: args.amount > 0}}", records="")
+    assert found.message == "there is no field `amount` in the arguments of cancel_order"
+    by_argument = "records:\n  o: {from: [get_order, transfer], key: args.order_id, shape: {id: str}}\n"
+    [found] = diagnostics_of(rule("known(o('A'))"), records=by_argument)
+    assert found.message.startswith("transfer has no argument `order_id`")
+
+
+def test_tools_that_arrive_at_run_time_may_be_named():
+    policy = policy_of(rule("any(c.tool == 'get_order' for c in calls('get_*'))"), records="", tools=None)
+    assert policy.needs_tools and not policy.warnings
 
 
 def test_every_code_is_tested_and_documented():

@@ -22,6 +22,8 @@ TRUE = [
     "len('abc') == 3 and sum([]) == 0 and min(3, 1) == 1 and max([3, 1]) == 3",
     "count([true, false, true]) == 2 and count(['a', 'b', 'a'], 'a') == 2",
     "sorted([[2, 'a'], [1, 'b']])[0][1] == 'b' and set([2, 1, 2]) == set([1, 2]) and flatten([[1], [2]]) == [1, 2]",
+    "args.order_id in {'A-100', 'B'} and {2, 1} == set([1, 2, 2]) and 1e3 == 1000 and .5 == 0.5",
+    "minutes(90) == hours(1.5) and date(now) in ['2025-03-10', 'March 11, 2025']",
     "all([]) and not any([])",
     "lower('AB') == 'ab' and starts_with('abc', 'ab') and ends_with('abc', 'bc') and split('a,b', ',') == ['a', 'b']",
     r"matches(args.order_id, 'A-\d+') and not matches(args.order_id, 'A') and search(args.order_id, '10')",

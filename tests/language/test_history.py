@@ -149,3 +149,34 @@ def test_an_edited_history_is_read_afresh():
     assert gate.check(messages).allowed
     messages[1]["content"] = json.dumps(ORDER | {"status": "shipped"})
     assert not gate.check(messages).allowed
+
+
+@pytest.mark.parametrize("result", ["Cancelled.", {"success": True}, ""])
+def test_a_write_that_returns_no_record_outdates_the_one_that_it_names(result):
+    history = [*looked_up(), *looked_up(id="B"), *ran(call("cancel_order", order_id="A-100"), result)]
+    assert outcome("order('A-100').status == 'open'", *history) == "unknown"
+    assert outcome("order('B').status == 'open'", *history) is True
+    assert outcome("order('A-100').status == 'open'", *history, *looked_up()) is True
+
+
+def test_a_write_that_failed_outdates_nothing():
+    history = [*looked_up(), *ran(call("cancel_order", order_id="A-100"), "Error: too late")]
+    assert outcome("order('A-100').status == 'open'", *history) is True
+
+
+def test_calls_sent_together_do_not_switch_off_a_rule_over_results():
+    limit = "args.amount + sum(c.result.amount for c in calls('refund') + pending('refund')) <= 15"
+    gate, _ = gate_of(rule(limit, "on_unknown: allow"))
+    [violation] = gate.check([together(refund(), refund(amount=1000))]).violations
+    assert violation.call == 1 and "one at a time" in violation.message
+
+
+@pytest.mark.parametrize("price", ["{}[0]", "max({})"])
+def test_naming_a_line_that_is_not_there_does_not_switch_a_rule_off(price):
+    limit = "args.amount <= " + price.format("[l.price for l in order('A-100').lines if l.sku == args.note]")
+    assert outcome(limit, *looked_up(), note="pen") is True
+    assert outcome(limit, *looked_up(), note="hat") == "unknown, and blocked"
+    assert outcome(limit, note="hat") == "unknown"
+    # Among the records so far, the line may only not have been looked up.
+    limit = "args.amount <= " + price.format("[o.total for o in order.all if o.id == args.note]")
+    assert outcome(limit, *looked_up(), note="B") == "unknown"

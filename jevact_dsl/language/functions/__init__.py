@@ -6,4 +6,4 @@ OPERATORS = {operator.name: operator for part in (access, arithmetic, comparison
 
 _RESERVED = [function for part in (lists, truth, arithmetic, text, calendar) for function in part.FUNCTIONS]
 RESERVED = frozenset(function.name for function in _RESERVED)
-FUNCTIONS = {function.name: function for function in (*_RESERVED, *text.UNRESERVED)}
+FUNCTIONS = {function.name: function for function in (*_RESERVED, *calendar.UNRESERVED, *text.UNRESERVED)}

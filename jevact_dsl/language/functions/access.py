@@ -19,11 +19,13 @@ def field_type(subject: Type, name: str, span: Span) -> Type:
     if subject.kind == "any" or (subject.kind == "map" and not subject.fields):
         return subject.inner
     if subject.kind in ("record", "map"):
-        help = suggest(name, subject.fields, "" if subject.own else "or add it to the shape")
-        raise Mistake(Code.UNKNOWN_FIELD, f"there is no field `{name}`", help, span)
+        help = suggest(name, subject.fields, "" if subject.own or subject.label else "or add it to the shape")
+        raise Mistake(
+            Code.UNKNOWN_FIELD, f"there is no field `{name}`{subject.label and f' in {subject.label}'}", help, span
+        )
     help = f"take it from each element: [x.{name} for x in ...]" if subject.kind == "list" else "only records do"
     if subject.kind in ("duration", "date", "time"):
-        help = "use days(x), hours(x), date(x) or weekday(x)"
+        help = "use days(x), hours(x), date(x) or weekday(x); for a time of day, compare with time(date(x), '17:00')"
     raise Mistake(Code.UNKNOWN_FIELD, f"{subject} has no fields", help, span)
 
 

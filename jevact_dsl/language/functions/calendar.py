@@ -52,3 +52,5 @@ FUNCTIONS = [
     _unit("hours"),
     _unit("days"),
 ]
+
+UNRESERVED = [_unit("minutes")]

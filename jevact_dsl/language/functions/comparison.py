@@ -82,6 +82,9 @@ def check_comparable(left: Type, right: Type) -> None:
 
 
 def check_spelling(enum: Type, written: Type) -> None:
+    for text, span in written.spelt.items() if enum.lowered else ():
+        if text != text.lower():
+            raise Mistake(Code.UNKNOWN_VALUE, f"`lower` never gives '{text}'", f"did you mean `{text.lower()}`?", span)
     if enum.choices and not written.choices:
         for text, span in written.spelt.items():
             if text not in enum.choices:
@@ -107,6 +110,7 @@ def _membership_type(needle: Type, haystack: Type) -> Type:
             check_comparable(needle, element)
     elif haystack.kind == "str":
         check_comparable(needle, STR)
+        check_spelling(Type("str", lowered=haystack.lowered), needle)
     elif haystack.spelt:
         check_comparable(needle, Type("str", spelt=haystack.spelt))
     return _verdict(needle, haystack)

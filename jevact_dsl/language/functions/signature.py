@@ -71,7 +71,14 @@ class Function:
             message = f"`{self.name}` does not take {len(operands)} argument{'s' * (len(operands) != 1)}"
             return Mistake(Code.TYPE_MISMATCH, message, f"write {self.usage}")
         message = f"`{self.name}` does not work on {' and '.join(map(str, operands))}"
-        return Mistake(Code.TYPE_MISMATCH, message, conversion_help(kinds) or f"{self.usage}: {self.summary}")
+        return Mistake(Code.TYPE_MISMATCH, message, conversion_help(kinds) or self._help_for(kinds))
+
+    def _help_for(self, kinds: Set[str]) -> str:
+        if kinds == {"list"} and self.name in ("<=", "<", ">=", ">"):
+            return "for a part of another list, write all(x in b for x in a); for a length, len(a)"
+        if kinds == {"list"} and self.forms[0].accepts(["str"]):
+            return f"apply it to each element: {self.name}(x) for x in ..."
+        return f"{self.usage}: {self.summary}"
 
 
 def conversion_help(kinds: Set[str]) -> str:
@@ -89,7 +96,7 @@ _CONVERSIONS = {
     ("duration", "number"): "give the number a unit: hours(n) or days(n)",
     ("date", "number"): "give the number a unit: days(n)",
     ("time", "number"): "give the number a unit: hours(n) or days(n)",
-    ("str", "bool"): "`yes` and `no` are text here: compare with 'yes' or 'no', or declare the field as a bool",
+    ("str", "bool"): "compare a bool with true or false, without quotes, and text with text, such as 'yes' or 'no'",
 }
 
 
@@ -98,5 +105,6 @@ def require_elements(name: str, list_type: Type, *kinds: str) -> Type:
     element = list_type.inner
     if element.kind not in ("any", "null", *kinds):
         message = f"`{name}` needs a list with {noun(kinds[0])} in each place, not {element}"
-        raise Mistake(Code.TYPE_MISMATCH, message, f"pick the values out: {name}(x.field for x in ...)")
+        help = "count(...) counts what is true" if element.kind == "bool" else f"write {name}(x.field for x in ...)"
+        raise Mistake(Code.TYPE_MISMATCH, message, help)
     return element

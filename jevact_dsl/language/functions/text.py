@@ -51,7 +51,8 @@ def _matcher(method: str) -> list[Form]:
 
 
 def _lower_type(text: Type) -> Type:
-    return Type("str", text.own, choices=text.choices and tuple(choice.lower() for choice in text.choices))
+    choices = text.choices and tuple(choice.lower() for choice in text.choices)
+    return Type("str", text.own, choices=choices, lowered=True)
 
 
 def _split(frame: Frame, text: str, separator: str) -> tuple[str, ...]:

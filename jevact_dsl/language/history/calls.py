@@ -4,15 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from jevact_dsl.conversation import ToolCall, Turn
-from jevact_dsl.language.checker import Checker, mistaken
+from jevact_dsl.language.checker import Checker, is_mistaken, mistaken
 from jevact_dsl.language.diagnostics import Code, Mistake
 from jevact_dsl.language.frame import Frame
 from jevact_dsl.language.history.fold import fold
 from jevact_dsl.language.history.outcomes import Outcome, Outcomes
 from jevact_dsl.language.syntax import Node
 from jevact_dsl.language.terms import Constant, Evaluator, Input, Term
+from jevact_dsl.language.toolbox import Toolbox
 from jevact_dsl.language.types import ANY, BOOL, NUMBER, Type, list_of, owned
-from jevact_dsl.language.values import Value
+from jevact_dsl.language.values import Unknown, Value
 
 Tools = frozenset[str]
 Calls = tuple[Value, ...]
@@ -34,13 +35,15 @@ class CallFunction:
             return mistaken(node.span)
         checker.session.used.update((self.name, tool) for tool in tools)
         type_, read = self.build(outcomes, tools)
-        return Input(type_, node.span, read)
+        return Input(type_, node.span, read, history=(self.name, tools))
 
     def _tools(self, outcomes: Outcomes, checker: Checker, node: Node) -> Tools:
         named = node.parts[0] if len(node.parts) == 1 else None
         if named and named.form == "name" and named.text in outcomes.toolbox.tools:
             raise Mistake(Code.UNKNOWN_NAME, "a tool's name is text", f"write '{named.text}' in quotes", named.span)
         term = named and checker.check(named)
+        if term and is_mistaken(term):
+            return frozenset()
         values = term.value if isinstance(term, Constant) else None
         patterns = values if isinstance(values, tuple) else (values,)
         if term is None or not patterns or not all(isinstance(pattern, str) for pattern in patterns):
@@ -49,8 +52,10 @@ class CallFunction:
         return frozenset(tool for pattern in patterns for tool in outcomes.toolbox.expand(pattern, term.span))
 
 
-def _entry_type(arguments: Type, tools: Tools, **further: Type) -> Type:
-    return Type("record", fields={"args": arguments, "tool": Type("str", choices=tuple(sorted(tools))), **further})
+def _entry_type(toolbox: Toolbox, tools: Tools, *, own: bool, **further: Type) -> Type:
+    arguments = toolbox.argument_type(sorted(tools))
+    tool = Type("str", choices=tuple(sorted(tools)) if toolbox.complete else None)
+    return Type("record", fields={"args": owned(arguments) if own else arguments, "tool": tool, **further})
 
 
 def _earlier(outcomes: Outcomes, tools: Tools, failed: bool) -> tuple[Type, Evaluator]:
@@ -66,8 +71,8 @@ def _earlier(outcomes: Outcomes, tools: Tools, failed: bool) -> tuple[Type, Eval
         return fold(frame.situation, key, (), advance)
 
     key = outcomes, tools, failed
-    arguments = outcomes.toolbox.argument_type(sorted(tools))
-    return replace(list_of(_entry_type(arguments, tools, result=ANY, message=NUMBER)), truthy=failed), read
+    type_ = list_of(_entry_type(outcomes.toolbox, tools, own=False, result=ANY, message=NUMBER))
+    return replace(type_, truthy=failed), read
 
 
 def _called(outcomes: Outcomes, tools: Tools) -> tuple[Type, Evaluator]:
@@ -87,16 +92,18 @@ def _proposed(outcomes: Outcomes, tools: Tools, later_too: bool) -> tuple[Type, 
     def counts(other: ToolCall, call: ToolCall | None) -> bool:
         return other.name in tools and other is not call and (later_too or call is None or other.index < call.index)
 
+    def entry(call: ToolCall, frame: Frame) -> Value:
+        # Added to `calls`, these can be asked for a result. Sending calls together must not switch such a rule off.
+        result = Unknown(f"another call of {call.name} in this message has not run; send them one at a time", own=True)
+        arguments = toolbox.proposed_arguments(call, frame.situation)
+        return {"args": arguments, "tool": call.name, "result": result, "message": call.message}
+
     def read(frame: Frame) -> Calls:
         calls = frame.situation.conversation.turns[-1].calls
         frame.spend(len(calls))
-        return tuple(
-            {"args": toolbox.proposed_arguments(other, frame.situation), "tool": other.name}
-            for other in calls
-            if counts(other, frame.call)
-        )
+        return tuple(entry(other, frame) for other in calls if counts(other, frame.call))
 
-    return list_of(_entry_type(owned(toolbox.argument_type(sorted(tools))), tools), own=True), read
+    return list_of(_entry_type(toolbox, tools, own=True), own=True), read
 
 
 CALL_FUNCTIONS = [

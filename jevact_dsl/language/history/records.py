@@ -8,19 +8,20 @@ from jevact_dsl.conversation import Turn
 from jevact_dsl.language.checker import Checker
 from jevact_dsl.language.conversion import Converter, converter
 from jevact_dsl.language.diagnostics import Code, Mistake
-from jevact_dsl.language.display import in_words, scalar_text
+from jevact_dsl.language.display import in_words, scalar_text, shorten
 from jevact_dsl.language.expression import Expression
 from jevact_dsl.language.frame import Frame, Situation
 from jevact_dsl.language.functions.comparison import check_comparable
 from jevact_dsl.language.functions.signature import Form, Function
 from jevact_dsl.language.history.fold import fold
 from jevact_dsl.language.history.outcomes import Outcome, Outcomes, outcome_scope
+from jevact_dsl.language.history.words import scalars_in
 from jevact_dsl.language.scope import Scope
 from jevact_dsl.language.shapes import shape_type
 from jevact_dsl.language.source import Span
 from jevact_dsl.language.spec import RecordSpec
 from jevact_dsl.language.syntax import Node
-from jevact_dsl.language.terms import Input, Slot, Term
+from jevact_dsl.language.terms import Input, Slot, Term, applied, parts_of
 from jevact_dsl.language.types import Type, list_of
 from jevact_dsl.language.values import Unknown, Value, kind_of
 
@@ -48,7 +49,7 @@ class Records:
     outcomes: Outcomes
     tools: frozenset[str]
     lookups: Sequence[str]
-    """The tools to suggest for a missing record."""
+    """Those of the tools that are reads."""
     convert: Converter
     each: Expression | None
     where: Expression | None
@@ -83,8 +84,7 @@ class Records:
         if (spelt := tuple([scalar_text(part, zone) for part in key])) in records:
             return records[spelt]
         subject = " ".join([self.name, *(in_words(part, zone) for part in key)])
-        remedy = f" (call {' or '.join(self.lookups)})" if self.lookups else ""
-        return Unknown(f"no tool result shows {subject}{remedy}")
+        return Unknown(f"no tool result shows {subject}{self._remedy}")
 
     def _table(self, situation: Situation) -> _Table:
         def advance(table: _Table, turns: Sequence[Turn]) -> _Table:
@@ -116,7 +116,20 @@ class Records:
                 spelt = tuple([scalar_text(part, situation.zone) for part in key])
                 records.pop(spelt, None)
                 records[spelt] = item if wanted is True else wanted
+            elif not self.each and outcome.call.name not in self.lookups:
+                self._outdate(outcome, records)
         return gaps
+
+    def _outdate(self, outcome: Outcome, records: dict[tuple[str, ...], Value]) -> None:
+        """A write's result such as "Cancelled." has no key, but its arguments still name what it may have changed."""
+        named = set(scalars_in(outcome.call.arguments))
+        for key in filter(named.issuperset, list(records)):
+            subject = shorten(" ".join([self.name, *key]), 200)
+            records[key] = Unknown(f"{outcome.origin.label} does not show {subject} as it is now{self._remedy}")
+
+    @property
+    def _remedy(self) -> str:
+        return f" (call {' or '.join(self.lookups[:3])})" if self.lookups else ""
 
     def _item(self, data: Value, outcome: Outcome, frame: Frame) -> Value:
         item = self.convert(data, outcome.origin)
@@ -169,12 +182,18 @@ def build_records(name: str, spec: RecordSpec, checker: Checker, outcomes: Outco
     for part in key:
         if part.term.type.kind not in (*_KEY_KINDS, "any"):
             complain(Code.TYPE_MISMATCH, part.term.span, f"a key cannot be {part.term.type}", "list single values")
+        if applied(part.term).startswith(".") and parts_of(part.term)[0].span.text == "args" and not where:
+            argument = applied(part.term)[1:]
+            types = {tool: toolbox.argument_type([tool]) for tool in tools}
+            if lacking := [tool for tool, t in types.items() if t.kind == "record" and argument not in t.fields]:
+                message = f"{lacking[0]} has no argument `{argument}`, so its results would have no key"
+                complain(Code.UNKNOWN_FIELD, part.term.span, message, "read it from `item`, or use coalesce(a, b)")
     return Records(
         name=name,
         type=type_,
         outcomes=outcomes,
         tools=frozenset(tools),
-        lookups=[tool for tool in tools if tool in reads][:3],
+        lookups=[tool for tool in tools if tool in reads],
         convert=converter(shape, session.zone),
         each=each,
         where=where,

@@ -63,21 +63,21 @@ class Words:
         return start >= 0
 
 
-def _scalars(data: Any) -> Iterator[str]:
+def scalars_in(data: Any) -> Iterator[str]:
     if isinstance(data, dict):
         for key, inner in data.items():
             yield key
-            yield from _scalars(inner)
+            yield from scalars_in(inner)
     elif isinstance(data, list):
         for inner in data:
-            yield from _scalars(inner)
+            yield from scalars_in(inner)
     elif data is not None:
         yield str(data)
 
 
 def words_of(turn: Turn) -> Words:
     if Words not in turn.memo:
-        turn.memo[Words] = Words("\n".join(_scalars(turn.result.value)) if turn.result else turn.text)
+        turn.memo[Words] = Words("\n".join(scalars_in(turn.result.value)) if turn.result else turn.text)
     words: Words = turn.memo[Words]
     return words
 
