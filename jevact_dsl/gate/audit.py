@@ -55,7 +55,7 @@ class AuditFile:
     """Each line is one append, so that threads and processes can share the file, and it can be rotated."""
 
     def __init__(self, path: str | Path) -> None:
-        self._path = Path(path).expanduser().absolute()
+        self._path = Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path's own raises for an unknown ~user)
         self._append(b"")
 
     def __call__(self, record: dict[str, Any]) -> None:

@@ -149,6 +149,7 @@ class Review:
             sentences = sentences or [f"The policy requires `{rule.require.text}`."]
             sentences += [f'The policy says: "{" ".join(rule.source.split())}"'] if rule.source else []
         if isinstance(result, Unknown):
+            sentences[-1] += "." * sentences[-1][-1:].isalnum()
             sentences.append(f"It cannot be checked: {result.why}.")
         questions = tuple(dict.fromkeys(doubt.asked.name for doubt in harmful))
         return Violation(

@@ -8,7 +8,7 @@ from jevact_dsl import limits
 from jevact_dsl.language.display import as_literal, in_words
 from jevact_dsl.language.evaluator import compile_condition, compile_term
 from jevact_dsl.language.frame import Frame, StepLimit
-from jevact_dsl.language.terms import Constant, Evaluator, Input, Term
+from jevact_dsl.language.terms import Constant, Evaluator, Input, Term, applied, parts_of
 from jevact_dsl.language.values import Unknown, Value
 
 _TRACE = object()
@@ -72,9 +72,15 @@ def _traced(term: Term, run: Evaluator) -> Evaluator:
         finally:
             frame.variables[_TRACE] = parent
         trace.value = as_literal(value, frame.situation.zone)
+        trace.parts = [] if _is_field_of_a_name(term) else [part for part in trace.parts if part.text != trace.text]
         return value
 
     return traced
+
+
+def _is_field_of_a_name(term: Term) -> bool:
+    """Under `args.amount`, all of `args` would say nothing more."""
+    return applied(term).startswith(".") and all(isinstance(p, Input) and not p.detail for p in parts_of(term))
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Mapping
 from datetime import UTC, tzinfo
 from functools import partial
@@ -35,7 +36,7 @@ def bundled_policies() -> dict[str, Path]:
 
 def find_policy(name: str | Path) -> Path:
     """A file, the policy in a folder, or a bundled policy, in that order."""
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises for an unknown ~user)
     for candidate in (path, *(path / file for file in _FILE_NAMES)):
         if candidate.exists() and not candidate.is_dir():
             return candidate

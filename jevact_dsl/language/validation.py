@@ -99,7 +99,7 @@ def _report(document: Document, model: type[BaseModel], path: KeyPath, error: "E
         place = document.key(*path) if isinstance(given, dict) else document.value(*path)
         report.add(Code.INVALID_VALUE, place.span, message, help or "change it")
     else:
-        message = error["msg"].replace("Input", f"`{name}`").partition(" or instance of")[0]
+        message = error["msg"].replace("Input", f"`{name}`" if error["loc"] else name).partition(" or instance of")[0]
         message = message.replace("a valid dictionary", "a mapping of keys to values").replace("valid string", "text")
         if error["type"] == "literal_error":
             choices = context["expected"].replace(" or ", ", ").replace("'", "").split(", ")

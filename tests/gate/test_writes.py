@@ -334,3 +334,9 @@ async def _never_awaited(record):
 def test_a_setting_that_would_quietly_do_the_opposite_is_refused(setting):
     with pytest.raises(InputError, match=f"`{next(iter(setting))}`"):
         gate_of(POLICY, **setting)
+
+
+def test_a_trace_leaves_out_what_says_nothing_more():
+    decision = gate_of(rule("args.amount < 5"))[0].check([refund()], explain=True)
+    [amount] = decision.explanation[0].trace.parts
+    assert (amount.text, amount.value, amount.parts) == ("args.amount", "10", [])

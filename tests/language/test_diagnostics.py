@@ -229,6 +229,7 @@ def test_a_tool_of_no_kind_is_an_error(jevact, tmp_path):
 def test_exit_codes(jevact, tmp_path):
     folder = write(tmp_path, "version: 1\ntools: tools.json\nwrites: {'*': {rules: {a: true}}}\n")
     assert [jevact("validate", *more).exit_code for more in ([folder], [folder, "--strict"], ["airlin"])] == [0, 1, 2]
+    assert "there is no policy" in jevact("validate", "~no-such-user/policy.yaml").stderr
     assert "did you mean airline?" in jevact("validate", "airlin").stderr
     assert jevact("check", write(tmp_path, FAULTY), "-", stdin="[]").exit_code == 2
 
