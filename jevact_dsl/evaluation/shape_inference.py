@@ -12,21 +12,21 @@ from datetime import datetime
 from typing import Any
 
 from jevact_dsl.conversation import Tool
-from jevact_dsl.evaluation.starter_names import singular, word_set, words
+from jevact_dsl.evaluation.starter_names import identified_by, singular, word_set, words
 
 Shape = str | list["Shape"] | dict[str, "Shape"]
 
-# A name that ends in one of these is a field's, whatever comes before.
 _FIELD_WORDS = word_set(
     "account active address age amount at author available balance body by category charge city code color content "
     "cost count country created currency customer data date day deadline description detail due duration email "
-    "enabled end entry error expiry fee field first flag history hour id index info item key kind label language last "
-    "level limit line link list location message meta metadata method mode name next note number ok on option order "
-    "owner page path percent phone price priority quantity rate rating reason record result role row score size sku "
-    "source start state status street subject success summary tag text tier time timestamp title total type unit "
-    "updated url user uuid value version weight year zip"
+    "enabled end entry error expiration expiry fee field first flag guid history hour id index info item key kind "
+    "label language last level limit line link list location message meta metadata method mode name next note number "
+    "ok on option order owner page path percent phone price priority quantity rate rating reason record result role "
+    "row score size sku source start state status street subject success summary tag text tier time timestamp title "
+    "total type unit updated url user uuid value version weight year zip"
 )
 _FIELD_NAME = re.compile(r"_{0,2}[^\W\d_]+(?:\d?[_ -][^\W\d_]+|_\d)*\d?")
+_PROPER_NAME = re.compile(r" |[_-][A-Z][a-z]")
 _LONGEST_NAME = 48
 _DEEPEST = 8
 _MOST_FIELDS = 100
@@ -49,11 +49,20 @@ class Vocabulary:
         return cls(frozenset(map(singular, words(schemas))), frozenset(_short_texts(values)))
 
     def knows(self, name: str) -> bool:
-        parts = [singular(word) for word in words(name)]
-        return _may_be_field(name) and (parts[-1] in _FIELD_WORDS or self.words.issuperset(parts))
+        """Whether writing the name would give away no word of the logs."""
+        parts = map(singular, words(name))
+        return _may_be_field(name) and all(part in _FIELD_WORDS or part in self.words for part in parts)
 
-    def knows_in_part(self, name: str) -> bool:
-        return _may_be_field(name) and name.lower() not in self.data and not _FIELD_WORDS.isdisjoint(words(name))
+    def takes_for_id(self, name: str) -> bool:
+        is_id = identified_by(name) is not None or words(name)[-1:] in (["number"], ["code"])
+        return is_id and (self.knows(name) or self.takes_for_field(name, beside=name, is_usual=False))
+
+    def takes_for_field(self, name: str, *, beside: str, is_usual: bool) -> bool:
+        """For an unfamiliar key beside an id. A capital marks a person's name, unless the id has one too."""
+        if not _may_be_field(name) or _PROPER_NAME.search(name) or name.lower() in self.data:
+            return False
+        ends_as_a_field = singular(words(name)[-1]) in _FIELD_WORDS
+        return beside[0].isupper() and ends_as_a_field if name[0].isupper() else ends_as_a_field or is_usual
 
 
 def infer_shape(values: Sequence[Any], vocabulary: Vocabulary, name: str = "", depth: int = 0) -> Shape:
@@ -105,31 +114,17 @@ def _object_shape(objects: list[dict[str, Any]], vocabulary: Vocabulary, depth: 
 def _field_names(columns: dict[str, list[Any]], objects: int, vocabulary: Vocabulary) -> list[str]:
     """The keys that are safe to name as fields. None, if the objects are maps."""
     known = {name for name in columns if vocabulary.knows(name)}
+    if ids := [name for name in columns if vocabulary.takes_for_id(name)]:
+        # An object with an id is one thing, and no map, so most of its keys are fields.
+        return [
+            name
+            for name, column in columns.items()
+            if name in known or vocabulary.takes_for_field(name, beside=ids[0], is_usual=2 * len(column) > objects)
+        ]
     kinds = {_kind(value) for column in columns.values() for value in column if value is not None}
-    if len(kinds) <= 1:
-        plain = sum(len(columns[name]) for name in known if name.lower() not in vocabulary.data)
-        likely = [name for name in columns if name in known or vocabulary.knows_in_part(name)]
-        return likely if 2 * plain > sum(map(len, columns.values())) else []
-    if not known:
-        return []
-    layouts: dict[frozenset[str], list[str]] = defaultdict(list)
-    for name, column in columns.items():
-        if name not in known and isinstance(column[0], dict):
-            layouts[frozenset(column[0])].append(name)
-    # Strange keys over objects of one layout are a map's entries, with a count or a cursor beside them.
-    entries = {name for names in layouts.values() if len(names) > 1 for name in names}
-    return [
-        name
-        for name, column in columns.items()
-        if name in known
-        or (
-            _may_be_field(name)
-            and " " not in name
-            and 2 * len(column) > objects
-            and name not in entries
-            and name.lower() not in vocabulary.data
-        )
-    ]
+    plain = sum(len(columns[name]) for name in known if name.lower() not in vocabulary.data)
+    is_map = len(kinds) <= 1 and 2 * plain <= sum(map(len, columns.values()))
+    return [] if is_map else [name for name in columns if name in known]
 
 
 def _may_be_field(name: str) -> bool:

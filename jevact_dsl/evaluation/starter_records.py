@@ -139,7 +139,7 @@ def _identified(tool: str, noun: str, samples: list[Sample], known: list[_Kind],
     groups: dict[str | None, list[dict[str, Any]]] = defaultdict(list)
     for arguments, result in samples:
         for item in _objects(result) if isinstance(result, list) is listed else ():
-            ids = [name for name in _own_ids(item) if vocabulary.knows(name)]
+            ids = [name for name in _own_ids(item) if vocabulary.takes_for_id(name)]
             groups[_id_field(ids, item, noun, arguments, known, listed)].append(item)
     strays = groups.pop(None, [])
     if len(strays) > sum(map(len, groups.values())) or (listed and _repeats(groups, samples)):

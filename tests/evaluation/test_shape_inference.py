@@ -37,6 +37,9 @@ def shape(*values):
         ([{"id": 1}, "gone"], "any"),
         ([{"id": 1, "name": "x"}, {"id": 2, "total": 2.5}], {"id": "number", "name": "str", "total": "number"}),
         ([{"id": "a", "cabin": "x", "insured": True}], {"id": "str", "cabin": "str", "insured": "bool"}),
+        ([{"ParcelId": "a", "ShippingFee": 1}], {"ParcelId": "str", "ShippingFee": "number"}),
+        ([{"ID": "a", "cabin": "x"}], {"ID": "str", "cabin": "str"}),
+        ([{"tram_number": "a", "seats": 1}], {"tram_number": "str", "seats": "number"}),
     ],
 )
 def test_values_give_their_shape(values, expected):
@@ -62,10 +65,16 @@ def test_the_keys_of_a_map_are_left_out(secret, entry):
         [{"ok": True, "zelda": 5}, {"ok": True, "yorick": 5}],
         [{"count": 1, "zelda_4821": "x"}],
         [{"zelda_card": 1, "yorick_card": 2}],
+        [{"count": 1, "zelda": {"age": 1}}],
+        [{"date": "2025-03-01", "zelda": ["early"], "yorick": "late"}],
+        [{"Zelda Price": 3, "Yorick Day": 2}],
+        [{"zelda_price": 3, "yorick_day": 2}],
+        [{"id": 1, "Zelda": 3, "Zelda_Price": 3, "zelda day": 3}],
+        [{"Id": 1, "Zelda": 3, "Zelda_Price": 3}],
     ],
 )
 def test_data_keys_beside_fields_are_left_out(values):
-    assert "zelda" not in json.dumps(shape(*values))
+    assert "zelda" not in json.dumps(shape(*values)).lower()
 
 
 SCALARS = st.none() | st.booleans() | st.integers(-(10**9), 10**9) | st.floats(-1e9, 1e9) | st.text(max_size=4)
