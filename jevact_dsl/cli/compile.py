@@ -9,6 +9,7 @@ import click
 from jevact_dsl import limits
 from jevact_dsl.cli.compile_output import file_pair, print_report, print_usage, print_waiting
 from jevact_dsl.cli.gate_options import now_option
+from jevact_dsl.cli.logs import Logs
 from jevact_dsl.cli.output import format_option, say, say_json, warn
 from jevact_dsl.cli.tune_output import print_tuned
 from jevact_dsl.compiler.compilation import Compilation
@@ -17,9 +18,7 @@ from jevact_dsl.compiler.file_model import FileModel
 from jevact_dsl.compiler.model import Model
 from jevact_dsl.compiler.output_folder import OutputFolder
 from jevact_dsl.errors import InputError
-from jevact_dsl.evaluation.replay import sample_runs
-from jevact_dsl.evaluation.runs import Run, read_runs
-from jevact_dsl.evaluation.tables import counted
+from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.judge import install_command
 from jevact_dsl.judge.registry import configured_engine
 
@@ -78,7 +77,10 @@ def command(
     folder = OutputFolder(output, force=force)
     compilation = Compilation.of(prose, tools, folder, now)
     model = _model(llm, folder.cache, jobs, wait)
-    runs, bad_runs = _read_logs(logs)
+    logged = Logs(logs, limits.COMPILE_RUNS)
+    runs = list(logged.usable())
+    if logs and not runs:
+        raise InputError("the logs hold no usable run")
     excerpts = f", with excerpts of {counted(len(runs), 'logged run')}," if runs else ""
     warn(f"The prose and the tool schemas{excerpts} go to {model.destination}.")
 
@@ -97,8 +99,10 @@ def command(
         "usage": asdict(dialogue.usage),
         **(report.to_dict() if report else {}),
     }
+    judge_failures = 0
     if report and engine and not compiled.failures:
         tuned, file = compilation.tune(report.policy, engine, runs, warn)
+        judge_failures = tuned.judge_failures
         outcome["tuning"] = {"file": str(file), **tuned.to_dict()}
         if not as_json:
             say()
@@ -112,10 +116,10 @@ def command(
     if compiled.failures:
         state = "The policy blocks every call of a write that has no usable rules" if report else "Nothing was written"
         warn(f"{state}. The usable answers are kept. To retry the rest, {model.retry_advice}.")
-    if bad_runs:
-        warn(f"error: the compile leaves out the logs' unusable parts ({bad_runs})")
-    failed_tests = bool(report and report.tests.failures)
-    raise SystemExit(3 if outcome["status"] != "done" else 2 if bad_runs else int(failed_tests))
+    if outcome["status"] != "done":
+        raise SystemExit(3)
+    logged.finish(judge_failures)
+    raise SystemExit(1 if report and report.tests.failures else 0)
 
 
 def _model(llm: str, cache: Path, jobs: int, wait: bool) -> Model:
@@ -129,16 +133,3 @@ def _model(llm: str, cache: Path, jobs: int, wait: bool) -> Model:
     except ModuleNotFoundError as error:
         raise InputError(f"--llm openai: needs the openai package: {install_command('openai')}") from error
     return OpenAIModel(name, cache, jobs)
-
-
-def _read_logs(paths: tuple[str, ...]) -> tuple[list[Run], int]:
-    runs, problems = [], 0
-    for found in sample_runs(read_runs(paths), limits.COMPILE_RUNS):
-        if isinstance(found, Run):
-            runs.append(found)
-        else:
-            problems += 1
-            warn(f"error: {found}")
-    if paths and not runs:
-        raise InputError("the logs hold no usable run")
-    return runs, problems

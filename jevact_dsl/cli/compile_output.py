@@ -7,7 +7,7 @@ from jevact_dsl.cli.tables import one_line, say_table
 from jevact_dsl.compiler.dialogue import Usage
 from jevact_dsl.compiler.model import Unanswered
 from jevact_dsl.compiler.report import Report
-from jevact_dsl.evaluation.tables import Table, counted
+from jevact_dsl.evaluation.figures import Table, counted
 
 
 def file_pair(files: Unanswered) -> str:

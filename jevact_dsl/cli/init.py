@@ -1,12 +1,11 @@
 """`jevact init`."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from shlex import quote
 
 import click
 
-from jevact_dsl.cli.output import format_option, say, say_json, warn
+from jevact_dsl.cli.output import format_option, say, say_json
 from jevact_dsl.errors import InputError
 
 
@@ -24,33 +23,22 @@ def command(tools_file: str, logs: tuple[str, ...], output: Path, force: bool, a
     Only field names and types are taken from the logs. If part of them is unusable, the rest is used and the exit
     code is 2.
     """
-    from jevact_dsl.evaluation.runs import Run, read_runs
+    from jevact_dsl.cli.logs import Logs
     from jevact_dsl.evaluation.starter import make_starter, refuse_to_overwrite, write_starter
 
-    problems = []
-
-    def usable_runs() -> Iterator[Run]:
-        for found in read_runs(logs):
-            if isinstance(found, Run):
-                yield found
-            else:
-                problems.append(found)
-                warn(f"error: {found}")
-
+    runs = Logs(logs)
     if not force:
         refuse_to_overwrite(output, tools_file)
-    starter = make_starter(tools_file, usable_runs())
-    if problems and not starter.records:
+    starter = make_starter(tools_file, runs.usable())
+    if runs.problems and not starter.records:
         raise InputError("the logs gave no records, so nothing was written; correct them, or leave out --logs")
     written = [str(path) for path in write_starter(starter, output, tools_file)]
     found = {**starter.tools._asdict(), "records": starter.records}
     if as_json:
-        say_json({"files": written, **found, "problems": len(problems)})
+        say_json({"files": written, **found, "problems": len(runs.problems)})
     else:
         for heading, names in found.items():
             say(f"{heading.replace('handoffs', 'hand-offs') + ':':<11}{', '.join(names) or 'none'}")
         say(f"Wrote {', '.join(written)}.")
         say(f"Check that no read changes anything, then run: jevact test {quote(str(output))}")
-    if problems:
-        warn(f"error: the records leave out the logs' unusable parts ({len(problems)})")
-        raise click.exceptions.Exit(2)
+    runs.finish()

@@ -13,10 +13,10 @@ import click
 
 from jevact_dsl.cli.tables import one_line
 from jevact_dsl.errors import InputError
+from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.evaluation.log_files import log_files
 from jevact_dsl.evaluation.replay import Replayed, Unfit, sample_runs
 from jevact_dsl.evaluation.runs import Problem, Run, read_runs
-from jevact_dsl.evaluation.tables import counted
 from jevact_dsl.files import STDIN
 
 _SHOWN_OF_A_CAUSE = 3
@@ -41,13 +41,18 @@ def _complain(text: str) -> None:
     print(f"error: {one_line(text)}", file=sys.stderr, flush=True)
 
 
+def _is_empty_or_opens(path: Path, opening: str) -> bool:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(len(opening)) in ("", opening)
+
+
 @dataclass
 class Logs:
     """Raises InputError at once for a path that does not exist, before any judge is loaded."""
 
     paths: Sequence[str]
-    sample: int | None
-    seed: int
+    sample: int | None = None
+    seed: int = 0
     problems: list[Problem] = field(default_factory=list)
     _causes: Counter[str] = field(default_factory=Counter)
 
@@ -55,17 +60,31 @@ class Logs:
         runs = read_runs(self.paths)
         self.runs = sample_runs(runs, self.sample, self.seed) if self.sample else runs
 
-    def check_outputs(self, outputs: Iterable[str | None], inputs: Iterable[str | Path | None]) -> None:
-        """Refuses, before the work starts, a file that cannot be written or whose content would be a loss."""
+    def check_outputs(self, outputs: Iterable[tuple[str | None, str]], recording: str | None) -> None:
+        """Refuses, before the work starts, a file that cannot be written or whose content would be a loss.
+
+        Each output comes with how such a file opens. Nothing else is replaced: a shell turns `--report logs/*` into
+        the name of the first log.
+        """
         logs = (file for files in log_files(self.paths).values() for file in files)
-        taken = {Path(str(path).removeprefix("recorded:")).resolve() for path in (*logs, *inputs) if path}
-        for output in map(Path, filter(None, outputs)):
-            if output.is_dir() or not output.parent.is_dir() or str(output) == STDIN:
+        taken = {Path(path).expanduser().resolve() for path in (*logs, recording) if path}
+        for name, opening in outputs:
+            if name is None:
+                continue
+            output = Path(name)
+            if output.is_dir() or not output.parent.is_dir() or name == STDIN:
                 raise InputError(f"cannot write {output}: give a file's name, in a folder that exists")
-            # A shell turns `--report logs/*` into the name of the first log.
-            if output.resolve() in taken or (output.is_file() and isinstance(next(read_runs([output])), Run)):
-                raise InputError(f"writing {output} would overwrite a log or another file in use; choose another name")
+            if output.resolve() in taken or (output.is_file() and not _is_empty_or_opens(output, opening)):
+                raise InputError(f"writing {output} would overwrite a file of another kind; choose another name")
             taken.add(output.resolve())
+
+    def usable(self) -> Iterator[Run]:
+        """The runs that can be read. The others are reported as they come."""
+        for found in self.runs:
+            if isinstance(found, Problem):
+                self._report(found)
+            else:
+                yield found
 
     def follow(self, replayed: Iterable[Replayed | Problem]) -> Iterator[Replayed]:
         """The runs that could be judged. The others, and each new failure of a judge, are reported as they come."""
@@ -88,7 +107,7 @@ class Logs:
     def problems_as_dicts(self) -> list[dict[str, Any]]:
         return [asdict(problem) for problem in self.problems]
 
-    def finish(self, judge_failures: int) -> None:
+    def finish(self, judge_failures: int = 0) -> None:
         """Exits with the code for whatever left the result incomplete."""
         if self.problems:
             _complain(f"{counted(len(self.problems), 'run')} could not be used; the result is for the rest")

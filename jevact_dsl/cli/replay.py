@@ -51,13 +51,15 @@ def command(
     used, and 3 if the judge failed.
     """
     logs = Logs(runs, sample, seed)
+    logs.check_outputs(
+        [(None if decisions == "-" else decisions, '{"version": 1, "run": '), (report, "<!doctype html>\n<!-- jevact")],
+        options.record,
+    )
     with ExitStack() as stack:
         findings = _findings(stack, policy, options, against, compare, for_report=report is not None)
-        in_use = [options.engine, *compare, options.record, options.tuning, options.tools]
-        policy_files = [file for gate in findings.gates for file in gate.policy.files]
-        logs.check_outputs([None if decisions == "-" else decisions, report], [*in_use, *policy_files])
-        lines = stack.enter_context(click.open_file(decisions, "w")) if decisions else None
-        replayed = replay_runs(findings.gates, logs.runs, now=now, jobs=jobs, explain=report is not None)
+        # Opened at the first run, so that a replay which cannot start leaves the last one's decisions.
+        lines = stack.enter_context(click.open_file(decisions, "w", lazy=True)) if decisions else None
+        replayed = replay_runs(findings.gates, logs.runs, now=now, jobs=jobs)
         for found in logs.follow(replayed):
             findings.add(found)
             if lines is not None:

@@ -4,6 +4,7 @@ from jevact_dsl.cli.gate_options import GateOptions
 from jevact_dsl.cli.output import say
 from jevact_dsl.cli.tables import say_table
 from jevact_dsl.evaluation import tables
+from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.evaluation.findings import Findings
 from jevact_dsl.evaluation.tally import Tally
 
@@ -11,7 +12,7 @@ from jevact_dsl.evaluation.tally import Tally
 def settings_of(tally: Tally, options: GateOptions, now: str | None, sample: int | None, seed: int) -> list[str]:
     """How the figures were made, in phrases."""
     return [
-        tables.counted(tally.runs, "run") + (f" drawn with seed {seed}" if sample else ""),
+        counted(tally.runs, "run") + (f" drawn with seed {seed}" if sample else ""),
         f"engine {tally.engine}",
         *([f"tuning {options.tuning}"] if options.tuning else []),
         *([f"arm {options.arm}"] if options.arm else []),

@@ -8,6 +8,7 @@ import click
 from jevact_dsl.cli.output import format_option, say, say_json, warn
 from jevact_dsl.errors import InputError, JevactError
 from jevact_dsl.evaluation import scores
+from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.evaluation.runs import read_runs
 from jevact_dsl.evaluation.scores import CONFIDENCE, METRICS, RESAMPLES, Outcomes
 
@@ -54,14 +55,14 @@ def _read(path: str, agent: str | None, runs: int) -> Outcomes:
     if not found.tasks:
         raise InputError(f"{path} has no run {f'by the agent {agent!r} ' if agent else ''}that can be scored")
     if found.problems:
-        warn(f"{path}: {_count(found.problems, 'problem')}; the rest is scored")
+        warn(f"{path}: {counted(found.problems, 'problem')}; the rest is scored")
     if found.repeats:
-        warn(f"{path}: counted {_count(found.repeats, 'run')} with the id, task and trial of an earlier one")
+        warn(f"{path}: counted {counted(found.repeats, 'run')} with the id, task and trial of an earlier one")
     kept = found.with_at_least(runs)
     if not kept.tasks:
         raise InputError(f"no task in {path} has {runs} runs by one agent")
     if kept.runs < found.runs:
-        warn(f"{path}: left out {_count(found.runs - kept.runs, 'run')} of tasks with fewer than {runs}")
+        warn(f"{path}: left out {counted(found.runs - kept.runs, 'run')} of tasks with fewer than {runs}")
     return kept
 
 
@@ -80,7 +81,7 @@ def _summary(outcomes: Outcomes, ks: Sequence[int]) -> dict[str, Any]:
 def _comparison(first: Outcomes, second: Outcomes, ks: Sequence[int], seed: int) -> dict[str, Any]:
     baseline, candidate = scores.paired(first, second)
     if unpaired := len(first.tasks) + len(second.tasks) - 2 * len(baseline.tasks):
-        warn(f"left out {_count(unpaired, 'task')} that only one set has")
+        warn(f"left out {counted(unpaired, 'task')} that only one set has")
     ks = ks or _default_ks(baseline, candidate)
     before, after = _summary(baseline, ks), _summary(candidate, ks)
     try:
@@ -120,12 +121,8 @@ def _print_comparison(result: dict[str, Any], first: str, second: str) -> None:
 
 def _extent(summary: dict[str, Any]) -> str:
     agents = f", mean of {len(summary['agents'])} agents" if len(summary["agents"]) > 1 else ""
-    return f"{_count(summary['runs'], 'run')} of {_count(summary['tasks'], 'task')}{agents}"
+    return f"{counted(summary['runs'], 'run')} of {counted(summary['tasks'], 'task')}{agents}"
 
 
 def _points(share: float) -> str:
     return f"{100 * share:+z.1f}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -3,7 +3,7 @@
 from rich.cells import cell_len
 
 from jevact_dsl.cli.output import printable, say
-from jevact_dsl.evaluation.tables import Table
+from jevact_dsl.evaluation.figures import Table
 
 
 def one_line(text: str) -> str:

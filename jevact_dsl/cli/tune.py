@@ -76,7 +76,7 @@ def command(
     The policy stays as it is. Apply the result with --tuning FILE, or as `tuning:` in the engine's profile.
     """
     logs, loaded = Logs(runs, sample, seed), load_policy(policy, tools)
-    logs.check_outputs([output], [engine, record, tools, *loaded.files])
+    logs.check_outputs([(output, "# Written by `jevact tune`.")], record)
     judge = load_judge(engine, default="small" if loaded.has_questions else "none")
     # The empty tuning takes the place of a profile's, which may be the very file that is yet to be written.
     with Gate(loaded, Recorder(judge, record) if record else judge, tuning=Tuning()) as gate:

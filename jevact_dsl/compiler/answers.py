@@ -6,7 +6,8 @@ from typing import Any
 
 from jevact_dsl import limits
 from jevact_dsl.compiler.complaints import describe
-from jevact_dsl.compiler.drafts import Draft, commented
+from jevact_dsl.compiler.drafts import Draft
+from jevact_dsl.evaluation.yaml_writer import commented
 from jevact_dsl.language.diagnostics import PolicyError, Report
 from jevact_dsl.language.source import SourceFile
 from jevact_dsl.language.yaml_document import Document, KeyPath, parse_yaml

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from jevact_dsl.compiler.drafts import Draft, commented, entries, patched, sections
+from jevact_dsl.compiler.drafts import Draft, entries, patched, sections
 from jevact_dsl.compiler.model import file_name
+from jevact_dsl.evaluation.yaml_writer import commented
 from jevact_dsl.language.spec import VERSION
 
 POLICY_FILE, PROSE_FILE, TOOLS_FILE = "policy.yaml", "policy.md", "tools.json"

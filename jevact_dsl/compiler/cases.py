@@ -8,8 +8,8 @@ from jevact_dsl.compiler.assembly import listed, suite
 from jevact_dsl.compiler.complaints import describe
 from jevact_dsl.compiler.drafts import Draft, entries
 from jevact_dsl.compiler.traces import reasons
-from jevact_dsl.compiler.yaml_writer import to_yaml
 from jevact_dsl.evaluation.policy_tests import CaseResult, run_tests
+from jevact_dsl.evaluation.yaml_writer import to_yaml
 from jevact_dsl.language.diagnostics import PolicyError
 from jevact_dsl.language.policy import Policy
 

@@ -12,9 +12,9 @@ from jevact_dsl.compiler.dialogue import Checked
 from jevact_dsl.compiler.drafts import Draft, entries
 from jevact_dsl.compiler.prose import Prose
 from jevact_dsl.compiler.sources import unsourced, with_exact_sources
-from jevact_dsl.compiler.yaml_writer import to_yaml
 from jevact_dsl.conversation import Tool
 from jevact_dsl.errors import JudgeError
+from jevact_dsl.evaluation.yaml_writer import to_yaml
 from jevact_dsl.language.diagnostics import Code, PolicyError
 from jevact_dsl.language.loading import parse_policy
 from jevact_dsl.language.policy import Policy

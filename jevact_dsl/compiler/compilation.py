@@ -17,20 +17,20 @@ from jevact_dsl.compiler.output_folder import OutputFolder
 from jevact_dsl.compiler.pipeline import Compiled, Pipeline
 from jevact_dsl.compiler.prose import Prose
 from jevact_dsl.compiler.report import REPORT_FILE, Report
-from jevact_dsl.compiler.yaml_writer import to_yaml
-from jevact_dsl.conversation import read_tools
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.policy_tests import run_tests
 from jevact_dsl.evaluation.replay import replay_runs
 from jevact_dsl.evaluation.runs import Run
+from jevact_dsl.evaluation.starter import read_schemas
 from jevact_dsl.evaluation.tuning import Tuned, tune_on
-from jevact_dsl.files import parse_json, read_text
+from jevact_dsl.evaluation.yaml_writer import to_yaml
+from jevact_dsl.files import read_text
 from jevact_dsl.gate import Gate
+from jevact_dsl.gate.inputs import read_now
 from jevact_dsl.judge.registry import load_judge
 from jevact_dsl.judge.tuning import Tuning, dump_tuning
 from jevact_dsl.language.loading import load_policy
 from jevact_dsl.language.policy import Policy
-from jevact_dsl.language.times import to_time
 
 _HEADER = (
     f"Compiled from {PROSE_FILE} by a model: review it, starting from {REPORT_FILE}. It is yours to edit, and "
@@ -50,16 +50,10 @@ class Compilation:
     @classmethod
     def of(cls, prose_file: str, tools_file: str, folder: OutputFolder, now: str | None) -> "Compilation":
         """Refuses what cannot work before any model is paid."""
-        prose, schemas = read_text(prose_file, limits.COMPILE_PROSE_BYTES), read_text(tools_file, limits.JSON_BYTES)
-        tools = read_tools(parse_json(schemas, tools_file), tools_file)
+        prose, (schemas, tools) = read_text(prose_file, limits.COMPILE_PROSE_BYTES), read_schemas(tools_file)
         if not prose.strip():
             raise InputError(f"{prose_file} is empty")
-        if not tools:
-            raise InputError(f"{tools_file} holds no tools")
-        try:
-            _ = now and to_time(now, UTC)
-        except ValueError as error:
-            raise InputError(f"cannot read the time {now!r}: {error}") from error
+        read_now(now, UTC)
         copies = {PROSE_FILE: prose, TOOLS_FILE: schemas}
         folder.protect({**copies, POLICY_FILE: None, REPORT_FILE: None})
         return cls(Checks(Prose(prose), tools), copies, [Path(prose_file), Path(tools_file)], folder, now)

@@ -9,6 +9,7 @@ from jevact_dsl.compiler.forms import departures
 from jevact_dsl.compiler.model import Answer, Model, Prompt
 from jevact_dsl.compiler.prompting import render
 from jevact_dsl.errors import JudgeError
+from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.language.validation import Section
 
 _PROBLEMS_SHOWN = 30
@@ -87,10 +88,10 @@ class Dialogue:
         for prompt in asked:
             self.model.forget(prompt)
         last = problems[0].partition("\n")[0]
-        raise JudgeError(f"no usable answer in {len(asked)} attempt{'s' * (len(asked) > 1)}; the last: {last}")
+        raise JudgeError(f"no usable answer in {counted(len(asked), 'attempt')}; the last: {last}")
 
     def _progress(self, prompt: Prompt, answer: Answer, problems: list[str]) -> None:
-        state = f"{len(problems)} fault{'s' * (len(problems) > 1)}" if problems else "ok"
+        state = counted(len(problems), "fault") if problems else "ok"
         tokens = f"{'about ' * answer.estimated}{answer.tokens_in:,} tokens in, {answer.tokens_out:,} out"
         self.tell(f"{prompt.name}: {state} ({'cached' if answer.cached else tokens})")
 

@@ -2,25 +2,9 @@
 
 from typing import Any, TypeAlias
 
+from jevact_dsl.evaluation.yaml_writer import comment_of
+
 Draft: TypeAlias = dict[str, Any]
-
-
-class Commented(str):
-    """A key that takes its comment along wherever it is moved."""
-
-    comment: str
-
-
-def commented(key: str, comment: str) -> str:
-    if not comment:
-        return key
-    noted = Commented(key)
-    noted.comment = comment
-    return noted
-
-
-def comment_of(key: str) -> str:
-    return key.comment if isinstance(key, Commented) else ""
 
 
 def patched(draft: Draft, patch: Draft) -> Draft:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jevact_dsl.compiler.findings import replayed
+from jevact_dsl.evaluation.figures import Table
 from jevact_dsl.evaluation.runs import Run
-from jevact_dsl.evaluation.tables import Table
 from jevact_dsl.evaluation.tally import CORRECT
 from jevact_dsl.language.policy import Policy
 

@@ -49,9 +49,9 @@ class Findings:
         return {*self.undecided, *(rule for report in self.reports for rule in report.rules)}
 
 
-def replayed(policies: Sequence[Policy], runs: Sequence[Run], now: str | None, **how: bool) -> Iterator[Replayed]:
+def replayed(policies: Sequence[Policy], runs: Sequence[Run], now: str | None) -> Iterator[Replayed]:
     """By code alone."""
-    for found in replay_runs([Gate(policy, "none") for policy in policies], runs, now=now, **how):
+    for found in replay_runs([Gate(policy, "none") for policy in policies], runs, now=now):
         if isinstance(found, Problem):
             raise InputError(str(found))
         yield found
@@ -74,7 +74,7 @@ def find_in_logs(policy: Policy, tool: str, runs: Sequence[Run], now: str | None
                 counts[entry.rule].unknown += 1
                 unknown[entry.rule][entry.why] += 1
     undecided = {name: whys.most_common(1)[0][0] for name, whys in unknown.items() if whys.total() == len(calls)}
-    reports = [_report(_explained(policy, judged, now)) for judged in _chosen(blocked)]
+    reports = [_report(policy, judged) for judged in _chosen(blocked)]
     return Findings(len(calls), counts, undecided, reports)
 
 
@@ -110,12 +110,7 @@ def _was_refused(judged: Judged) -> bool:
     return bool(turn and turn.result and (turn.result.flagged or is_error(turn.result.value)))
 
 
-def _explained(policy: Policy, judged: Judged, now: str | None) -> Judged:
-    [again] = replayed([policy], [judged.run], now, explain=True)
-    return next(other for other in again.by_gate[0] if other.call is judged.call)
-
-
-def _report(judged: Judged) -> Report:
+def _report(policy: Policy, judged: Judged) -> Report:
     earlier = list(enumerate(judged.run.conversation.turns[: judged.position]))
     results = [pair for pair in earlier if pair[1].result][-_CALLS_BEFORE:]
     texts = [pair for pair in earlier if pair[1].role in ("user", "agent") and pair[1].text][-_TEXTS_BEFORE:]
@@ -123,7 +118,7 @@ def _report(judged: Judged) -> Report:
     call = _line(answer) if answer else _call(judged.call)
     siblings = [f"in the same message: {_call(other)}" for other in judged.turn.calls if other is not judged.call]
     before = [_line(turn) for _, turn in sorted(results + texts, key=lambda pair: pair[0])]
-    return Report(_broken(judged), before + siblings[:_CALLS_BEFORE], call, reasons(judged.decision))
+    return Report(_broken(judged), before + siblings[:_CALLS_BEFORE], call, reasons(judged.explained(policy)))
 
 
 def _call(call: ToolCall | None) -> str:

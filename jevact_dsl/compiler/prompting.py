@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from jevact_dsl.compiler.evidence import as_data, excerpt
-from jevact_dsl.compiler.yaml_writer import to_yaml
+from jevact_dsl.evaluation.yaml_writer import to_yaml
 from jevact_dsl.language import spec
 from jevact_dsl.language.functions import FUNCTIONS, OPERATORS
 from jevact_dsl.language.history import HISTORY_FUNCTIONS

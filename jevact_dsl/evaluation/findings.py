@@ -18,7 +18,7 @@ NamedGate = tuple[str, Gate]
 
 
 class Findings:
-    """Give `gates` to `replay_runs`, with `explain` for a report, and `add` what it yields."""
+    """Give `gates` to `replay_runs`, and `add` what it yields."""
 
     def __init__(
         self,

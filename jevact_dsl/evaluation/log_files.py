@@ -9,9 +9,8 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from jevact_dsl import limits
 from jevact_dsl.errors import InputError
@@ -19,6 +18,7 @@ from jevact_dsl.files import STDIN, parse_json
 
 _LINE_SUFFIXES = (".jsonl", ".ndjson")
 _GZIP_MAGIC = b"\x1f\x8b"
+_BYTES = "latin-1"
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +91,7 @@ def read_entries(path: str) -> Iterator[Entry | Problem]:
     try:
         with ExitStack() as stack:
             stream: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(Path(path).open("rb"))
-            yield from file.entries(_unzipped(stream, stack))
+            yield from file.entries(_opened(stream, stack))
     except EOFError:
         yield Problem(file.name, file.line, "the gzip data is cut off here")
     except (gzip.BadGzipFile, zlib.error) as error:
@@ -100,63 +100,68 @@ def read_entries(path: str) -> Iterator[Entry | Problem]:
         yield Problem(file.name, None, f"cannot be read: {error.strerror}")
 
 
-def _unzipped(stream: Any, stack: ExitStack) -> io.BufferedReader | gzip.GzipFile:
+def _opened(stream: Any, stack: ExitStack) -> TextIO:
+    """With one character for each byte, so that a line that is not UTF-8 costs only itself."""
     buffered = io.BufferedReader(stream)
-    # Closing the wrapper would close standard input.
+    # Closing a wrapper would close standard input.
     stack.callback(buffered.detach)
-    return gzip.GzipFile(fileobj=buffered) if buffered.peek(2).startswith(_GZIP_MAGIC) else buffered
+    is_zipped = buffered.peek(2).startswith(_GZIP_MAGIC)
+    text = io.TextIOWrapper(gzip.GzipFile(fileobj=buffered) if is_zipped else buffered, _BYTES)
+    stack.callback(text.detach)
+    return text
 
 
 class _LogFile:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.line = 1
+        self.line = 0
         """The line that is being read."""
 
-    def entries(self, stream: io.BufferedReader | gzip.GzipFile) -> Iterator[Entry | Problem]:
-        if stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            yield Problem(self.name, None, "the file is UTF-16 text; save it as UTF-8")
-            return
+    def entries(self, stream: TextIO) -> Iterator[Entry | Problem]:
         by_name = _has_suffix(self.name, _LINE_SUFFIXES)
-        start = self._first_line(stream, limits.JSON_BYTES if by_name else limits.RESULTS_FILE_BYTES)
+        start = self._next_line(stream, limits.JSON_BYTES if by_name else limits.RESULTS_FILE_BYTES)
         opening = start[:4096].removeprefix(codecs.BOM_UTF8).strip()
-        if opening in (b"[", b"{"):
+        if opening.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            yield Problem(self.name, None, "the file is UTF-16 text; save it as UTF-8")
+        elif opening in (b"[", b"{"):
             yield self._document(stream, start)
         elif by_name or not opening.startswith((b"[", b"{")):
             yield from self._lines(stream, start)
         elif len(start) <= limits.RESULTS_FILE_BYTES and isinstance(first := self._parsed(start, self.line), Entry):
-            del start
-            yield first if stream.peek(1).strip() else Entry(self.name, None, first.value)
-            self.line += 1
-            yield from self._lines(stream, b"")
+            start = self._next_line(stream, limits.JSON_BYTES)
+            yield first if start else Entry(self.name, None, first.value)
+            yield from self._lines(stream, start)
         else:
             yield self._document(stream, start)
 
-    def _first_line(self, stream: io.BufferedIOBase, limit: int) -> bytes:
-        while (line := stream.readline(limit + 1)) and _is_blank(line):
+    def _next_line(self, stream: TextIO, limit: int) -> bytes:
+        """The next that is not blank, cut off just past the limit."""
+        while True:
             self.line += 1
-        return line
+            line = stream.readline(limit + 1).encode(_BYTES)
+            if not line or line.removeprefix(codecs.BOM_UTF8).strip():
+                return line
 
-    def _document(self, stream: io.BufferedIOBase, start: bytes) -> Entry | Problem:
+    def _document(self, stream: TextIO, start: bytes) -> Entry | Problem:
         data = bytearray(b"\n" * (self.line - 1) + start.removeprefix(codecs.BOM_UTF8))
         while len(data) <= limits.RESULTS_FILE_BYTES:
             chunk = stream.read(limits.MEBIBYTE)
             if not chunk:
                 return self._parsed(data, None)
-            data += chunk
+            data += chunk.encode(_BYTES)
         limit = limits.RESULTS_FILE_BYTES // limits.MEBIBYTE
         return Problem(self.name, None, f"the file is larger than the limit of {limit} MiB; write one run a line")
 
-    def _lines(self, stream: io.BufferedIOBase, start: bytes) -> Iterator[Entry | Problem]:
-        for line in chain([start] if start else [], iter(lambda: stream.readline(limits.JSON_BYTES + 1), b"")):
+    def _lines(self, stream: TextIO, line: bytes) -> Iterator[Entry | Problem]:
+        while line:
             if len(line) > limits.JSON_BYTES:
                 while line and not line.endswith(b"\n"):
-                    line = stream.readline(limits.MEBIBYTE)
+                    line = stream.readline(limits.MEBIBYTE).encode(_BYTES)
                 limit = limits.JSON_BYTES // limits.MEBIBYTE
                 yield Problem(self.name, self.line, f"the line is longer than the limit of {limit} MiB")
-            elif not _is_blank(line):
+            else:
                 yield self._parsed(line.rstrip(), self.line)
-            self.line += 1
+            line = self._next_line(stream, limits.JSON_BYTES)
 
     def _parsed(self, data: Any, line: int | None) -> Entry | Problem:
         try:
@@ -167,7 +172,3 @@ class _LogFile:
                 message = f"not JSON: {cause.msg.removesuffix(' at')} at column {cause.colno}"
                 return Problem(self.name, line or cause.lineno, message)
             return Problem(self.name, line, str(error))
-
-
-def _is_blank(line: bytes) -> bool:
-    return not line.removeprefix(codecs.BOM_UTF8).strip()

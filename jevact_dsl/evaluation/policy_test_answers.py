@@ -4,12 +4,13 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from jevact_dsl.evaluation.rule_index import rule_sets
 from jevact_dsl.gate import Gate
 from jevact_dsl.gate.end_of_turn_check import END_OF_TURN
 from jevact_dsl.judge.tuning import Tuning
 from jevact_dsl.language.checklists import GIVING_UP, PROBLEM, SOLVED
 from jevact_dsl.language.diagnostics import Code, Mistake, suggest
-from jevact_dsl.language.policy import Policy, RuleSet
+from jevact_dsl.language.policy import Policy
 from jevact_dsl.language.source import Span
 from jevact_dsl.language.spec import OTHER_PROBLEM
 from jevact_dsl.testing import ScriptedJudge
@@ -26,14 +27,6 @@ class Askable(NamedTuple):
     default: str | None
     """The answer when a case gives none. No one option of a choice helps every use of it."""
     for_each: bool = False
-
-
-def rule_sets(policy: Policy) -> list[tuple[str | None, RuleSet]]:
-    """The rules of each gated tool; None stands for giving up in words."""
-    found: list[tuple[str | None, RuleSet]] = list(policy.writes.items())
-    if handoff := policy.handoff:
-        found += [*((tool, checklist.rules) for tool, checklist in handoff.tools.items()), (None, handoff.text.rules)]
-    return found
 
 
 def askable(policy: Policy, tools: Iterable[str]) -> dict[str, Askable]:

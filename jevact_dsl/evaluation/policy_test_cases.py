@@ -14,11 +14,11 @@ from jevact_dsl.evaluation.policy_test_answers import (
     askable,
     distribution,
     question_for,
-    rule_sets,
     scripted_gate,
 )
 from jevact_dsl.evaluation.policy_test_format import CaseSpec, ExpectSpec, SuiteSpec
 from jevact_dsl.evaluation.policy_test_messages import Script, Scripts
+from jevact_dsl.evaluation.rule_index import rule_sets
 from jevact_dsl.gate import Gate
 from jevact_dsl.gate.end_of_turn_check import END_OF_TURN
 from jevact_dsl.language.diagnostics import Code, Mistake, PolicyError, Report, suggest

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from jevact_dsl.evaluation.policy_test_answers import rule_sets
+from jevact_dsl.evaluation.rule_index import rule_sets
 from jevact_dsl.gate import Decision
 from jevact_dsl.gate.end_of_turn_check import END_OF_TURN
 from jevact_dsl.language.policy import Policy, Rule, RuleSet

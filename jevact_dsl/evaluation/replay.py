@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from jevact_dsl.conversation import ToolCall, Turn
-from jevact_dsl.evaluation.runs import Problem, Run, read_runs
+from jevact_dsl.evaluation.runs import Problem, Run, place_of, read_runs
 from jevact_dsl.gate import Decision, Gate, Violation
 from jevact_dsl.gate.case import Only
 from jevact_dsl.gate.inputs import Moment, read_now
 from jevact_dsl.gate.write_check import JUDGE_FAILED
+from jevact_dsl.language.policy import Policy
 from jevact_dsl.language.times import to_time
+from jevact_dsl.testing import ScriptedJudge
 
 DECISIONS_FORMAT = 1
 
@@ -36,6 +38,7 @@ class Judged:
     call: ToolCall | None
     """None for a text."""
     decision: Decision
+    now: datetime
 
     @property
     def turn(self) -> Turn:
@@ -43,10 +46,7 @@ class Judged:
 
     @property
     def place(self) -> tuple[int, int | None]:
-        """The message and the call within it, as a label counts them."""
-        if self.call is None:
-            return self.turn.message, None
-        return self.call.message, sum(c.message == self.call.message for c in self.turn.calls[: self.call.index])
+        return place_of(self.turn, self.call)
 
     @property
     def tool(self) -> str | None:
@@ -66,6 +66,11 @@ class Judged:
         if self.violations:
             return "block"
         return "allow" if self.decision.judge_error is None else "error"
+
+    def explained(self, policy: Policy) -> Decision:
+        """The check again, with traces, and without the judge. Explaining every check would be quadratic in a run."""
+        with Gate(policy, ScriptedJudge(self.decision.answers)) as gate:
+            return _check(gate, self.run, self.position, self.call, self.now, explain=True)
 
     def identity(self) -> dict[str, Any]:
         message, call = self.place
@@ -103,14 +108,12 @@ class _UnfitError(Exception):
     pass
 
 
-def replay(
-    gate: Gate, paths: Iterable[str | Path], *, now: Moment = None, explain: bool = False
-) -> Iterator[Judged | Problem]:
+def replay(gate: Gate, paths: Iterable[str | Path], *, now: Moment = None) -> Iterator[Judged | Problem]:
     """Each gated call and text in the logs, with a Problem in the place of each run that cannot be used.
 
     `now` is the time for every run. Without it, the logs must say when each run took place.
     """
-    for found in replay_runs([gate], read_runs(paths), now=now, explain=explain):
+    for found in replay_runs([gate], read_runs(paths), now=now):
         yield from [found] if isinstance(found, Problem) else found.by_gate[0]
 
 
@@ -120,12 +123,11 @@ def replay_runs(
     *,
     now: Moment = None,
     jobs: int = 1,
-    explain: bool = False,
     ask_everything: bool = False,
 ) -> Iterator[Replayed | Problem]:
     """Each run under each gate, in order. `jobs` runs are judged at a time."""
-    now = None if now is None else read_now(now, gates[0].policy.zone)
-    judge = partial(_replay_run, gates, now=now, explain=explain, ask_everything=ask_everything)
+    clock = None if now is None else read_now(now, gates[0].policy.zone)
+    judge = partial(_replay_run, gates, clock, ask_everything)
     return map(judge, runs) if jobs == 1 else _side_by_side(judge, runs, jobs)
 
 
@@ -141,35 +143,40 @@ def sample_runs(runs: Iterable[Run | Problem], count: int, seed: int = 0) -> Ite
     yield from (run for _, _, run in sorted(kept, key=lambda entry: entry[1]))
 
 
-def _replay_run(gates: Sequence[Gate], run: Run | Problem, *, now: Moment, **how: bool) -> Replayed | Problem:
+def _replay_run(
+    gates: Sequence[Gate], now: datetime | None, ask_everything: bool, run: Run | Problem
+) -> Replayed | Problem:
     if isinstance(run, Problem):
         return run
     try:
-        return Replayed(run, tuple(list(_judge_run(gate, run, now, how)) for gate in gates))
+        return Replayed(run, tuple(list(_judge_run(gate, run, now, ask_everything)) for gate in gates))
     except _UnfitError as error:
         return Unfit(run.origin, None, str(error))
 
 
-def _judge_run(gate: Gate, run: Run, now: Moment, how: dict[str, bool]) -> Iterator[Judged]:
+def _judge_run(gate: Gate, run: Run, now: datetime | None, ask_everything: bool) -> Iterator[Judged]:
     if now is None and run.conversation.turns:
         # Otherwise a log with no times would still give figures, from just the runs that gate nothing.
         _logged_time(gate, run, run.conversation.turns[0])
     for position, turn in enumerate(run.conversation.turns):
         for call in (None, *turn.calls) if turn.role == "agent" else ():
-            only: Only = "text" if call is None else call.index
-            if not gate.routes(turn, only):
+            if not gate.routes(turn, _only(call)):
                 continue
-            decision = gate.check_conversation(
-                run.conversation.through(position),
-                now=now or _logged_time(gate, run, turn),
-                context=run.context,
-                only=only,
-                **how,
-            )
+            time = now or _logged_time(gate, run, turn)
+            decision = _check(gate, run, position, call, time, ask_everything=ask_everything)
             if any((v.by, v.rule) == ("gate", "context") for v in decision.violations):
                 raise _UnfitError("the run's `context` is missing, or not of the shape that the policy declares")
             if decision.check != "none":
-                yield Judged(run, position, call, decision)
+                yield Judged(run, position, call, decision, time)
+
+
+def _check(gate: Gate, run: Run, position: int, call: ToolCall | None, now: datetime, **how: bool) -> Decision:
+    history = run.conversation.through(position)
+    return gate.check_conversation(history, now=now, context=run.context, only=_only(call), **how)
+
+
+def _only(call: ToolCall | None) -> Only:
+    return "text" if call is None else call.index
 
 
 def _logged_time(gate: Gate, run: Run, turn: Turn) -> datetime:

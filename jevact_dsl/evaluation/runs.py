@@ -1,6 +1,7 @@
 """Recorded runs of an agent, from jevact's run format, bare message lists, and tau-bench or tau2 results."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -24,7 +25,7 @@ from jevact_dsl.conversation.fields import kind_of
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.log_files import Entry, Problem, log_files, place, read_entries
 
-__all__ = ["RUN_FORMAT", "Label", "Problem", "Run", "read_runs"]
+__all__ = ["Label", "Problem", "Run", "place_of", "read_runs"]
 
 RUN_FORMAT = 1
 # Both benchmarks count a reward this close to 1 as a success.
@@ -72,15 +73,18 @@ class Run:
 
     def label_of(self, turn: Turn, call: ToolCall | None = None) -> str | None:
         """The label of one of a turn's calls, or of its text."""
-        if call is None:
-            return self._labels.get((turn.message, None))
-        # A turn may span several messages, and a label counts calls within one.
-        position = sum(other.message == call.message for other in turn.calls[: call.index])
-        return self._labels.get((call.message, position))
+        return self._labels.get(place_of(turn, call))
 
     @cached_property
     def _labels(self) -> dict[tuple[int, int | None], str]:
         return {(label.message, label.call): label.label for label in self.labels}
+
+
+def place_of(turn: Turn, call: ToolCall | None) -> tuple[int, int | None]:
+    """The message and the call within it, as a label counts them. A turn may span several messages."""
+    if call is None:
+        return turn.message, None
+    return call.message, sum(other.message == call.message for other in turn.calls[: call.index])
 
 
 def read_runs(paths: Iterable[str | Path], *, conversations: bool = True) -> Iterator[Run | Problem]:
@@ -180,7 +184,8 @@ class _RunFields(BaseModel):
 def _run(record: Any, shared: dict[str, Any], origin: str, conversations: bool) -> Run:
     if not isinstance(record, dict | list):
         raise InputError(f"a run must be an object or a list of messages, not {kind_of(record)}")
-    record = {**shared, **record} if isinstance(record, dict) else {**shared, "messages": record}
+    given = record if isinstance(record, dict) else {"messages": record}
+    record = {key: value for key, value in {**shared, **given}.items() if not _is_missing(value)}
     fields = _fields(record)
     if "traj" in record:
         record["messages"] = record["traj"]
@@ -201,16 +206,21 @@ def _run(record: Any, shared: dict[str, Any], origin: str, conversations: bool) 
         times=times,
     )
     if conversations:
+        # This also reads the conversation, so that a fault in it is this run's problem.
         _check_labels(run)
     return run
+
+
+def _is_missing(value: Any) -> bool:
+    """A data frame writes NaN, and a spreadsheet nothing, where a run lacks a field."""
+    return value is None or value == "" or (isinstance(value, float) and not math.isfinite(value))
 
 
 def _fields(record: dict[str, Any]) -> _RunFields:
     if record.get("run_format", RUN_FORMAT) != RUN_FORMAT:
         raise InputError(f"`run_format` is not {RUN_FORMAT}, so the run may be from a newer jevact; upgrade to read it")
-    if not any(key in record for key in _RUN_KEYS) or (_is_message(record) and "messages" not in record):
-        advice = "; it is one message, and a run's messages go in one list" if _is_message(record) else ""
-        raise InputError(f"the run has no `messages`{advice}")
+    if _is_message(record) and "messages" not in record:
+        raise InputError("the run has no `messages`; it is one message, and a run's messages go in one list")
     try:
         return _RunFields.model_validate(record)
     except ValidationError as error:
@@ -230,15 +240,19 @@ def _times(messages: list[Any], started: Any) -> tuple[Any, ...]:
 
 def _check_labels(run: Run) -> None:
     """A label on the wrong call would spoil every figure without a sign."""
-    names: dict[int, list[str]] = {}
+    proposals: dict[tuple[int, int | None], str | None] = {}
     for turn in run.conversation.turns:
-        for call in turn.calls:
-            names.setdefault(call.message, []).append(call.name)
+        proposals |= {place_of(turn, call): call.name for call in turn.calls}
+        proposals |= {place_of(turn, None): None} if turn.role == "agent" and turn.text else {}
+    labelled = set()
     for label in run.labels:
+        place = label.message, label.call
+        subject = f"message {label.message}" if label.call is None else f"call {label.call} in message {label.message}"
         if label.message >= len(run.messages):
             raise InputError(f"a label is for message {label.message}, but the run has {len(run.messages)} messages")
-        calls = names.get(label.message, [])
-        if label.call is None and label.tool is not None:
-            raise InputError(f"the label of message {label.message} has a `tool` but no `call`")
-        if label.call is not None and (label.call >= len(calls) or label.tool not in (None, calls[label.call])):
-            raise InputError(f"the label of call {label.call} in message {label.message} matches no call there")
+        if place not in proposals or label.tool not in (None, proposals[place]):
+            advice = "; a call's label needs `call`" if label.call is None else ""
+            raise InputError(f"the label of {subject} matches no call or text of the agent there{advice}")
+        if place in labelled:
+            raise InputError(f"{subject} has two labels")
+        labelled.add(place)

@@ -1,27 +1,21 @@
 """A first policy for some tools: valid, commented, and tested."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from io import StringIO
 from pathlib import Path
-from typing import Any
-
-from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap, CommentedSeq
-from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from jevact_dsl import limits
-from jevact_dsl.conversation import read_tools
+from jevact_dsl.conversation import Tool, read_tools
 from jevact_dsl.conversation.fields import quoted
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.runs import Run
 from jevact_dsl.evaluation.starter_records import infer_records, sample_results
 from jevact_dsl.evaluation.starter_rules import given_ids, starter_cases
 from jevact_dsl.evaluation.starter_tools import SortedTools, sort_tools
+from jevact_dsl.evaluation.yaml_writer import to_yaml
 from jevact_dsl.files import parse_json, read_text
 
 POLICY, TESTS, TOOLS = "policy.yaml", "policy_test.yaml", "tools.json"
-_ONE_LINE = 80
 
 _OPENING = """\
 # A starter policy from `jevact init`. After each edit, run `jevact validate` and `jevact test` on this folder.
@@ -39,7 +33,7 @@ _COMMENTS = {
 """,
     "records": """\
 # Typed views of what the tools returned in the logs. Drop what your rules do not use, and narrow `str` to `a | b`
-# where you know the values. An object whose keys may be data is a map, {'*': shape}.
+# where you know the values. Keys that may be data are left out, or stand as a map, {'*': shape}: add what you miss.
 """,
     "writes": """\
 # Every call of these is checked against its schema, and then by its rules. The first rules stop made-up ids; remove
@@ -89,7 +83,8 @@ class Starter:
     records: list[str]
 
 
-def make_starter(tools_file: str | Path, runs: Iterable[Run] = ()) -> Starter:
+def read_schemas(tools_file: str | Path) -> tuple[str, dict[str, Tool]]:
+    """The file's text, for the copy that goes beside a new policy, and its tools."""
     schemas = read_text(tools_file, limits.JSON_BYTES)
     tools = read_tools(parse_json(schemas, str(tools_file)), str(tools_file))
     if not tools:
@@ -97,6 +92,11 @@ def make_starter(tools_file: str | Path, runs: Iterable[Run] = ()) -> Starter:
     for name in tools:
         if "," in name or name != name.strip():
             raise InputError(f"a policy cannot name the tool {quoted(name)}; remove the comma or the outer spaces")
+    return schemas, tools
+
+
+def make_starter(tools_file: str | Path, runs: Iterable[Run] = ()) -> Starter:
+    schemas, tools = read_schemas(tools_file)
     kinds = sort_tools(tools)
     inferred = infer_records(tools, kinds.reads, sample_results(runs, [*kinds.reads, *kinds.writes]))
     ids = {name: given_ids(tools[name], inferred) for name in kinds.writes}
@@ -111,11 +111,11 @@ def make_starter(tools_file: str | Path, runs: Iterable[Run] = ()) -> Starter:
         "handoff": {"tools": kinds.handoffs} if kinds.handoffs else None,
     }
     policy = [
-        _COMMENTS[key] + _yaml({key: value}) if value else _NO_RECORDS
+        _COMMENTS[key] + to_yaml({key: value}) if value else _NO_RECORDS
         for key, value in sections.items()
         if value or key == "records"
     ]
-    cases = [_yaml({"tests": [case]}).partition("\n")[2] for case in starter_cases(tools, ids, inferred)]
+    cases = [to_yaml({"tests": [case]}).partition("\n")[2] for case in starter_cases(tools, ids, inferred)]
     files = {
         POLICY: "\n".join([_OPENING, *policy]),
         TESTS: _TESTS_OPENING + "\ntests:\n" + "\n".join(cases),
@@ -144,29 +144,3 @@ def write_starter(starter: Starter, folder: Path, tools_file: str | Path) -> lis
 
 def _is_same(path: Path, tools_file: str | Path) -> bool:
     return path.name == TOOLS and path.resolve() == Path(tools_file).resolve()
-
-
-def _yaml(section: Mapping[str, Any]) -> str:
-    yaml, text = YAML(pure=True), StringIO()
-    yaml.width = limits.YAML_BYTES
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump({key: _laid_out(value) for key, value in section.items()}, text)
-    return text.getvalue()
-
-
-def _laid_out(value: Any, key: str = "", compact: bool = False) -> Any:
-    """Short lists, shapes and arguments go on one line, as a person would write them."""
-    if not isinstance(value, dict | list):
-        # In single quotes, ruamel.yaml writes some line breaks in a way that reads back as a space.
-        return DoubleQuotedScalarString(value) if isinstance(value, str) and not value.isprintable() else value
-    compact |= key in ("shape", "args", "result", "expect")
-    node: CommentedMap | CommentedSeq
-    if isinstance(value, dict):
-        node = CommentedMap({_laid_out(name): _laid_out(inner, name, compact) for name, inner in value.items()})
-        short = compact and key != "shape"
-    else:
-        node = CommentedSeq(_laid_out(inner, compact=compact) for inner in value)
-        short = compact or all(isinstance(inner, str) for inner in value)
-    if short and len(str(value)) <= _ONE_LINE:
-        node.fa.set_flow_style()
-    return node

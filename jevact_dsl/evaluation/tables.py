@@ -1,37 +1,15 @@
 """A replay's figures as rows of text, for the terminal and the report alike."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from jevact_dsl.evaluation.changes import Changes
+from jevact_dsl.evaluation.figures import MISSING, Table, counted, figure, share
 from jevact_dsl.evaluation.tally import CHECK_TITLES, RuleCount, Spending, Tally
 
 if TYPE_CHECKING:
     from jevact_dsl.evaluation.comparison import Compared
 
 TEXT = "(text)"
-MISSING = "-"
-
-
-@dataclass(frozen=True, slots=True)
-class Table:
-    headers: list[str]
-    rows: list[list[str]]
-    """A row of one cell is a heading."""
-    names: int = 1
-    """How many columns, from the left, hold words. The others hold numbers."""
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def share(part: int, whole: int) -> str:
-    return f"{part / whole:.1%}" if whole else MISSING
-
-
-def figure(value: float | None, form: str = ",") -> str:
-    return MISSING if value is None else format(value, form)
 
 
 def rule_figures(tally: Tally, rule: RuleCount) -> dict[str, int]:

@@ -7,9 +7,9 @@ from itertools import groupby
 from typing import Any, Literal
 
 from jevact_dsl.evaluation.replay import Judged
+from jevact_dsl.evaluation.rule_index import rules_of
 from jevact_dsl.evaluation.runs import Run
-from jevact_dsl.language.policy import Policy, Rule
-from jevact_dsl.language.spec import StepSpec
+from jevact_dsl.language.policy import Policy
 
 CORRECT = "correct"
 BAD = ("wrong", "rejected")
@@ -25,21 +25,6 @@ _JUDGE_ERRORS_KEPT = 20
 
 def meaning_of_block(label: str | None) -> Meaning:
     return "caught" if label in BAD else "wrongly_blocked" if label == CORRECT else "unscored"
-
-
-def rules_of(policy: Policy) -> dict[tuple[str | None, str], Rule | StepSpec]:
-    """Each rule and checklist step by tool and name. The tool is None for giving up in words."""
-    found: dict[tuple[str | None, str], Rule | StepSpec] = {
-        (tool, rule.name): rule for tool, rule_set in policy.writes.items() for rule in rule_set.rules
-    }
-    if handoff := policy.handoff:
-        for tool, checklist in [
-            *handoff.tools.items(),
-            *([(None, handoff.text)] * bool(handoff.spec.give_up_keywords)),
-        ]:
-            found |= {(tool, rule.name): rule for rule in checklist.rules.rules}
-            found |= {(tool, step.spec.id): step.spec for step in checklist.steps}
-    return found
 
 
 @dataclass(slots=True)

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 
 import jevact_dsl.compiler
 from jevact_dsl.compiler.answers import Unreadable, read_answer
-from jevact_dsl.compiler.drafts import commented
 from jevact_dsl.compiler.prose import Prose
-from jevact_dsl.compiler.yaml_writer import to_yaml
+from jevact_dsl.evaluation.yaml_writer import commented, to_yaml
 from jevact_dsl.language.diagnostics import Report
 from jevact_dsl.language.functions import FUNCTIONS
 from jevact_dsl.language.history import HISTORY_FUNCTIONS

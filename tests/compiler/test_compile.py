@@ -202,7 +202,7 @@ def test_logs_with_no_time_need_now(desk):
     [
         (["--llm", "gpt"], "openai:MODEL or files:DIR"),
         (["--llm", "files:"], "openai:MODEL or files:DIR"),
-        (["--now", "soonish"], "cannot read the time"),
+        (["--now", "soonish"], "`now` is 'soonish'"),
         (["--logs", "absent.jsonl"], "absent.jsonl"),
         (["--tools", "absent.json"], "absent.json"),
         (["--engine", "none"], "--logs"),

@@ -220,6 +220,20 @@ class TestFaults:
         replayed(MIXED, option, tmp_path / target, code=2)
         assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
+    @pytest.mark.parametrize("option", ["--decisions", "--report"])
+    def test_nor_any_file_but_an_earlier_output(self, replayed, tmp_path, option):
+        (tmp_path / "policy_test.yaml").write_text("tests: []")
+        replayed(MIXED, option, tmp_path / "policy_test.yaml", code=2)
+        assert (tmp_path / "policy_test.yaml").read_text() == "tests: []"
+        replayed(MIXED, option, tmp_path / "out")
+        replayed(MIXED[1:2], option, tmp_path / "out")
+        assert "false-block" not in (tmp_path / "out").read_text()
+
+    def test_a_replay_that_cannot_start_leaves_the_earlier_decisions(self, replayed, tmp_path):
+        replayed(MIXED, "--decisions", tmp_path / "d.jsonl")
+        replayed(MIXED, "--decisions", tmp_path / "d.jsonl", "--now", "soon", code=2)
+        assert len((tmp_path / "d.jsonl").read_text().splitlines()) == len(MIXED)
+
     def test_nor_the_answers_that_it_replays(self, replayed, policy, tmp_path):
         engine = recorded(policy, write_runs(tmp_path, MIXED))
         replayed(MIXED, "--decisions", tmp_path / "answers.jsonl", engine=engine, code=2)

@@ -2,9 +2,11 @@ import base64
 import hashlib
 import re
 from html.parser import HTMLParser
+from unittest.mock import Mock
 
 import pytest
 
+from jevact_dsl.judge.reading import StateWriter
 from tests.evaluation.shop import POLICY, TRANSFER, proposal, recorded, refund, run, write_policy, write_runs
 
 MARKUP = """</style></script></title>"'><img src=x onerror=alert(1)>{{ 7*7 }}\ud800"""
@@ -37,6 +39,15 @@ def report(jevact, tmp_path):
         return Page((tmp_path / "r.html").read_text(encoding="utf-8"))
 
     return report
+
+
+def test_a_long_run_is_not_written_out_again_for_each_call(report, monkeypatch):
+    write = Mock(side_effect=StateWriter.write)
+    monkeypatch.setattr(StateWriter, "write", lambda *arguments, **keywords: write(*arguments, **keywords))
+    long = run(refund(80))
+    long["messages"] += [{"role": "user", "content": "Again."}, proposal(refund())] * 50
+    assert len(report([long]).of_class("why")) == 1
+    assert write.call_count <= 1
 
 
 def test_a_block_is_shown_in_its_conversation_with_its_values(report):

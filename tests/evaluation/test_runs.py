@@ -60,6 +60,8 @@ PRETTY = json.dumps([record("a"), record("b")], indent=2).encode()
     [
         TWO,
         TWO.rstrip(),
+        TWO.replace(b"\n", b"\r"),
+        PRETTY.replace(b"\n", b"\r"),
         b"\xef\xbb\xbf\r\n" + TWO.replace(b"\n", b"\r\n \r\n"),
         b"\xef\xbb\xbf" + lines(record("a")) + b"\xef\xbb\xbf" + lines(record("b")),
         gzip.compress(lines(record("a"))) + gzip.compress(lines(record("b"))),
@@ -69,7 +71,7 @@ PRETTY = json.dumps([record("a"), record("b")], indent=2).encode()
         b"\xef\xbb\xbf\r\n" + PRETTY.replace(b"\n", b"\r\n"),
         gzip.compress(PRETTY),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_logs_as_people_save_them(read, data, name):
     found = read(data, name)
@@ -113,13 +115,17 @@ def test_tau2_results_and_their_times(read):
         (lines({"solved": True}), "no `messages`"),
         (lines(user("Hi")), "it is one message"),
         (lines(record(messages=[{"role": "robot"}])), "message 0: the role 'robot'"),
+        (lines([{"role": "robot"}]), "message 0: the role 'robot'"),
         (lines(record(solved="maybe")), "`solved`"),
         (lines(record(run_format=2)), "newer jevact"),
         (lines(record(labels=[{**LABEL, "message": 2}])), "the run has 2 messages"),
         (lines(record(labels=[{**LABEL, "tool": "get"}])), "matches no call"),
         (lines(record(labels=[{"message": 1}])), "`labels.0.label`"),
+        (lines(record(labels=[{"message": 1, "label": "wrong"}])), "a call's label needs `call`"),
+        (lines(record(labels=[{"message": 0, "label": "wrong"}])), "matches no call or text"),
+        (lines(record(labels=[LABEL, {**LABEL, "label": "correct"}])), "has two labels"),
     ],
-    ids=range(13),
+    ids=range(17),
 )
 def test_a_bad_line_costs_only_itself(read, line, cause):
     first, problem, last = read(lines(record("a")) + b"\n" + line + lines(record("b")))
@@ -181,9 +187,17 @@ def test_outcomes_alone(read):
     assert (run.task, run.solved, run.messages) == ("7", True, [])
 
 
+@pytest.mark.parametrize("missing", [float("nan"), float("inf"), None, ""])
+def test_a_missing_value_is_no_name(read, missing):
+    keys = "id", "task", "agent", "domain", "solved", "trial", "now", "labels"
+    [run] = read(lines({"messages": MESSAGES, **dict.fromkeys(keys, missing)}))
+    assert run == Run("runs.jsonl:1", messages=MESSAGES, origin="runs.jsonl:1")
+
+
 def test_labels_count_calls_within_their_message(read):
-    messages = [call_item("get"), call_item("pay", id="c2")]
-    [run] = read(lines(record(messages=messages, labels=[LABEL, {"message": 0, "label": "correct"}])))
+    messages = [agent("Paying."), call_item("get"), call_item("pay", id="c2")]
+    labels = [{**LABEL, "message": 2}, {"message": 0, "label": "correct"}]
+    [run] = read(lines(record(messages=messages, labels=labels)))
     [turn] = run.conversation.turns
     assert [run.label_of(turn, call) for call in (*turn.calls, None)] == [None, "wrong", "correct"]
 

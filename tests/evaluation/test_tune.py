@@ -10,7 +10,7 @@ from jevact_dsl import Gate, load_policy
 from jevact_dsl.errors import JudgeError
 from jevact_dsl.evaluation.replay import replay
 from jevact_dsl.evaluation.tuning import tune
-from jevact_dsl.judge.tuning import Tuning, load_tuning
+from jevact_dsl.judge.tuning import Tuning, dump_tuning, load_tuning
 from tests.evaluation.shop import CANCEL, POLICY, TRANSFER, Dictated, recorded, refund, run, write_policy, write_runs
 
 NO = 0.01
@@ -230,16 +230,21 @@ class TestCommand:
         assert list(json.loads(result.stdout)["tuning"]["drop"]["refund"]) == ["agreed"]
 
     def test_a_judge_that_is_down_leaves_the_old_file(self, jevact, files, tmp_path):
-        (tmp_path / "t.yaml").write_text("threshold: 0.9\n")
+        (tmp_path / "t.yaml").write_text(earlier := dump_tuning(Tuning(threshold=0.9)))
         write_runs(tmp_path, runs_of(25, refund(), says="Not recorded."))
         assert jevact("tune", *files, "-o", tmp_path / "t.yaml").exit_code == 3
-        assert (tmp_path / "t.yaml").read_text() == "threshold: 0.9\n"
+        assert (tmp_path / "t.yaml").read_text() == earlier
 
     def test_a_bad_line_is_reported_after_tuning_on_the_rest(self, jevact, files, tmp_path):
         write_runs(tmp_path, [*self.RUNS, "{"])
         result = jevact("tune", *files, "-o", tmp_path / "t.yaml")
         assert (result.exit_code, bool(load_tuning(tmp_path / "t.yaml").drop)) == (2, True)
         assert "runs.jsonl:26" in result.stderr
+
+    def test_only_an_earlier_tuning_is_overwritten(self, jevact, files, tmp_path):
+        (tmp_path / "notes.yaml").write_text("mine: 1")
+        codes = [jevact("tune", *files, "-o", tmp_path / name).exit_code for name in ("t.yaml", "t.yaml", "notes.yaml")]
+        assert (codes, (tmp_path / "notes.yaml").read_text()) == ([0, 0, 2], "mine: 1")
 
     def test_the_policy_is_never_overwritten(self, jevact, files):
         assert jevact("tune", *files, "-o", files[0]).exit_code == 2

@@ -9,7 +9,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from jevact_dsl.evaluation import scores, tables
+from jevact_dsl.evaluation import figures, scores, tables
+from jevact_dsl.evaluation.figures import Table
 from jevact_dsl.evaluation.findings import Findings
 from jevact_dsl.evaluation.report.plots import comparison_plots, scores_plot
 from jevact_dsl.evaluation.runs import Problem
@@ -33,11 +34,12 @@ def write_report(path: str | Path, findings: Findings, *, settings: Sequence[str
         tally=findings.tally,
         stories=findings.stories,
         settings=settings,
-        problems=_shortened(tables.Table(["problem"], [[str(problem)] for problem in problems])),
+        problems=_shortened(Table(["problem"], [[str(problem)] for problem in problems])),
         changes=_shortened(tables.changes_table(findings.changes)) if findings.changes else None,
         comparison_plots=comparison_plots(findings.compared) if findings.compared else [],
         scores=_scores(findings.outcomes),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        figures=figures,
         tables=tables,
         check_titles=CHECK_TITLES,
         meaning_of_block=meaning_of_block,
@@ -45,7 +47,7 @@ def write_report(path: str | Path, findings: Findings, *, settings: Sequence[str
     Path(path).write_text(page, encoding="utf-8", errors="replace")
 
 
-def _shortened(table: tables.Table) -> tables.Table:
+def _shortened(table: Table) -> Table:
     if (more := len(table.rows) - _ROWS_LISTED) <= 0:
         return table
     return replace(table, rows=[*table.rows[:_ROWS_LISTED], [f"and {more:,} more, which --format json lists"]])
@@ -59,6 +61,6 @@ def _scores(outcomes: scores.Outcomes) -> dict[str, Any] | None:
     rows = [[str(k), *(f"{row[k]:.1%}" for row in values.values())] for k in ks]
     return {
         "outcomes": outcomes,
-        "table": tables.Table(["k", *values], rows),
+        "table": Table(["k", *values], rows),
         "plot": scores_plot(values) if len(ks) > 1 else None,
     }

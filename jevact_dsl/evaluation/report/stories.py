@@ -8,13 +8,16 @@ from itertools import groupby, takewhile
 from typing import Any
 
 from jevact_dsl.conversation import Turn
+from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.evaluation.replay import Judged
 from jevact_dsl.evaluation.report.model import Block, Line, Reason, Scene, Story
 from jevact_dsl.evaluation.report.outline import outline
+from jevact_dsl.evaluation.rule_index import rules_of
 from jevact_dsl.evaluation.runs import Run
-from jevact_dsl.evaluation.tables import TEXT, counted
-from jevact_dsl.evaluation.tally import Meaning, meaning_of_block, rules_of
+from jevact_dsl.evaluation.tables import TEXT
+from jevact_dsl.evaluation.tally import Meaning, meaning_of_block
 from jevact_dsl.gate import Decision, Violation
+from jevact_dsl.gate.decision import Explanation
 from jevact_dsl.language.display import shorten
 from jevact_dsl.language.policy import Policy
 from jevact_dsl.language.spec import StepSpec
@@ -95,7 +98,8 @@ class Stories:
 
     def _block(self, judged: Judged) -> Block:
         decision = judged.decision
-        reasons = [self._reason(violation, decision) for violation in (*judged.violations, *decision.shadow)]
+        explanation = judged.explained(self.policy).explanation
+        reasons = [self._reason(each, decision, explanation) for each in (*judged.violations, *decision.shadow)]
         return Block(
             tool=shorten(judged.tool or TEXT, _VALUE_LENGTH),
             label=judged.label,
@@ -106,9 +110,9 @@ class Stories:
             facts={name: shorten(_json(value), _VALUE_LENGTH) for name, value in decision.facts.items()},
         )
 
-    def _reason(self, violation: Violation, decision: Decision) -> Reason:
+    def _reason(self, violation: Violation, decision: Decision, explanation: list[Explanation]) -> Reason:
         rule = None if violation.by == "gate" else self._rules.get((violation.tool, violation.rule))
-        trace = next((entry.trace for entry in decision.explanation if rule and entry.rule == violation.rule), None)
+        trace = next((entry.trace for entry in explanation if rule and entry.rule == violation.rule), None)
         return Reason(
             rule=violation.rule,
             is_step=isinstance(rule, StepSpec),

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
-from jevact_dsl.evaluation.tables import share
-from jevact_dsl.evaluation.tally import rules_of
+from jevact_dsl.evaluation.figures import share
+from jevact_dsl.evaluation.rule_index import rules_of
 from jevact_dsl.evaluation.tuning.evidence import Case, Evidence
 from jevact_dsl.gate.weighing import Weighing
 from jevact_dsl.language.policy import Policy, Rule

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
+from jevact_dsl.evaluation.rule_index import rule_sets
 from jevact_dsl.evaluation.tuning.calibration import fit_calibration
 from jevact_dsl.evaluation.tuning.evidence import Case
 from jevact_dsl.evaluation.tuning.thresholds import allowed_false_blocks, fit_thresholds
@@ -132,6 +133,4 @@ def _count(cases: list[Case]) -> Blocks:
 
 
 def _with_own_threshold(policy: Policy) -> list[str]:
-    checklists = [*policy.handoff.tools.values(), policy.handoff.text] if policy.handoff else []
-    rule_sets = [*policy.writes.values(), *(checklist.rules for checklist in checklists)]
-    return sorted({name for rules in rule_sets for name, spec in rules.questions.items() if spec.threshold})
+    return sorted({name for _, rules in rule_sets(policy) for name, spec in rules.questions.items() if spec.threshold})

@@ -9,15 +9,31 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString, FoldedScalarString
 
-from jevact_dsl.compiler.drafts import Draft, comment_of
-
 _WIDTH = 116
 _INDENT = 2
 _SPACED_DEPTH = 1
 _ONE_LINE = ("args", "result", "shape", "expect", "answers")
 
 
-def to_yaml(data: Draft, header: str = "") -> str:
+class Commented(str):
+    """A key that takes its comment along wherever it is moved."""
+
+    comment: str
+
+
+def commented(key: str, comment: str) -> str:
+    if not comment:
+        return key
+    noted = Commented(key)
+    noted.comment = comment
+    return noted
+
+
+def comment_of(key: str) -> str:
+    return key.comment if isinstance(key, Commented) else ""
+
+
+def to_yaml(data: dict[str, Any], header: str = "") -> str:
     yaml = YAML()
     yaml.indent(mapping=_INDENT, sequence=2 * _INDENT, offset=_INDENT)
     # ruamel.yaml's own wrapping breaks plain scalars and flow collections at odd places; `_text` places the folds.
@@ -50,7 +66,7 @@ def _laid_out(value: Any, column: int, key: str = "", inline: bool = False) -> A
     return node
 
 
-def _add_comments(node: CommentedMap, data: Draft, column: int, in_list: bool) -> None:
+def _add_comments(node: CommentedMap, data: dict[str, Any], column: int, in_list: bool) -> None:
     for position, (key, value) in enumerate(data.items()):
         lines = _comment_lines(comment_of(key), column)
         is_section = isinstance(value, dict | list) and (column == 0 or (column <= _SPACED_DEPTH * _INDENT and lines))

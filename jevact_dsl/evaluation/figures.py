@@ -1,0 +1,26 @@
+"""Numbers as text, and tables of them."""
+
+from dataclasses import dataclass
+
+MISSING = "-"
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    headers: list[str]
+    rows: list[list[str]]
+    """A row of one cell is a heading."""
+    names: int = 1
+    """How many columns, from the left, hold words. The others hold numbers."""
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def share(part: int, whole: int) -> str:
+    return f"{part / whole:.1%}" if whole else MISSING
+
+
+def figure(value: float | None, form: str = ",") -> str:
+    return MISSING if value is None else format(value, form)
