@@ -52,9 +52,7 @@ def _run(policy: Policy, part: Draft, tests: Draft) -> dict[str, CaseResult]:
 def _without_files(data: Any, key: str = "") -> Any:
     """A test may name a conversation file, but no model gets to choose a file for us to read."""
     if isinstance(data, dict):
-        return {
-            name: value if name in ("args", "result") else _without_files(value, name) for name, value in data.items()
-        }
+        return {name: _without_files(value, name) for name, value in data.items()}
     if isinstance(data, list):
         return [_without_files(item) for item in data]
     return data.removesuffix(".json") + "_json" if key in ("use", "messages") and str(data).endswith(".json") else data

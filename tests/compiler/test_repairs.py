@@ -153,11 +153,15 @@ def test_other_rules_that_a_case_trips_are_recorded(desk):
     assert "unknown: [within_limit]" in (desk.out / "resize_volume_test.yaml").read_text()
 
 
-def test_a_models_test_cannot_read_a_file(desk):
+@pytest.mark.parametrize("by_way_of", [None, "result"])
+def test_a_models_test_cannot_read_a_file(desk, by_way_of):
     private = desk.folder / "private.json"
     private.write_text(json.dumps([{"role": "user", "content": "a private matter"}]))
-    answer = UPGRADE.replace("{user: Upgrade P1.}", f"{{use: {private}}}")
+    answer = UPGRADE.replace("{user: Upgrade P1.}", f"{{use: {by_way_of or private}}}")
+    if by_way_of:
+        answer = answer.replace("tests:\n", f"conversations:\n  {by_way_of}: [{{use: {private}}}]\ntests:\n")
     script = Script({UPGRADE_PROJECT: answer, f"{UPGRADE_PROJECT}.repair1": answer})
     desk.compile(script)
     assert "there is no conversation" in faults_in(script.prompts[f"{UPGRADE_PROJECT}.repair1"])
-    assert "private" not in (desk.out / "upgrade_project_test.yaml").read_text()
+    assert "a private matter" not in "".join(script.prompts.values())
+    assert by_way_of or "private" not in (desk.out / "upgrade_project_test.yaml").read_text()
