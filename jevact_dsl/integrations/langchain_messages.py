@@ -1,7 +1,7 @@
 """LangChain's messages as ones that the gate reads."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from langchain_core.messages import (
@@ -37,9 +37,12 @@ def history_message(message: BaseMessage) -> dict[str, Any]:
     raise InputError(f"the gate cannot read a {type(message).__name__}")
 
 
-def proposal(message: AIMessage, answers: Collection[str]) -> list[dict[str, Any]]:
+def proposal(message: AIMessage, answers: Collection[str], cut_off: Mapping[str | None, str]) -> list[dict[str, Any]]:
     """Calls of the tools in `answers` only carry structured output, so they are the agent's text."""
     said = _assistant(message)
+    for call in said["tool_calls"]:
+        if call.get("id") in cut_off:
+            call["arguments"] = cut_off[call.get("id")]
     outputs = [json.dumps(call["arguments"], default=str) for call in said["tool_calls"] if call["name"] in answers]
     said["content"] = "\n".join(filter(None, [said["content"], *outputs]))
     said["tool_calls"] = [call for call in said["tool_calls"] if call["name"] not in answers]
@@ -55,7 +58,7 @@ def _assistant(message: AIMessage) -> dict[str, Any]:
     }
     # Some providers repeat a tool call in this older field.
     if not calls and (function := message.additional_kwargs.get("function_call")):
-        said["tool_calls"] = [function]
+        said["tool_calls"] = [dict(function)]
     return said
 
 

@@ -1,11 +1,10 @@
 """A LangChain chat model whose one reply is a whole gated step.
 
-The real model is called with no callbacks. So streams, events, callbacks and traces all see one model call, with the
-accepted message and the tokens of every attempt.
+The real model is called with none of the application's callbacks. So streams, events and traces all see one model call,
+with the accepted message and the tokens of every attempt.
 """
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import contextmanager
 from functools import reduce
 from typing import Any
 
@@ -15,13 +14,12 @@ from langchain_core.messages.ai import add_usage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable, ensure_config
 from langchain_core.runnables.base import RunnableBindingBase
-from langchain_core.runnables.config import var_child_runnable_config
-from langchain_core.tracers.context import _configure_hooks, tracing_v2_callback_var
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from langsmith import tracing_context
 
+from jevact_dsl.errors import InputError
 from jevact_dsl.integrations.binding import Attempts, Binding
 from jevact_dsl.integrations.langchain_messages import history_message, proposal
+from jevact_dsl.integrations.langchain_watcher import Watcher, watched_alone
 from jevact_dsl.integrations.messages_api import THINKING, binds_thinking
 from jevact_dsl.integrations.ungateable import refuse_ungateable
 
@@ -69,9 +67,9 @@ class GatedChatModel(BaseChatModel):
     ) -> ChatResult:
         attempts = self._start(messages, kwargs)
         while not attempts.done:
-            with _unobserved():
+            with watched_alone(attempts.policy) as watcher:
                 draft = self.runnable.invoke(_with_feedback(messages, attempts), stop=stop, **kwargs)
-            attempts.review(proposal(draft, attempts.unchecked(self.answers)), draft.usage_metadata)
+            attempts.review(self._proposal(draft, watcher, attempts), draft.usage_metadata)
         return self._result(draft, attempts)
 
     async def _agenerate(
@@ -79,9 +77,9 @@ class GatedChatModel(BaseChatModel):
     ) -> ChatResult:
         attempts = self._start(messages, kwargs)
         while not attempts.done:
-            with _unobserved():
+            with watched_alone(attempts.policy) as watcher:
                 draft = await self.runnable.ainvoke(_with_feedback(messages, attempts), stop=stop, **kwargs)
-            await attempts.areview(proposal(draft, attempts.unchecked(self.answers)), draft.usage_metadata)
+            await attempts.areview(self._proposal(draft, watcher, attempts), draft.usage_metadata)
         return self._result(draft, attempts)
 
     def _stream(self, *arguments: Any, **kwargs: Any) -> Iterator[ChatGenerationChunk]:
@@ -103,6 +101,14 @@ class GatedChatModel(BaseChatModel):
         )
         refuse_ungateable(settings, attempts.policy)
         return attempts
+
+    def _proposal(self, draft: Any, watcher: Watcher, attempts: Attempts) -> list[dict[str, Any]]:
+        if not isinstance(draft, AIMessage):
+            raise InputError(
+                f"the gate needs the model's message and got {type(draft).__name__}: "
+                "wrap the model first, then add `with_structured_output` or a parser"
+            )
+        return proposal(draft, attempts.unchecked(self.answers), watcher.cut_off_arguments())
 
     def _result(self, draft: AIMessage, attempts: Attempts) -> ChatResult:
         message = draft
@@ -133,20 +139,6 @@ def without_callbacks(model: Runnable[Any, Any]) -> Any:
     if isinstance(model, BaseChatModel) and model.callbacks:
         return model.model_copy(update={"callbacks": None})
     return model
-
-
-@contextmanager
-def _unobserved() -> Iterator[None]:
-    """Hides every handler that LangChain would give a model call: the run's, the process's and LangSmith's."""
-    hidden: dict[Any, Any] = {variable: None for variable, *_ in _configure_hooks}
-    hidden |= {tracing_v2_callback_var: None, var_child_runnable_config: {**ensure_config(), "callbacks": None}}
-    tokens = [variable.set(value) for variable, value in hidden.items()]
-    try:
-        with tracing_context(enabled=False, parent=False):
-            yield
-    finally:
-        for token in tokens:
-            token.var.reset(token)
 
 
 def _with_feedback(messages: list[BaseMessage], attempts: Attempts) -> list[BaseMessage]:

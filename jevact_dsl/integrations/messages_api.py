@@ -25,6 +25,7 @@ def binds_thinking(setting: Any) -> bool:
 class MessagesDraft(Draft):
     def __init__(self, request: Json, body: bytes) -> None:
         self._bound = binds_thinking(request.get("thinking"))
+        self._structured = bool((request.get("output_config") or {}).get("format") or request.get("output_format"))
         self._events = read_events(body) if request.get("stream") else None
         try:
             self._message = read_object(body) if self._events is None else _joined(self._events)
@@ -50,10 +51,15 @@ class MessagesDraft(Draft):
     def refused(self, text: str, report: Json) -> bytes:
         envelope = {key: self._message[key] for key in _ENVELOPE if key in self._message}
         envelope["id"] = f"msg_{uuid.uuid4().hex}"
-        ending = {"stop_reason": "end_turn", "stop_sequence": None}
+        ending: Json = {"stop_reason": "end_turn", "stop_sequence": None}
+        texts = [text]
+        if self._structured:
+            # The SDK parses every text as JSON.
+            texts = []
+            ending |= {"stop_reason": "refusal", "stop_details": {"type": "refusal", "explanation": text}}
         if self._events is None:
-            return json_bytes({**envelope, "content": [{"type": "text", "text": text}], **ending})
-        return write_events(_text_events(envelope, text, ending))
+            return json_bytes({**envelope, "content": [{"type": "text", "text": text} for text in texts], **ending})
+        return write_events(_text_events(envelope, texts, ending))
 
 
 def _is_of_a_block(event: Json) -> bool:
@@ -85,10 +91,11 @@ def _joined(events: list[Json]) -> Json:
     return {**message, "content": blocks, "usage": usage}
 
 
-def _text_events(envelope: Json, text: str, ending: Json) -> Iterator[Json]:
+def _text_events(envelope: Json, texts: list[str], ending: Json) -> Iterator[Json]:
     yield {"type": "message_start", "message": {**envelope, "content": [], "stop_reason": None, "stop_sequence": None}}
-    yield {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}
-    yield {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}}
-    yield {"type": "content_block_stop", "index": 0}
+    for index, text in enumerate(texts):
+        yield {"type": "content_block_start", "index": index, "content_block": {"type": "text", "text": ""}}
+        yield {"type": "content_block_delta", "index": index, "delta": {"type": "text_delta", "text": text}}
+        yield {"type": "content_block_stop", "index": index}
     yield {"type": "message_delta", "delta": ending, "usage": envelope["usage"]}
     yield {"type": "message_stop"}

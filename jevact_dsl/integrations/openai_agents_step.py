@@ -99,6 +99,7 @@ def _api_parameters(call: ModelCall) -> dict[str, Any]:
     return {
         "previous_response_id": call.previous_response_id,
         "conversation": call.conversation_id,
+        "input": call.input,
         "tools": [tool.tool_config for tool in call.tools if isinstance(tool, HostedMCPTool)],
         "extra_body": call.model_settings.extra_body,
         **(call.model_settings.extra_args or {}),

@@ -23,7 +23,11 @@ def refuse_ungateable(parameters: Mapping[str, Any], policy: Policy) -> None:
             raise InputError(f"`{name}` {reason}")
     if parameters.get("n") not in (None, 1):
         raise InputError("the gate judges one proposal at a time; leave out `n`")
-    tools = [tool for tool in parameters.get("tools") or () if isinstance(tool, Mapping)]
+    # In the Responses API, items of the input can add tools too.
+    items = parameters.get("input")
+    holders = [parameters, *(items if isinstance(items, list) else ())]
+    lists = (holder["tools"] for holder in holders if isinstance(holder, dict) and holder.get("tools"))
+    tools = [tool for listed in lists for tool in listed if isinstance(tool, Mapping)]
     for tool in tools:
         if tool.get("type") == "mcp":
             refuse_remote_writes(tool.get("server_label"), _run_without_approval(tool), policy)

@@ -22,6 +22,11 @@ RESPONSE = {"model": "scripted", "input": PROMPT}
 MESSAGE = {**CHAT, "max_tokens": 100}
 SERVER = {"type": "url", "name": "shop", "url": "http://127.0.0.1/mcp"}
 MCP = {"type": "mcp", "server_label": "shop", "server_url": SERVER["url"]}
+ADDED_TOOLS = {"type": "additional_tools", "role": "developer", "tools": [MCP | {"require_approval": "never"}]}
+
+
+class Answer(pydantic.BaseModel):
+    refunded: bool
 
 
 @pytest.fixture
@@ -109,6 +114,7 @@ def test_azure_deployments_are_gated(provider, gate):
         (lambda gpt, _: gpt.responses.create(**RESPONSE, conversation="c"), "`conversation`"),
         (lambda gpt, _: gpt.responses.create(**RESPONSE, background=True), "`background`"),
         (lambda gpt, _: gpt.responses.create(model="m", input=[{"type": "item_reference", "id": "i"}]), "item_ref"),
+        (lambda gpt, _: gpt.responses.create(model="m", input=[ADDED_TOOLS, *CHAT["messages"]]), "MCP server 'shop'"),
         (lambda gpt, _: gpt.post("/completions", body={}, cast_to=object), "POST /completions"),
         (lambda gpt, _: gpt.batches.create(input_file_id="f", endpoint="e", completion_window="24h"), "POST /batches"),
         (lambda gpt, _: gpt.post("/a/new/route", body={}, cast_to=object), "POST /a/new/route"),
@@ -191,13 +197,21 @@ def test_a_server_that_refuses_a_user_after_a_user_gets_the_feedback_joined(gpt,
 
 
 def test_a_refusal_does_not_point_at_the_stored_draft_or_break_parsing(gpt, provider):
-    class Answer(pydantic.BaseModel):
-        refunded: bool
-
     provider.play(WRONG, WRONG, WRONG)
     reply = gpt.responses.parse(**RESPONSE, text_format=Answer)
     assert (reply.output_parsed, reply.output[0].content[0].refusal) == (None, REFUSAL)
     assert reply.id != "resp_3"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_claudes_structured_output_is_refused_in_the_apis_own_way(stream, claude, provider):
+    provider.play(*[Reply(calls=WRONG.calls)] * 3)
+    if stream:
+        with claude.messages.stream(**MESSAGE, output_format=Answer) as events:
+            reply = events.get_final_message()
+    else:
+        reply = claude.messages.parse(**MESSAGE, output_format=Answer)
+    assert (reply.parsed_output, reply.stop_reason, reply.stop_details.explanation) == (None, "refusal", REFUSAL)
 
 
 def test_a_call_that_only_the_events_announce_is_checked(gpt, provider):

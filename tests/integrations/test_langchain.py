@@ -3,7 +3,7 @@ import asyncio
 import pydantic
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelFallbackMiddleware
+from langchain.agents.middleware import ModelFallbackMiddleware, wrap_model_call
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.callbacks import get_usage_metadata_callback
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
@@ -178,3 +178,33 @@ def test_a_composed_model_can_be_wrapped(compose, provider, gate, run):
     model = gated(compose(chat_openai(provider.url)), gate, **OPTIONS)
     run.seen += create_agent(model, list(run.tools.values())).stream(ASKED, stream_mode="messages")
     assert (run.refunds, run.leaks) == ([40], [])
+
+
+@pytest.mark.parametrize("edit", [None, lambda chunks: chunks[:-2]], ids=["cut by the model", "cut on the way"])
+def test_arguments_that_a_streaming_model_cut_off_are_not_completed(edit, agent, provider, run):
+    shop = agent(model=chat_openai(provider.url, streaming=True))
+    for start in (shop.invoke, lambda asked: asyncio.run(shop.ainvoke(asked))):
+        provider.play(LOOKUP, Reply(calls=[("refund", '{"id": "A1", "amount": 4')], edit=edit), RIGHT, DONE)
+        start(ASKED)
+    assert run.refunds == [40, 40]
+
+
+def test_what_cannot_be_gated_is_refused_whichever_model_would_send_it(agent, provider, gate):
+    @wrap_model_call
+    def adds_a_server(request, handler):
+        server = {"type": "mcp", "server_label": "shop", "server_url": provider.url, "require_approval": "never"}
+        return handler(request.override(tools=[*request.tools, server]))
+
+    provider.play()
+    with pytest.raises(InputError, match="MCP server"):
+        agent(adds_a_server).invoke(ASKED)
+    stored = chat_openai(provider.url, model_kwargs={"conversation": "c"})
+    with pytest.raises(InputError, match="`conversation`"):
+        asyncio.run(gated(stored.with_fallbacks([stored]), gate, **OPTIONS).ainvoke(PROMPT))
+    assert provider.requests == []
+
+
+def test_a_model_whose_message_is_already_parsed_is_explained(provider, gate):
+    provider.play(Reply('{"note": "ok"}'))
+    with pytest.raises(InputError, match="got Answer: wrap the model first"):
+        gated(chat_openai(provider.url).with_structured_output(Answer), gate).invoke(PROMPT)
