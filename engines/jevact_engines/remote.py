@@ -41,10 +41,18 @@ class RemoteJudge(Judge, Generic[_Client]):
         try:
             return self._submit(lambda client: self._answer(client, state, questions)).result()
         except CancelledError as error:
-            raise JudgeError(f"{self.name} was closed while it was answering") from error
+            raise self._closed() from error
 
     async def aanswer(self, state: State, questions: Mapping[str, Question]) -> Reply:
-        return await asyncio.wrap_future(self._submit(lambda client: self._answer(client, state, questions)))
+        try:
+            return await asyncio.wrap_future(self._submit(lambda client: self._answer(client, state, questions)))
+        except asyncio.CancelledError as error:
+            if (caller := asyncio.current_task()) and caller.cancelling():
+                raise
+            raise self._closed() from error
+
+    def _closed(self) -> JudgeError:
+        return JudgeError(f"{self.name} was closed while it was answering")
 
     def close(self) -> None:
         with self._lock:
@@ -84,6 +92,9 @@ def server_address(url: str) -> SplitResult:
 
 def read_key(variable: str) -> str:
     key = os.environ.get(variable, "").strip()
+    if not key and not (variable.isidentifier() and variable.isupper()):
+        # It may be the key itself, which no log should hold.
+        raise EngineError("api_key_env takes the name of an environment variable, and none of that name is set")
     if not key:
         raise EngineError(f"the environment variable {variable}, which should hold the judge's API key, is not set")
     if not (key.isascii() and key.isprintable()):

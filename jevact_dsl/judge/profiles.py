@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, PositiveFloat, create_model
 
+from jevact_dsl.errors import EngineError
 from jevact_dsl.judge.engine import Engine
 from jevact_dsl.judge.wrappers import DEFAULT_TIMEOUT
 from jevact_dsl.language.diagnostics import Code, Mistake, PolicyError, Report
@@ -66,6 +67,9 @@ class Profiles:
             )
             for setting in engine.settings
         }
+        if "api_key" in (self.by_name[name].model_extra or {}).keys() - fields.keys():
+            # A diagnostic would quote the line.
+            raise EngineError(f"the profile {name} holds an `api_key`; name the key's variable with `api_key_env`")
         model = create_model("Settings", __base__=Profile, __cls_kwargs__={"extra": "forbid"}, **fields)
         report = Report()
         checked, _ = salvage(self._part(name), model, report)

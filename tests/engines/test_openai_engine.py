@@ -1,3 +1,4 @@
+import asyncio
 import math
 import threading
 from contextlib import closing
@@ -187,6 +188,28 @@ def test_a_redirect_is_not_followed(serve, connect):
 def test_a_missing_key_is_named_at_the_start(serve):
     with pytest.raises(EngineError, match="OPENAI_API_KEY"):
         generative.load("chat")
+
+
+@pytest.mark.parametrize("setting", ["api_key", "api_key_env"])
+def test_a_key_that_was_pasted_into_a_profile_is_not_printed(setting, jevact, tmp_path, monkeypatch):
+    (tmp_path / "jevact.yaml").write_text(f"engines: {{api: {{engine: 'openai:chat', {setting}: sk_pasted}}}}")
+    monkeypatch.chdir(tmp_path)
+    result = jevact("ask", "-", "--engine", "api", stdin="{}")
+    assert (result.exit_code, "api_key_env" in result.stderr, "pasted" in result.stderr) == (2, True, False)
+
+
+def test_closing_fails_a_waiting_coroutine_and_does_not_cancel_its_caller(serve, connect):
+    asked = threading.Event()
+    judge = connect(serve(lambda body: asked.set() or (429, {}, {"retry-after": 30})))
+
+    async def interrupted():
+        answering = asyncio.create_task(judge.aanswer(EXCHANGE, ONE))
+        await asyncio.to_thread(asked.wait)
+        judge.close()
+        return await answering
+
+    with pytest.raises(JudgeError, match="was closed"):
+        asyncio.run(interrupted())
 
 
 def test_against_llama_cpp():
