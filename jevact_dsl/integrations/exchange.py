@@ -44,26 +44,25 @@ class Exchange:
 
     def review(self, response: Any) -> Any:
         """The HTTP response to give the caller in the place of this one, or None if the model must try again."""
-        body = response.read()
-        if not response.is_success:
-            return self._after_an_error(response)
-        try:
-            draft = self._api.draft(self._request, body)
-        except Failure as failure:
-            return _failed(response, failure)
+        draft = self._draft_in(response, response.read())
+        if not isinstance(draft, Draft):
+            return draft
         self._attempts.review(draft.proposal, draft.usage)
         return self._ending(response, draft)
 
     async def areview(self, response: Any) -> Any:
-        body = await response.aread()
-        if not response.is_success:
-            return self._after_an_error(response)
-        try:
-            draft = self._api.draft(self._request, body)
-        except Failure as failure:
-            return _failed(response, failure)
+        draft = self._draft_in(response, await response.aread())
+        if not isinstance(draft, Draft):
+            return draft
         await self._attempts.areview(draft.proposal, draft.usage)
         return self._ending(response, draft)
+
+    def _draft_in(self, response: Any, body: bytes) -> Any:
+        """Where there is no draft, the result of the review."""
+        try:
+            return self._api.draft(self._request, body) if response.is_success else self._after_an_error(response)
+        except Failure as failure:
+            return _failed(response, failure)
 
     def _after_an_error(self, response: Any) -> Any:
         """Some chat templates refuse the feedback as a message of its own."""

@@ -15,7 +15,8 @@ with needs_extra("langchain"):
     from langchain_core.messages import AIMessage, BaseMessage
     from langchain_core.runnables import Runnable
 
-    from jevact_dsl.integrations.langchain_model import OUTCOME, GatedChatModel, without_callbacks
+    from jevact_dsl.integrations.langchain_callbacks import take_callbacks
+    from jevact_dsl.integrations.langchain_model import OUTCOME, GatedChatModel
 
 __all__ = ["GateMiddleware", "gated"]
 
@@ -24,7 +25,7 @@ def gated(model: Runnable[Any, AIMessage], gate: Gate, **options: Unpack[Options
     """A chat model whose every reply has passed the gate. A `context` function gets the graph's runtime context."""
     if not isinstance(model, Runnable):
         raise InputError(f"`model` must be a chat model, not {type(model).__name__}")
-    return GatedChatModel.around(model, without_callbacks(model), Binding(gate, **options))
+    return GatedChatModel.around(model, take_callbacks(model)[0], Binding(gate, **options))
 
 
 class GateMiddleware(AgentMiddleware[Any, Any]):
@@ -77,7 +78,7 @@ class _Rest:
 
     def _with(self, messages: list[BaseMessage]) -> ModelRequest[Any]:
         history: list[Any] = [*self._request.messages, *messages[len(self.messages) :]]
-        return self._request.override(model=without_callbacks(self._request.model), messages=history)
+        return self._request.override(model=take_callbacks(self._request.model)[0], messages=history)
 
     def _draft_in(self, response: ModelResponse[Any]) -> AIMessage:
         """The agent runs the calls of the last message from the model."""

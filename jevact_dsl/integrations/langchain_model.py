@@ -12,12 +12,13 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage
 from langchain_core.messages.ai import add_usage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
-from langchain_core.runnables import Runnable, ensure_config
+from langchain_core.runnables import ensure_config
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from jevact_dsl.errors import InputError
 from jevact_dsl.integrations.binding import Attempts, Binding
+from jevact_dsl.integrations.langchain_callbacks import take_callbacks
 from jevact_dsl.integrations.langchain_messages import history_message, proposal
 from jevact_dsl.integrations.langchain_watcher import Watcher, watched_alone
 from jevact_dsl.integrations.messages_api import THINKING, binds_thinking
@@ -40,9 +41,9 @@ class GatedChatModel(BaseChatModel):
     @classmethod
     def around(cls, model: Any, runnable: Any, binding: Binding, **fields: Any) -> "GatedChatModel":
         """Takes over the model's callbacks, which `runnable` must not have."""
-        original = unbound(model)
+        original = _unbound(model)
         kept = {name: getattr(original, name, None) for name in ("tags", "metadata", "profile")}
-        kept["callbacks"] = _handlers(model)
+        kept["callbacks"] = take_callbacks(model)[1]
         if getattr(original, "streaming", False):
             kept["streaming"] = True
         name = original.get_name()
@@ -122,23 +123,8 @@ class GatedChatModel(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=message)])
 
 
-def unbound(model: Any) -> Any:
-    return unbound(model.bound) if isinstance(model, RunnableBindingBase) else model
-
-
-def _handlers(model: Any) -> list[Any]:
-    bound = isinstance(model, RunnableBindingBase)
-    own = (model.config.get("callbacks") if bound else getattr(model, "callbacks", None)) or []
-    return [*getattr(own, "handlers", own), *(_handlers(model.bound) if bound else ())]
-
-
-def without_callbacks(model: Runnable[Any, Any]) -> Any:
-    if isinstance(model, RunnableBindingBase):
-        config = {key: value for key, value in model.config.items() if key != "callbacks"}
-        return model.model_copy(update={"bound": without_callbacks(model.bound), "config": config})
-    if isinstance(model, BaseChatModel) and model.callbacks:
-        return model.model_copy(update={"callbacks": None})
-    return model
+def _unbound(model: Any) -> Any:
+    return _unbound(model.bound) if isinstance(model, RunnableBindingBase) else model
 
 
 def _with_feedback(messages: list[BaseMessage], attempts: Attempts) -> list[BaseMessage]:

@@ -175,9 +175,11 @@ def test_claudes_thinking_in_a_retry_is_dropped(gate):
 )
 def test_a_composed_model_can_be_wrapped(compose, provider, gate, run):
     provider.play(LOOKUP, WRONG, RIGHT, DONE)
-    model = gated(compose(chat_openai(provider.url)), gate, **OPTIONS)
+    heard = []
+    model = gated(compose(chat_openai(provider.url, callbacks=[Listener(heard)])), gate, **OPTIONS)
     run.seen += create_agent(model, list(run.tools.values())).stream(ASKED, stream_mode="messages")
-    assert (run.refunds, run.leaks) == ([40], [])
+    run.seen += heard
+    assert (run.refunds, run.leaks, DONE.text in repr(heard)) == ([40], [], True)
 
 
 @pytest.mark.parametrize("edit", [None, lambda chunks: chunks[:-2]], ids=["cut by the model", "cut on the way"])
