@@ -15,12 +15,14 @@ from jevact_dsl.judge.conformance import check_judge
 from jevact_dsl.testing import call, say, user
 from jevact_engines import hf
 from jevact_engines.hf import loading
+from jevact_engines.hf.judge import WORDLESS
 from jevact_engines.hf.prompt import SHORTENED, write_prompt
 from jevact_engines.kev.source import Source, locate
 from tests.engines.hash_judge import AGREED, EXCHANGE
 from tests.support.llama_server import MODEL as CAUSAL
 
 T5 = "google/flan-t5-small"
+PICTURE = [{"type": "image_url", "image_url": {"url": "data:,"}}]
 FILLER = "The fare rules are long and dull. "
 
 
@@ -46,6 +48,13 @@ def model():
 @pytest.fixture(scope="module")
 def tokenizer():
     return AutoTokenizer.from_pretrained(T5)
+
+
+@pytest.fixture
+def gate(judge, tmp_path):
+    question = "{ask: Did the user agree to it?, bad_if: no, sees: last_exchange}"
+    (tmp_path / "policy.yaml").write_text(f"version: 1\nname: shop\nwrites: {{pay: {{questions: {{q: {question}}}}}}}")
+    return Gate(tmp_path, judge, tools=[{"name": "pay", "input_schema": {"type": "object"}}])
 
 
 def exchange(agent, user):
@@ -104,10 +113,7 @@ def test_the_agents_text_is_shortened_and_the_users_is_not(judge, model, tokeniz
     assert not judge.answer(EXCHANGE, {"q": AGREED}).notes
 
 
-def test_a_long_exchange_gets_a_verdict_that_says_what_was_left_out(judge, tmp_path):
-    question = "{ask: Did the user agree to it?, bad_if: no, sees: last_exchange}"
-    (tmp_path / "policy.yaml").write_text(f"version: 1\nname: shop\nwrites: {{pay: {{questions: {{q: {question}}}}}}}")
-    gate = Gate(tmp_path, judge, tools=[{"name": "pay", "input_schema": {"type": "object"}}])
+def test_a_long_exchange_gets_a_verdict_that_says_what_was_left_out(gate):
     decision = gate.check([say(f"{FILLER * 2000}Shall I pay?"), user("Yes."), call("pay")])
     assert (decision.judge_error, list(decision.answers), list(decision.notes)) == (None, ["q"], [SHORTENED])
 
@@ -126,8 +132,15 @@ def test_a_reply_in_a_script_that_it_cannot_read_is_not_taken_for_consent(judge,
     assert judge.answer(exchange(reply, f"Yes please, cancel the one called {reply}"), {"q": AGREED}).probabilities
 
 
-def test_a_reply_of_emoji_is_spelt_out(model, tokenizer):
-    assert "User: thumbs down" in tokenizer.decode(write_prompt(model, exchange("Shall I?", "👎"), AGREED).ids)
+@pytest.mark.parametrize("replies", [[""], [" \n"], ["?"], ["❌"], ["👍"], ["Yes.", "❌"], [], [PICTURE]])
+def test_a_last_message_without_a_word_is_never_a_yes(gate, replies):
+    decision = gate.check([say("Shall I pay?"), *map(user, replies), call("pay")])
+    assert (decision.verdict, decision.answers, decision.notes) == ("block", {"q": 0}, [WORDLESS])
+
+
+def test_one_word_is_left_to_the_model(gate):
+    decision = gate.check([say("Shall I pay?"), user("?"), user("Yes 👍"), call("pay")])
+    assert (decision.verdict, decision.notes) == ("allow", [])
 
 
 def test_a_process_that_ends_while_the_model_runs_exits_cleanly():

@@ -1,5 +1,6 @@
 """A judge that puts each question to a local instruction model."""
 
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -10,13 +11,16 @@ from jevact_engines.hf.model import Model
 from jevact_engines.hf.prompt import SHORTENED, write_prompt
 from jevact_engines.labels import LETTERS, labels
 
+WORDLESS = "the user's last message holds no word, so yes/no questions about it were answered no"
+
 _REMEMBERED_PROMPTS = 1024
+_ATTACHMENT = re.compile(r"\[(image|audio|video|file)\]")
 
 
 @dataclass
 class _Work:
     usage: Usage = field(default_factory=Usage)
-    shortened: bool = False
+    notes: set[str] = field(default_factory=set)
 
 
 class InstructionJudge(Judge):
@@ -39,7 +43,7 @@ class InstructionJudge(Judge):
                 answers = {name: self._decide(state, question, work) for name, question in questions.items()}
         except (RuntimeError, MemoryError) as error:
             raise JudgeError(f"{self.name} failed: {str(error).strip() or 'out of memory'}") from error
-        return Reply(answers, work.usage, (SHORTENED,) if work.shortened else ())
+        return Reply(answers, work.usage, tuple(sorted(work.notes)))
 
     def _decide(self, state: State, question: Question, work: _Work) -> tuple[float, ...]:
         """With more options than letters, each group is weighed by how its best option fares against the others'."""
@@ -53,8 +57,13 @@ class InstructionJudge(Judge):
         return tuple(weight * p for weight, within in zip(final, rounds, strict=True) for p in within)
 
     def _ask(self, state: State, question: Question, work: _Work) -> tuple[float, ...]:
+        if question.is_yes_no and state.scope == "last_exchange" and not _ends_in_words(state):
+            # The model would take silence, "?" or a cross mark for consent.
+            work.notes.add(WORDLESS)
+            return (1.0, 0.0)
         prompt = write_prompt(self._model, state, question)
-        work.shortened |= prompt.shortened
+        if prompt.shortened:
+            work.notes.add(SHORTENED)
         key = (prompt.ids, len(question.options))
         if key in self._answers:
             work.usage += Usage(tokens_reused=len(prompt.ids))
@@ -64,3 +73,8 @@ class InstructionJudge(Judge):
             if len(self._answers) > _REMEMBERED_PROMPTS:
                 self._answers.popitem(last=False)
         return self._answers[key]
+
+
+def _ends_in_words(state: State) -> bool:
+    said = next((part.text for part in reversed(state.body) if part.speaker == "User"), "")
+    return any(map(str.isalnum, _ATTACHMENT.sub("", said)))

@@ -56,9 +56,6 @@ def _turns(parts: tuple[Part, ...]) -> list[Part]:
 def _as_text(model: Model, part: Part) -> str:
     """T5's tokenizer reads a line break as a space, so only the colon marks a speaker, and no turn may hold one."""
     text = _plain(model, part.text)
-    if part.speaker == "User" and not any(map(str.isalnum, text)):
-        # T5 has no emoji, and would read a thumb up and a thumb down alike.
-        text = " ".join(unicodedata.name(c, "").lower() if unicodedata.category(c) == "So" else c for c in text)
     return _COLON.sub(",", text) if part.speaker else text
 
 
