@@ -118,6 +118,7 @@ def _refuse_ungateable(settings: dict[str, Any], parameters: ModelRequestParamet
         "previous_response_id": settings.get("xai_previous_response_id") or (previous != "auto" and previous),
         "conversation": settings.get("openai_conversation_id"),
         "background": settings.get("openai_background"),
+        "tools": [*settings.get("openai_native_tools", ()), *settings.get("google_interactions_native_tools", ())],
         "extra_body": settings.get("extra_body"),
     }
     refuse_ungateable(api_parameters, policy)

@@ -16,7 +16,7 @@ _REASONS = {
 
 
 def refuse_ungateable(parameters: Mapping[str, Any], policy: Policy) -> None:
-    """`parameters` are those of a request to OpenAI's or Anthropic's API."""
+    """`parameters` are those of a request to OpenAI's, Anthropic's or Google's API."""
     parameters = {**parameters, **(parameters.get("extra_body") or {})}
     for name, reason in _REASONS.items():
         if parameters.get(name):
@@ -31,6 +31,9 @@ def refuse_ungateable(parameters: Mapping[str, Any], policy: Policy) -> None:
     for tool in tools:
         if tool.get("type") == "mcp":
             refuse_remote_writes(tool.get("server_label"), _run_without_approval(tool), policy)
+        elif tool.get("type") == "mcp_server":
+            allowed = [name for group in tool.get("allowed_tools") or () for name in group.get("tools") or ()]
+            refuse_remote_writes(tool.get("name"), allowed or None, policy)
     for server in parameters.get("mcp_servers") or ():
         refuse_remote_writes(server.get("name"), _enabled(server, tools), policy)
 

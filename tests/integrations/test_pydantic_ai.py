@@ -123,6 +123,8 @@ def test_a_chain_of_response_ids_never_holds_the_feedback(agent, provider, run):
         ([], {"openai_conversation_id": "c"}),
         ([], {"openai_previous_response_id": "r"}),
         ([], {"openai_background": True}),
+        ([], {"openai_native_tools": [{"type": "mcp", "server_label": "shop", "require_approval": "never"}]}),
+        ([], {"google_interactions_native_tools": [{"type": "mcp_server", "allowed_tools": [{"tools": ["refund"]}]}]}),
         ([NativeTool(MCPServerTool(id="shop", url="http://127.0.0.1/mcp"))], {}),
     ],
 )
