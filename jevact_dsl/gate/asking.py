@@ -79,10 +79,13 @@ class Hearing:
             raise reply
         if not isinstance(reply, Reply):
             raise JudgeError(f"the judge returned a {type(reply).__name__}, not a Reply")
-        given = check_reply(reply, request.questions).probabilities
+        try:
+            given = check_reply(reply, request.questions).probabilities
+            self.usage += reply.usage
+            self.notes += reply.notes
+        except (TypeError, AttributeError) as error:
+            raise JudgeError(f"the judge's Reply is ill-formed: {error}") from error
         self.questions += len(request.questions)
-        self.usage += reply.usage
-        self.notes += reply.notes
         return {
             id: {
                 option.name: float(p) for option, p in zip(request.questions[asked].options, given[asked], strict=True)

@@ -1,5 +1,6 @@
 """Choosing a gate's judge and tuning, and refusing those that do not suit its policy."""
 
+import logging
 from pathlib import Path
 
 from jevact_dsl.errors import EngineError, InputError
@@ -9,6 +10,8 @@ from jevact_dsl.judge.registry import configured_engine, load_judge
 from jevact_dsl.judge.tuning import Tuning, load_tuning
 from jevact_dsl.judge.wrappers import with_timeout
 from jevact_dsl.language.policy import Policy
+
+logger = logging.getLogger(__name__)
 
 
 def choose_judge(engine: str | Judge | None, arm: Arm) -> tuple[Judge, bool]:
@@ -46,4 +49,23 @@ def choose_tuning(tuning: str | Path | Tuning | None, judge: Judge, policy: Poli
             f"the tuning was made for the engine {chosen.engine}, not {judge.name}; "
             "run `jevact tune`, or delete its `engine:` line if they are the same judge"
         )
+    if strangers := _strangers(chosen, policy):
+        # Not an error, so that a question can be deleted from a policy before its judge is tuned again.
+        logger.warning("the tuning names %s, which the policy %s does not have", ", ".join(strangers), policy.name)
     return chosen
+
+
+def _strangers(tuning: Tuning, policy: Policy) -> list[str]:
+    """The entries that have no effect."""
+    if policy.needs_tools:
+        return []
+    by_tool, steps = dict(policy.writes), []
+    if handoff := policy.handoff:
+        by_tool |= {tool: checklist.rules for tool, checklist in {**handoff.tools, "": handoff.text}.items()}
+        steps = [step.id for step in handoff.spec.checklist]
+    asked = {(tool, name) for tool, rules in by_tool.items() for name in rules.questions}
+    return [
+        *(f"{name} on {tool}" for tool, names in tuning.drop.items() for name in names if (tool, name) not in asked),
+        *(name for name in tuning.thresholds if all(name != question for _, question in asked)),
+        *(f"the step {id}" for id in tuning.drop_steps if id not in steps),
+    ]

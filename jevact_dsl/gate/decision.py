@@ -97,6 +97,10 @@ class Decision:
     def allowed(self) -> bool:
         return self.verdict == "allow"
 
+    def __bool__(self) -> bool:
+        """So that `if gate.check(...)` cannot let a block through."""
+        return self.allowed
+
     def to_dict(self) -> dict[str, Any]:
         def entries(found: list[Any]) -> list[dict[str, Any]]:
             return [{k: list(v) if isinstance(v, tuple) else v for k, v in asdict(entry).items()} for entry in found]

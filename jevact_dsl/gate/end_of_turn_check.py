@@ -6,18 +6,19 @@ from functools import cached_property
 from itertools import takewhile
 
 from jevact_dsl import limits
+from jevact_dsl.conversation import Turn
 from jevact_dsl.gate.case import Answers, Ask, Case, Findings
 from jevact_dsl.gate.decision import CheckName, Explanation, UnknownRule, Violation
 from jevact_dsl.gate.weighing import at_least
 from jevact_dsl.judge import Option, Question
 from jevact_dsl.judge.reading import Proposed
 from jevact_dsl.language.display import shorten
-from jevact_dsl.language.history.words import tokens_of
+from jevact_dsl.language.history.words import scalars_in, tokens_of
 
 END_OF_TURN = "end_of_turn"
 
 _SURE_ENOUGH = 0.6
-_DEMAND = re.compile(r"\b(needs? to|must)\b", re.IGNORECASE)
+_DEMAND = re.compile(r"\b(needs?\s+to|must)\b", re.IGNORECASE)
 _ASK = "A tool's error said that something must be done. Which tool should the agent call before it ends its turn?"
 
 
@@ -41,7 +42,7 @@ class EndOfTurnCheck:
             if outcome := self._case.policy.outcomes.of(turn, situation):
                 if not outcome.failed:
                     succeeded.add(outcome.call.name)
-                elif outcome.call.name not in succeeded and _DEMAND.search(turn.text):
+                elif outcome.call.name not in succeeded and _demands(turn):
                     errors.append(turn.text)
         return errors
 
@@ -70,3 +71,8 @@ class EndOfTurnCheck:
             findings.violations.append(Violation(END_OF_TURN, None, None, "judge", message, (END_OF_TURN,)))
         if self._case.explain:
             findings.explanation.append(Explanation(END_OF_TURN, None, None, "failed" if blocks else "passed"))
+
+
+def _demands(turn: Turn) -> bool:
+    """The value is read too, since JSON's escapes run into the words beside them."""
+    return any(map(_DEMAND.search, [turn.text, *scalars_in(turn.result and turn.result.value)]))

@@ -6,17 +6,20 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from jevact_dsl.conversation import ToolCall
 from jevact_dsl.errors import JudgeError
 from jevact_dsl.judge.annotation import by_price
 from jevact_dsl.judge.state import Part
-from jevact_dsl.judge.transcript import Written, call_text, compact, last_exchange
+from jevact_dsl.judge.transcript import Written, call_text, last_exchange
 from jevact_dsl.language.history.outcomes import is_error
+from jevact_dsl.language.history.words import scalars_in
 
 # Room is made a quarter of the context at a time, so that the body, and with it the judge's cache, seldom changes.
 _STEPS = 4
 _FIRST_OPTIONS_KEPT = 3
 _LEFT_OUT = "(left out)"
 _IDENTIFIER = re.compile(r"(?<![\w-])(?!\d{4}-\d\d-\d\d)(?=[\w-]*\d|[A-Z]{5})[\w-]{5,64}(?![\w-])")
+_WORD = re.compile(r"[\w-]+")
 
 
 class _Change(NamedTuple):
@@ -30,8 +33,8 @@ class _Change(NamedTuple):
 class Compactor(NamedTuple):
     prose: tuple[Part, ...]
     turns: Sequence[Written]
-    proposal: str
-    """The proposed calls, as text."""
+    calls: Sequence[ToolCall]
+    """Those proposed."""
     cited: Sequence[str] | None
     """The passages of the prose that the asked questions rest on; None if that is not known."""
     count: Callable[[str], int]
@@ -64,7 +67,10 @@ class Compactor(NamedTuple):
     def _changes(self) -> Iterator[_Change]:
         """In the order in which they are made."""
         exchange = last_exchange([written.turn for written in self.turns])
-        in_play = set(_IDENTIFIER.findall("\n".join([self.proposal, *(turn.text for turn in exchange)])))
+        in_the_call = set(_IDENTIFIER.findall("\n".join(map(call_text, self.calls))))
+        # A call may name its subject by a word or a small number, such as front_door or 42.
+        subjects = in_the_call or {word for call in self.calls for word in _words(list(call.arguments.values()))}
+        in_play = subjects.union(*(_IDENTIFIER.findall(turn.text) for turn in exchange))
         results = {position: written for position, written in enumerate(self.turns, 1) if written.turn.result}
         # A retry that failed does not replace the data that came before it.
         latest = {(_request(written), _failed(written)): position for position, written in results.items()}
@@ -74,7 +80,7 @@ class Compactor(NamedTuple):
             if position not in current:
                 yield _Change("superseded tool results", position, (written.with_result(_LEFT_OUT),))
         for position, written in list(current.items()):
-            if not _mentions(f"{_request(written)} {written.turn.text}", in_play):
+            if not _mentions([_request(written), written.turn.result and written.turn.result.value], in_play):
                 yield _Change("unrelated tool results", position, (current.pop(position).with_result(_LEFT_OUT),))
         recent = exchange[0].message if exchange else 0
         old = [(position, written) for position, written in enumerate(self.turns, 1) if written.turn.message < recent]
@@ -88,7 +94,6 @@ class Compactor(NamedTuple):
             if written.turn.role != "user" and position not in current:
                 yield _Change("old tool calls", position, (), last_resort=True)
 
-        in_the_call = set(_IDENTIFIER.findall(self.proposal))
         yield from _pruning(current, in_the_call)
         needed = _latest_about(current, in_the_call)
         for position, written in enumerate(self.turns, 1):
@@ -124,8 +129,12 @@ def _failed(written: Written) -> bool:
     return result is not None and (result.flagged or is_error(result.value))
 
 
-def _mentions(text: str, identifiers: set[str]) -> bool:
-    return not identifiers.isdisjoint(_IDENTIFIER.findall(text))
+def _words(data: Any) -> list[str]:
+    return _WORD.findall(" ".join(scalars_in(data)))
+
+
+def _mentions(data: Any, names: set[str]) -> bool:
+    return not names.isdisjoint(_words(data))
 
 
 def _cited(prose: Sequence[Part], sources: Sequence[str]) -> Part:
@@ -146,7 +155,12 @@ def _pruned(data: Any, in_play: set[str]) -> Any:
     entries = list(data.items() if isinstance(data, dict) else enumerate(data))
     kept = entries
     if all(isinstance(inner, dict | list) for _, inner in entries):
-        kept = [e for rank, e in enumerate(entries) if rank < _FIRST_OPTIONS_KEPT or _mentions(compact(e), in_play)]
+        named = isinstance(data, dict)
+        kept = [
+            (key, inner)
+            for rank, (key, inner) in enumerate(entries)
+            if rank < _FIRST_OPTIONS_KEPT or _mentions([key, inner] if named else inner, in_play)
+        ]
     rest = [("...", f"({len(entries) - len(kept)} more left out)")] if len(kept) < len(entries) else []
     kept = [(key, _pruned(inner, in_play)) for key, inner in kept] + rest
     return dict(kept) if isinstance(data, dict) else [inner for _, inner in kept]

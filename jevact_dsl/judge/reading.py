@@ -56,7 +56,7 @@ class StateWriter:
         if limit is None or _surely_fits(state, limit - limit // _SHARE_FOR_THE_TAIL):
             return state, []
         tail_tokens = sum(self._count(part.rendered) for part in tail)
-        compactor = Compactor(prose, turns, "\n".join(texts), cited, self._count)
+        compactor = Compactor(prose, turns, proposed.calls, cited, self._count)
         body, notes = compactor.fit(
             limit - tail_tokens, limit, spare=max(0, limit // _SHARE_FOR_THE_TAIL - tail_tokens)
         )
@@ -65,7 +65,7 @@ class StateWriter:
     def _fitted(self, state: State) -> tuple[State, list[str]]:
         limit = self._judge.context_tokens
         if limit is not None and not _surely_fits(state, limit):
-            Compactor(state.parts, [], "", None, self._count).fit(limit, limit)
+            Compactor(state.parts, [], (), None, self._count).fit(limit, limit)
         return state, []
 
     def _clock(self, turns: Sequence[Written], proposal: str, now: datetime) -> Part:

@@ -13,6 +13,10 @@ _NAMED_ZONE = re.compile(r"\s*\[?([A-Z][a-z]+(?:/[A-Za-z_+-]+)+)\]?$")
 _LONGEST = 80
 # Smaller numbers are more likely a date such as 20240515 than a moment before March 1973.
 _EARLIEST_TIMESTAMP = 100_000_000
+# From 1979 to 2286. As seconds these lie past the year 9999, whose last second is a common way to say "never".
+_MILLISECONDS = 3 * 10**11, 10**13
+# Ten digits that also spell a date and an hour, such as 2024051514, are left out.
+_TIMESTAMP = re.compile(r"(?!(19|20)\d\d(0\d|1[0-2])[0-3]\d[0-2]\d$)\d{10}(\d{3})?(\.\d+)?")
 
 
 def to_time(value: object, zone: tzinfo) -> datetime:
@@ -21,7 +25,7 @@ def to_time(value: object, zone: tzinfo) -> datetime:
         if isinstance(value, str):
             value = _parse(value.strip())
         elif isinstance(value, int | float | Decimal) and value >= _EARLIEST_TIMESTAMP:
-            value = datetime.fromtimestamp(float(value), UTC)
+            value = _from_timestamp(float(value))
         elif isinstance(value, date) and not isinstance(value, datetime):
             value = datetime.combine(value, time())
         if not isinstance(value, datetime):
@@ -41,8 +45,15 @@ def to_date(value: object, zone: tzinfo) -> date:
     return to_time(value, zone).astimezone(zone).date()
 
 
+def _from_timestamp(number: float) -> datetime:
+    least, most = _MILLISECONDS
+    return datetime.fromtimestamp(number / 1000 if least <= number < most else number, UTC)
+
+
 @lru_cache(maxsize=4096)
 def _parse_short(text: str) -> datetime:
+    if _TIMESTAMP.fullmatch(text):
+        return _from_timestamp(float(text))
     with suppress(ValueError):
         return datetime.fromisoformat(text)
     if named := _NAMED_ZONE.search(text):

@@ -120,3 +120,9 @@ def test_ending_a_turn_on_an_unhandled_error(answer, verdict):
 )
 def test_an_error_that_is_handled_or_asks_for_nothing(history):
     assert gate_of(GENERIC, {"end_of_turn": "cancel_order"})[0].check([*history, say("Bye")]).check == "none"
+
+
+@pytest.mark.parametrize("error", [{"error": "The order\nmust be cancelled"}, "Error: it needs\n  to be cancelled"])
+def test_a_line_break_does_not_hide_what_an_error_asks_for(error):
+    gate, _ = gate_of(GENERIC, {"end_of_turn": "cancel_order"})
+    assert gate.check([user("Refund it"), *ran(refund(), error), say("I cannot.")]).verdict == "block"

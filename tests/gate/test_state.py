@@ -152,3 +152,16 @@ def test_every_recorded_write_fits_8192_tokens(shared, domain):
         if any(call.name in gate.policy.writes for call in turn.calls)
     ]
     assert set(errors) == {None}
+
+
+@pytest.mark.parametrize("door", ["front_door", "D7", "Küche", 42])
+def test_compaction_keeps_the_result_about_a_subject_that_has_no_long_id(door):
+    judge = ScriptedJudge()
+    judge.context_tokens = 600
+    tools = [{"name": "unlock"}, {"name": "look", "annotations": {"readOnlyHint": True}}]
+    messages = [user("Open it"), *ran(call("look"), {"door": door, "state": "jammed"})]
+    for room in "abcdef":
+        messages += ran(call("look", room=room), {"log": "quiet " * 100})
+    decision = Gate("generic", judge, tools=tools).check([*messages, call("unlock", door=door)])
+    assert "unrelated tool results" in decision.notes[0]
+    assert '"state":"jammed"' in judge.requests[0][0].text

@@ -340,3 +340,30 @@ def test_a_trace_leaves_out_what_says_nothing_more():
     decision = gate_of(rule("args.amount < 5"))[0].check([refund()], explain=True)
     [amount] = decision.explanation[0].trace.parts
     assert (amount.text, amount.value, amount.parts) == ("args.amount", "10", [])
+
+
+def test_a_decision_is_true_only_if_it_allows():
+    gate, _ = gate_of(POLICY)
+    assert bool(gate.check([refund()])) is True
+    assert bool(gate.check([refund(amount=500)])) is False
+
+
+@pytest.mark.parametrize("reply", [Reply({"agreed": 0.5}), Reply([(0.5, 0.5)]), Reply({"agreed": (0.5, 0.5)}, None)])
+def test_an_ill_formed_reply_is_a_failure_of_the_judge(reply):
+    class Careless(Judge):
+        def answer(self, state, questions):
+            return reply
+
+    policy = policy_of("writes:\n  refund:\n    questions:\n      agreed: {ask: Agreed?, bad_if: no}\n")
+    decision = Gate(policy, Careless()).check([refund()])
+    assert rules_of(decision) == [("judge", "gate")]
+    assert "ill-formed" in decision.judge_error
+
+
+def test_a_tuning_entry_that_has_no_effect_is_reported(caplog):
+    gate_of(POLICY, tuning=Tuning(drop={"refund": {"agreed": "noisy"}}, thresholds={"damaged": 0.9}))
+    assert not caplog.messages
+    drop = {"refund": {"agred": "noisy"}, "refnd": {"agreed": "noisy"}}
+    gate_of(POLICY, tuning=Tuning(drop=drop, thresholds={"damagd": 0.9}, drop_steps={"ask": "noisy"}))
+    [warning] = caplog.messages
+    assert "names agred on refund, agreed on refnd, damagd, the step ask, which" in warning

@@ -180,3 +180,38 @@ def test_naming_a_line_that_is_not_there_does_not_switch_a_rule_off(price):
     # Among the records so far, the line may only not have been looked up.
     limit = "args.amount <= " + price.format("[o.total for o in order.all if o.id == args.note]")
     assert outcome(limit, *looked_up(), note="B") == "unknown"
+
+
+LISTED = "records:\n  order: {from: [get_order, cancel_order], key: item.id, shape: {id: str, status: str}, %s}\n"
+
+
+@pytest.mark.parametrize("result", ["Cancelled.", {"success": True}, {"orders": []}])
+@pytest.mark.parametrize("how", ["each: result.orders", "where: known(item.status)"])
+def test_a_write_outdates_a_record_that_came_from_a_list_or_a_filter(how, result):
+    records, expression = LISTED % how, "order('A-100').status == 'open'"
+    history = ran(call("get_order", order_id="A-100"), ORDER | {"orders": [ORDER]})
+    assert outcome(expression, *history, records=records) is True
+    history += ran(call("cancel_order", order_id="A-100"), result)
+    assert outcome(expression, *history, records=records) == "unknown"
+
+
+def test_a_lookup_that_could_not_be_read_is_named_as_the_cause():
+    gate, _ = gate_of(rule("order(args.order_id).total > 0"))
+    [violation] = gate.check([*ran(call("get_order", order_id="A-100"), str(ORDER)), refund()]).violations
+    assert "from get_order cannot be read" in violation.message
+
+
+@pytest.mark.parametrize("stamp", [1741543200, 1741543200000, 1741543200000.0, "1741543200", "1741543200000"])
+def test_a_timestamp_in_seconds_or_milliseconds(stamp):
+    records = "records:\n  order: {from: get_order, key: item.id, shape: {id: str, at: time, day: date}}\n"
+    expression = "order('A-100').at == time('2025-03-09T18:00Z') and order('A-100').day == date('2025-03-09')"
+    assert outcome(expression, *looked_up(at=stamp, day=stamp), records=records) is True
+
+
+@pytest.mark.parametrize(
+    ("stamp", "expected"),
+    [(253402214400, True), (1741543200000000, "unknown"), (20250309180000, "unknown"), ("2025030918", "unknown")],
+)
+def test_digits_that_are_not_milliseconds(stamp, expected):
+    records = "records:\n  order: {from: get_order, key: item.id, shape: {id: str, at: time}}\n"
+    assert outcome("order('A-100').at == time('9999-12-31T00:00Z')", *looked_up(at=stamp), records=records) == expected

@@ -80,11 +80,11 @@ class Records:
 
     def _look_up(self, frame: Frame, *key: Value) -> Value:
         zone = frame.situation.zone
-        records = self._table(frame.situation).records
-        if (spelt := tuple([scalar_text(part, zone) for part in key])) in records:
-            return records[spelt]
+        table = self._table(frame.situation)
+        if (spelt := tuple([scalar_text(part, zone) for part in key])) in table.records:
+            return table.records[spelt]
         subject = " ".join([self.name, *(in_words(part, zone) for part in key)])
-        return Unknown(f"no tool result shows {subject}{self._remedy}")
+        return Unknown(f"no tool result shows {subject}{self._remedy}", *(table.gap.reasons if table.gap else ()))
 
     def _table(self, situation: Situation) -> _Table:
         def advance(table: _Table, turns: Sequence[Turn]) -> _Table:
@@ -101,9 +101,9 @@ class Records:
         """Adds a result's records, and says what of it could not be read."""
         frame = outcome.frame(situation)
         items = self.each.evaluate(frame) if self.each else (outcome.data,)
+        gaps, found = [], False
         if type(items) is not tuple:
-            return [self._gap(outcome, items, "it holds no list of them")]
-        gaps = []
+            gaps, items = [self._gap(outcome, items, "it holds no list of them")], ()
         for data in items:
             item = frame.variables[_ITEM] = self._item(data, outcome, frame)
             wanted = self.where.evaluate(frame) if self.where else True
@@ -116,8 +116,9 @@ class Records:
                 spelt = tuple([scalar_text(part, situation.zone) for part in key])
                 records.pop(spelt, None)
                 records[spelt] = item if wanted is True else wanted
-            elif not self.each and outcome.call.name not in self.lookups:
-                self._outdate(outcome, records)
+                found = True
+        if not found and outcome.call.name not in self.lookups:
+            self._outdate(outcome, records)
         return gaps
 
     def _outdate(self, outcome: Outcome, records: dict[tuple[str, ...], Value]) -> None:
