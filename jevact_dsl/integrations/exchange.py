@@ -7,10 +7,10 @@ from typing import Any
 from jevact_dsl.conversation import read_request
 from jevact_dsl.errors import InputError
 from jevact_dsl.integrations.binding import Attempts, Binding
-from jevact_dsl.integrations.ungateable import refuse_ungateable
 from jevact_dsl.server.drafts import Draft
 from jevact_dsl.server.failures import Failure
 from jevact_dsl.server.templates import TEMPLATE_REFUSALS, with_feedback_joined
+from jevact_dsl.server.ungateable import refuse_ungateable
 from jevact_dsl.server.wire import Json, json_bytes
 
 _OF_THE_OLD_BODY = ("content-encoding", "content-length", "transfer-encoding")

@@ -22,7 +22,7 @@ from jevact_dsl.integrations.langchain_callbacks import take_callbacks
 from jevact_dsl.integrations.langchain_messages import history_message, proposal
 from jevact_dsl.integrations.langchain_watcher import Watcher, watched_alone
 from jevact_dsl.integrations.messages_api import THINKING, binds_thinking
-from jevact_dsl.integrations.ungateable import refuse_ungateable
+from jevact_dsl.server.ungateable import refuse_ungateable
 
 OUTCOME = "jevact_outcome"
 

@@ -14,7 +14,7 @@ from langchain_core.tracers.context import _configure_hooks, tracing_v2_callback
 from langsmith import tracing_context
 
 from jevact_dsl import Policy
-from jevact_dsl.integrations.ungateable import refuse_ungateable
+from jevact_dsl.server.ungateable import refuse_ungateable
 
 
 class Watcher(BaseCallbackHandler):

@@ -10,8 +10,7 @@ from jevact_dsl.integrations.binding import Binding, Options
 from jevact_dsl.integrations.exchange import Api, Exchange, ungated_route
 from jevact_dsl.integrations.extras import needs_extra
 from jevact_dsl.integrations.responses_api import ResponsesDraft
-from jevact_dsl.server.drafts import Draft, WholeDraft
-from jevact_dsl.server.streams import StreamedDraft
+from jevact_dsl.server.streams import chat_draft
 from jevact_dsl.server.wire import Json, json_bytes
 
 with needs_extra("openai"):
@@ -30,12 +29,8 @@ _WITHOUT_TOOL_CALLS = re.compile(
 _AZURE_DEPLOYMENT = re.compile(r"^deployments/[^/]+/")
 
 
-def _chat_draft(request: Json, body: bytes) -> Draft:
-    return StreamedDraft(body) if request.get("stream") else WholeDraft(body)
-
-
 _APIS = {
-    "chat/completions": Api("messages", "", _chat_draft),
+    "chat/completions": Api("messages", "", chat_draft),
     "responses": Api("input", "instructions", ResponsesDraft),
 }
 

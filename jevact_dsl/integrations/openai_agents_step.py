@@ -11,7 +11,7 @@ from openai.types.responses import ResponseOutputMessage, ResponseStreamEvent
 
 from jevact_dsl.integrations.binding import Attempts, Binding
 from jevact_dsl.integrations.responses_api import ENDINGS, as_proposal, refusal_events, refusal_response, streamed_items
-from jevact_dsl.integrations.ungateable import refuse_ungateable
+from jevact_dsl.server.ungateable import refuse_ungateable
 
 
 @dataclass(frozen=True)

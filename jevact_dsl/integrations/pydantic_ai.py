@@ -10,7 +10,7 @@ from jevact_dsl import Gate, Policy
 from jevact_dsl.errors import InputError
 from jevact_dsl.integrations.binding import Attempts, Binding, Options
 from jevact_dsl.integrations.extras import needs_extra
-from jevact_dsl.integrations.ungateable import refuse_remote_writes, refuse_ungateable
+from jevact_dsl.server.ungateable import refuse_remote_writes, refuse_ungateable
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import RunContext

@@ -2,17 +2,15 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import date, datetime, tzinfo
-from typing import Any
+from typing import Any, NamedTuple
 
 from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.judge.annotation import by_price, times_in, with_distances
 from jevact_dsl.judge.state import Part, Speaker
 
 
-@dataclass(frozen=True, slots=True)
-class Written:
+class Written(NamedTuple):
     """One turn, as it reads on one day."""
 
     turn: Turn
@@ -26,13 +24,14 @@ class Written:
 
 
 def write_turn(turn: Turn, today: date, zone: tzinfo) -> Written:
-    written: Written | None = turn.memo.get(Written)
-    if written is None or (written.today, written.zone) != (today, zone):
+    kept = turn.memo.get(Written)
+    if kept is None or kept[:2] != (today, zone):
         texts = _texts(turn)
         parts = tuple(Part(speaker, with_distances(text, today, zone)) for speaker, text in texts)
         times = times_in("\n".join(text for _, text in texts), zone)
-        written = turn.memo[Written] = Written(turn, today, zone, parts, times)
-    return written
+        # Without the turn itself, which would then wait for the garbage collector.
+        kept = turn.memo[Written] = today, zone, parts, times
+    return Written(turn, *kept)
 
 
 def _texts(turn: Turn) -> list[tuple[Speaker, str]]:

@@ -25,7 +25,8 @@ class Draft(ABC):
 
 
 class WholeDraft(Draft):
-    def __init__(self, body: bytes) -> None:
+    def __init__(self, request: Json, body: bytes) -> None:
+        self._request = request
         self._completion = read_object(body)
         message = (only_choice(self._completion) or {}).get("message")
         if not isinstance(message, dict):
@@ -37,8 +38,16 @@ class WholeDraft(Draft):
         return json_bytes({**self._completion, "jevact": report})
 
     def refused(self, text: str, report: Json) -> bytes:
-        choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+        choice = {"index": 0, "message": refusal_message(self._request, text), "finish_reason": "stop"}
         return json_bytes({**envelope(self._completion), "choices": [choice], "usage": self.usage, "jevact": report})
+
+
+def refusal_message(request: Json, text: str) -> Json:
+    """A client that asked for JSON would try to parse the text, so it gets the API's own form of a refusal."""
+    wanted = request.get("response_format")
+    if isinstance(wanted, dict) and wanted.get("type") in ("json_schema", "json_object"):
+        return {"role": "assistant", "content": None, "refusal": text}
+    return {"role": "assistant", "content": text}
 
 
 def read_object(data: bytes) -> Json:

@@ -1,8 +1,9 @@
 """`/v1/chat/completions`: the I/O round the gate's decision loop."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from starlette.responses import Response
@@ -12,7 +13,7 @@ from jevact_dsl.errors import InputError
 from jevact_dsl.gate.loop import Loop
 from jevact_dsl.server.admission import BODY
 from jevact_dsl.server.backlog import Backlog
-from jevact_dsl.server.drafts import Draft, WholeDraft
+from jevact_dsl.server.drafts import Draft
 from jevact_dsl.server.failures import UpstreamError, as_failure, log, unusable_reply
 from jevact_dsl.server.gates import Gates
 from jevact_dsl.server.keep_alive import abandon, kept_alive
@@ -21,7 +22,7 @@ from jevact_dsl.server.relay import Relayed
 from jevact_dsl.server.requests import forwarded, offered_tools, read_chat, read_context
 from jevact_dsl.server.responses import response_with
 from jevact_dsl.server.settings import Settings
-from jevact_dsl.server.streams import StreamedDraft
+from jevact_dsl.server.streams import chat_draft
 from jevact_dsl.server.templates import TEMPLATE_REFUSALS, with_feedback_joined
 from jevact_dsl.server.upstream import Outgoing, Upstream
 from jevact_dsl.server.wire import Headers, Json, json_bytes
@@ -46,13 +47,13 @@ class Proxy:
         request = forwarded(scope)
         if self._gates.current.shadow:
             return Relayed(self._upstream, request, lambda reply: self._check_later(scope, reply))
+        body = read_chat(scope, self._gates.current.policy)
         first = asyncio.create_task(self._attempt(request))
         try:
             # The history is read while the model writes. Sending takes aiohttp two turns of the event loop.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
-            body, loop = await self._begin(scope)
-            step = self._step(request, body, loop, first)
+            step = self._step(request, body, await self._begin(scope, body), first)
             if body.get("stream"):
                 return await kept_alive(step, self._settings.keep_alive_seconds)
             return await step
@@ -60,10 +61,9 @@ class Proxy:
             abandon(first)
             raise
 
-    async def _begin(self, scope: Scope) -> tuple[Json, Loop]:
-        body = read_chat(scope)
+    async def _begin(self, scope: Scope, body: Json) -> Loop:
         gate = await self._gates.for_tools(offered_tools(body))
-        return body, gate.loop(body["messages"], now=self._settings.now, context=read_context(scope))
+        return gate.loop(body["messages"], now=self._settings.now, context=read_context(scope))
 
     async def _step(
         self, request: Outgoing, body: Json, loop: Loop, first: Awaitable[tuple[Headers, bytes]]
@@ -102,7 +102,7 @@ class Proxy:
         return await self._attempt(request(joined))
 
     async def _review(self, loop: Loop, body: Json, reply: bytes) -> Draft:
-        read: Callable[[bytes], Draft] = StreamedDraft if body.get("stream") else WholeDraft
+        read = partial(chat_draft, body)
         draft = read(reply) if len(reply) < _SLOW_TO_READ else await asyncio.to_thread(read, reply)
         try:
             await loop.areview(draft.proposal)
@@ -118,7 +118,8 @@ class Proxy:
 
     async def _observe(self, scope: Scope, reply: bytes) -> None:
         try:
-            body, loop = await self._begin(scope)
+            body = read_chat(scope, self._gates.current.policy)
+            loop = await self._begin(scope, body)
             await self._review(loop, body, reply)
             self._metrics.count_step(loop.outcome)
         except Exception as error:

@@ -5,7 +5,9 @@ from typing import Any
 from starlette.types import Scope
 
 from jevact_dsl.errors import InputError
+from jevact_dsl.language.policy import Policy
 from jevact_dsl.server.admission import BODY
+from jevact_dsl.server.ungateable import refuse_ungateable
 from jevact_dsl.server.upstream import Outgoing
 from jevact_dsl.server.wire import Json, read_json_bytes
 
@@ -22,13 +24,15 @@ def read_context(scope: Scope) -> Any:
     return read_json_bytes(given[0], "the header X-Jevact-Context") if given else None
 
 
-def read_chat(scope: Scope) -> Json:
+def read_chat(scope: Scope, policy: Policy) -> Json:
     """A Chat Completions request that can be gated."""
     body = read_body(scope)
     if not isinstance(body, dict) or not isinstance(body.get("messages"), list):
         raise InputError("the request must be a JSON object with a list of `messages`")
-    if body.get("n") not in (None, 1):
-        raise InputError("`n` must be 1: the gate judges one proposal at a time")
+    try:
+        refuse_ungateable(body, policy)
+    except (AttributeError, TypeError):
+        raise InputError("the request's `tools`, `mcp_servers` or `extra_body` are not in the API's form") from None
     if not isinstance(body.get("stream"), bool | None):
         raise InputError("`stream` must be true or false")
     return body

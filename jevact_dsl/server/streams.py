@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from jevact_dsl.server.drafts import Draft, envelope, only_choice, read_object
+from jevact_dsl.server.drafts import Draft, WholeDraft, envelope, only_choice, read_object, refusal_message
 from jevact_dsl.server.failures import unusable_reply
 from jevact_dsl.server.wire import Json, event
 
@@ -18,8 +18,13 @@ _CALL_KEYS = ("tool_calls", "function_call")
 _IN_FRAGMENTS = frozenset({"content", "refusal", "transcript", "arguments", "input"})
 
 
+def chat_draft(request: Json, body: bytes) -> Draft:
+    return (StreamedDraft if request.get("stream") else WholeDraft)(request, body)
+
+
 class StreamedDraft(Draft):
-    def __init__(self, body: bytes) -> None:
+    def __init__(self, request: Json, body: bytes) -> None:
+        self._request = request
         self._events: list[bytes | Json] = []
         """As they came, or parsed where they will be rewritten."""
         self._last: Json = {}
@@ -62,7 +67,7 @@ class StreamedDraft(Draft):
         return b"".join([*events, _DONE])
 
     def refused(self, text: str, report: Json) -> bytes:
-        said = {"index": 0, "delta": {"role": "assistant", "content": text}, "finish_reason": None}
+        said = {"index": 0, "delta": refusal_message(self._request, text), "finish_reason": None}
         ended = {"index": 0, "delta": {}, "finish_reason": "stop"}
         chunks: list[Json] = [{"choices": [said]}, {"choices": [ended], "jevact": report}]
         if self.usage:

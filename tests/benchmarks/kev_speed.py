@@ -83,7 +83,7 @@ def timed(work, *arguments):
     wall, cpu = time.perf_counter(), time.process_time()
     decision = work(*arguments)
     seconds = {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
-    return seconds | ({"usage": decision.usage, "answers": decision.answers} if decision else {})
+    return seconds | ({"usage": decision.usage, "answers": decision.answers} if decision is not None else {})
 
 
 class Side:

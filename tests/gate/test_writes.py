@@ -1,5 +1,6 @@
 import asyncio
 import copy
+import gc
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from types import MappingProxyType
@@ -8,9 +9,10 @@ from uuid import UUID
 import pytest
 
 from jevact_dsl import EngineError, Gate, InputError, Judge, JudgeError
+from jevact_dsl.conversation import Turn
 from jevact_dsl.judge import Reply
 from jevact_dsl.judge.tuning import Tuning
-from jevact_dsl.testing import call, say, together, user
+from jevact_dsl.testing import ScriptedJudge, call, say, together, user
 from tests.support.shop import NOW, gate_of, looked_up, policy_of, refund, rule
 
 POLICY = """
@@ -367,3 +369,20 @@ def test_a_tuning_entry_that_has_no_effect_is_reported(caplog):
     gate_of(POLICY, tuning=Tuning(drop=drop, thresholds={"damagd": 0.9}, drop_steps={"ask": "noisy"}))
     [warning] = caplog.messages
     assert "names agred on refund, agreed on refnd, damagd, the step ask, which" in warning
+
+
+@pytest.mark.parametrize("engine", ["none", ScriptedJudge()])
+def test_a_forgotten_conversation_is_freed_without_the_garbage_collector(engine):
+    def turns():
+        return sum(type(found) is Turn for found in gc.get_objects())
+
+    question = "questions: {fine: {ask: Fine?, bad_if: no}}"
+    policy = policy_of(rule("mentioned(order(args.order_id).id) and len(calls('get_order')) > 0 and fine", question))
+    gate, before = Gate(policy, engine), turns()
+    gc.disable()
+    try:
+        assert gate.check([user("Hi"), *looked_up(), refund()]).allowed
+        gate._checking.conversations = None
+        assert turns() <= before
+    finally:
+        gc.enable()

@@ -65,6 +65,18 @@ def test_a_spent_budget_gives_the_refusal(serve, upstream, stream):
     assert (completion.model, completion.usage.total_tokens, len(upstream.seen)) == ("scripted", 15, 3)
 
 
+def test_a_refusal_is_not_passed_off_as_the_json_that_was_asked_for(serve, upstream, stream):
+    upstream.script = lambda body: BAD
+    message = serve().ask(stream, response_format={"type": "json_object"}).choices[0].message
+    assert (message.content, message.refusal) == (None, REFUSAL)
+
+
+def test_a_server_whose_writes_the_upstream_would_run_itself_is_never_sent(serve, upstream):
+    response = serve().chat(tools=[{"type": "mcp", "server_label": "shop", "require_approval": "never"}])
+    assert (response.status_code, upstream.seen) == (400, [])
+    assert "before the gate sees the calls" in response.text
+
+
 def test_a_refusal_keeps_no_field_that_could_hold_the_draft(serve, upstream, stream):
     def reply(body):
         if stream:
@@ -160,12 +172,13 @@ def test_feedback_joins_the_last_message_for_a_template_that_refuses_it_alone(se
         (b"", "not JSON"),
         (b"[]", "`messages`"),
         (b'{"messages": "hello"}', "`messages`"),
-        (b'{"messages": [], "n": 2}', "`n` must be 1"),
+        (b'{"messages": [], "n": 2}', "leave out `n`"),
+        (b'{"messages": [], "tools": 7}', "`tools`"),
         (b'{"messages": [], "stream": "true"}', "`stream`"),
         (b'{"messages": [{"role": "model", "parts": [1]}]}', "message 0"),
         (b"[" * 100_000, "nested too deeply"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_request_that_cannot_be_gated_is_refused(serve, upstream, body, cause):
     upstream.script = lambda body: BAD

@@ -38,7 +38,7 @@ def fragment(index=None, id=None, **function):
 )
 def test_a_message_survives_any_cutting(text, arguments, size, line_end):
     message = {**together(*(call("t", **given) for given in arguments)), "content": text}
-    draft = StreamedDraft(events(chunks(message, usage=True, size=size)).replace(b"\n", line_end))
+    draft = StreamedDraft({}, events(chunks(message, usage=True, size=size)).replace(b"\n", line_end))
     assert (draft.proposal.get("content", ""), draft.proposal.get("tool_calls", [])) == (text, message["tool_calls"])
     read = as_the_client_reads(draft.accepted({}))
     assert (read.choices[0].message.content or "", calls_of(read)) == (text, [("t", given) for given in arguments])
@@ -50,7 +50,7 @@ def test_a_stream_cut_before_its_finish_reason_is_never_a_proposal(data):
     *unfinished, _ = chunks(GOOD)
     whole = events([*unfinished, END], done=False)
     with pytest.raises(Failure):
-        StreamedDraft(whole[: data.draw(st.integers(0, len(whole.rstrip()) - 1))])
+        StreamedDraft({}, whole[: data.draw(st.integers(0, len(whole.rstrip()) - 1))])
 
 
 _KEYS = st.sampled_from(["tool_calls", "function", "name", "arguments", "index", "id", "content"])
@@ -64,7 +64,7 @@ _ODD = st.recursive(
 @given(st.lists(_ODD | st.fixed_dictionaries({"tool_calls": st.lists(_ODD, max_size=2)}), max_size=4))
 def test_any_stream_is_refused_or_sent_on_as_it_was_judged(deltas):
     try:
-        draft = StreamedDraft(events([*map(chunk, deltas), END]))
+        draft = StreamedDraft({}, events([*map(chunk, deltas), END]))
         sent = draft.accepted({})
     except Failure:
         return
@@ -98,7 +98,7 @@ def test_any_stream_is_refused_or_sent_on_as_it_was_judged(deltas):
     ids=["interleaved", "one index", "no index", "name repeated", "an id for each fragment"],
 )
 def test_the_ways_that_servers_number_calls(fragments):
-    sent = StreamedDraft(events([chunk({"role": "assistant"}), *fragments, END])).accepted({})
+    sent = StreamedDraft({}, events([chunk({"role": "assistant"}), *fragments, END])).accepted({})
     assert calls_of(as_the_client_reads(sent)) == [("a", {}), ("b", {})]
 
 
@@ -109,7 +109,7 @@ def test_events_without_calls_are_sent_as_they_came():
         chunk({"content": "H"}),
         chunk({"content": "i"}),
     ]
-    draft = StreamedDraft(b"\xef\xbb\xbf: busy\n\n" + events([*before, *thinking, chunk({}, "stop")], done=False))
+    draft = StreamedDraft({}, b"\xef\xbb\xbf: busy\n\n" + events([*before, *thinking, chunk({}, "stop")], done=False))
     assert draft.proposal["content"][-1] == {"type": "text", "text": "Hi"}
     assert draft.accepted({}).startswith(events([*before, *thinking], done=False))
 

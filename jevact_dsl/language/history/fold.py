@@ -20,7 +20,8 @@ def fold(
     """The summary of every turn before the proposal.
 
     `advance` must leave its input as it is, since other threads may hold it. A summary that is not `lasting` depends
-    on more than the turns, and serves one check only.
+    on more than the turns, and serves one check only. It must hold no turn, or the turn that keeps it is never freed
+    without a full garbage collection.
     """
     if key in situation.cache:
         return cast(_Summary, situation.cache[key])

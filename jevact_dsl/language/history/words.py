@@ -43,9 +43,16 @@ def tokens_of(text: str) -> list[str]:
 class Words:
     """A text without its case, spaces and punctuation, and the places where its tokens begin and end."""
 
-    def __init__(self, text: str) -> None:
-        self._text = text
-        self._joined = "".join(tokens_of(text))
+    def __init__(self, data: Any) -> None:
+        self._data = data
+
+    @property
+    def _text(self) -> str:
+        return "\n".join(scalars_in(self._data))
+
+    @cached_property
+    def _joined(self) -> str:
+        return "".join(tokens_of(self._text))
 
     @cached_property
     def _edges(self) -> frozenset[int]:
@@ -77,7 +84,7 @@ def scalars_in(data: Any) -> Iterator[str]:
 
 def words_of(turn: Turn) -> Words:
     if Words not in turn.memo:
-        turn.memo[Words] = Words("\n".join(scalars_in(turn.result.value)) if turn.result else turn.text)
+        turn.memo[Words] = Words(turn.result.value if turn.result else turn.text)
     words: Words = turn.memo[Words]
     return words
 
@@ -94,17 +101,17 @@ class WordFunction:
 
     def invoke(self, outcomes: Outcomes, checker: Checker, node: Node) -> Term:
         def run(frame: Frame, value: Value) -> bool:
-            turns = self._turns(outcomes, frame)
-            frame.spend(len(turns) >> 4)
+            texts = self._texts(outcomes, frame)
+            frame.spend(len(texts) >> 4)
             if isinstance(value, int | Decimal):
-                return any(abs(value) in words_of(turn).numbers for turn in turns)
+                return any(abs(value) in words.numbers for words in texts)
             joined = "".join(tokens_of(scalar_text(value, frame.situation.zone)))
-            return bool(joined) and any(words_of(turn).holds(joined) for turn in reversed(turns))
+            return bool(joined) and any(words.holds(joined) for words in reversed(texts))
 
         function = Function(self.name, self.usage, self.summary, [Form("str|number|date", BOOL, run)], pure=False)
         return checker.apply(function, [checker.check(part) for part in node.parts], node.span)
 
-    def _turns(self, outcomes: Outcomes, frame: Frame) -> tuple[Turn, ...]:
+    def _texts(self, outcomes: Outcomes, frame: Frame) -> tuple[Words, ...]:
         def counts(turn: Turn) -> bool:
             if turn.role not in self.roles or turn.result is None:
                 return turn.role in self.roles
@@ -112,8 +119,8 @@ class WordFunction:
             outcome = outcomes.of(turn, frame.situation)
             return outcome is not None and not outcome.failed
 
-        def advance(found: tuple[Turn, ...], turns: Sequence[Turn]) -> tuple[Turn, ...]:
-            return found + tuple(filter(counts, turns))
+        def advance(found: tuple[Words, ...], turns: Sequence[Turn]) -> tuple[Words, ...]:
+            return found + tuple(map(words_of, filter(counts, turns)))
 
         return fold(frame.situation, (outcomes, self.name), (), advance)
 
