@@ -12,6 +12,7 @@ from jevact_dsl.errors import InputError
 
 _CALL_KEYS = ("tool_calls", "function_call")
 _KNOWN_KEYS = {"role", "content", "tool_call_id", "call_id", *_CALL_KEYS}
+_WHOLE_REPLIES = {"chat.completion": "choices[0].message", "response": "output"}
 _FOREIGN_CONTENT_KEYS = ("parts", "contents", "text", "message", "output", "result")
 _FOREIGN_CALL_KEY = re.compile(r"(tool|function).?(calls?|uses?|invocations?)$|^(function|parts|arguments)$", re.I)
 
@@ -27,6 +28,8 @@ def _object_pieces(value: Any) -> list[Piece]:
     message = require_object(value, "a message")
     kind = text_field(message, "type")
     role = text_field(message, "role")
+    if not role and (inner := _WHOLE_REPLIES.get(text_field(message, "object"))):
+        raise InputError(f"it is the API's whole reply; give its `{inner}`")
     if kind in ("", "message") and not message.keys() <= _KNOWN_KEYS:
         _refuse_foreign_keys(message, role)
     if role == "assistant" and kind in ("", "message"):

@@ -39,7 +39,9 @@ class Hearing:
             return []
         asks = check.asks()
         requests = []
-        for scope in get_args(Scope):
+        enforced = {ask.scope for ask in asks if ask.enforced}
+        # A failure may end the asking, so the requests that only serve shadow rules go last.
+        for scope in sorted(get_args(Scope), key=lambda scope: scope not in enforced):
             in_scope = [ask for ask in asks if ask.scope == scope]
             if in_scope and (scope in case.scopes or case.explain):
                 try:

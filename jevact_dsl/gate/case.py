@@ -47,6 +47,8 @@ class Ask(NamedTuple):
     call: ToolCall | None = None
     sources: tuple[str, ...] = ()
     """The passages of the prose that it rests on."""
+    enforced: bool = True
+    """False if the verdict does not need its answer."""
 
 
 @dataclass(slots=True)

@@ -54,6 +54,8 @@ class Checking:
         return messages, turns
 
     def read_proposal(self, history: list[Any], earlier: tuple[Turn, ...], proposal: Any) -> Conversation:
+        if isinstance(proposal, list | tuple) and not proposal:
+            proposal = {"role": "assistant", "content": ""}  # A response's output can be empty.
         conversation = self.conversations.read([*history, proposal])
         turns = conversation.turns
         proposed = [turn for turn in turns[max(0, len(earlier) - 1) : -1] if turn.message >= len(history)]

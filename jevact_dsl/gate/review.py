@@ -60,7 +60,12 @@ class Review:
         for condition in self._undecided:
             for doubt in self._wanted(condition):
                 sources.setdefault(doubt.asked, []).append(condition.rule.source)
-        return [self._ask(asked, cited) for asked, cited in sources.items()]
+        enforced = {doubt.asked for doubt in self._enforced}
+        return [self._ask(asked, cited, asked in enforced) for asked, cited in sources.items()]
+
+    @cached_property
+    def _enforced(self) -> list[Doubt]:
+        return [doubt for condition in self._undecided for doubt in doubts_in(condition.demand(self.case.weighing))]
 
     def _wanted(self, condition: Condition) -> list[Doubt]:
         weighing = self.case.weighing
@@ -69,11 +74,11 @@ class Review:
         in_shadow = doubts_in(condition.demand(weighing, trial=True)) if condition.has_shadow else []
         return doubts_in(condition.demand(weighing)) + in_shadow
 
-    def _ask(self, asked: Asked, cited: list[str | None]) -> Ask:
+    def _ask(self, asked: Asked, cited: list[str | None], enforced: bool) -> Ask:
         spec = self.rules.questions[asked.name]
         options = tuple(Option(*choice) for choice in spec.choices.items()) or YES_NO
         sources = tuple(filter(None, [spec.source, *cited]))
-        return Ask(self._id(asked), Question(asked.text, options), spec.sees, self.call, sources)
+        return Ask(self._id(asked), Question(asked.text, options), spec.sees, self.call, sources, enforced)
 
     def _id(self, asked: Asked) -> str:
         return asked.name + ("" if asked.item is None else f"[{asked.item}]") + self.suffix
@@ -90,8 +95,7 @@ class Review:
 
     def lacks_answers(self, answers: Answers) -> bool:
         """Whether an enforced rule needs an answer that the judge should have given."""
-        doubts = (doubt for condition in self._undecided for doubt in doubts_in(condition.demand(self.case.weighing)))
-        return any(self._is_read(doubt) and self._id(doubt.asked) not in answers for doubt in doubts)
+        return any(self._is_read(doubt) and self._id(doubt.asked) not in answers for doubt in self._enforced)
 
     def _is_read(self, doubt: Doubt) -> bool:
         return self.rules.questions[doubt.asked.name].sees in self.case.scopes

@@ -177,3 +177,35 @@ def test_an_async_agent_is_sent_to_astep():
 
     with pytest.raises(InputError, match="astep"):
         gate_of(POLICY)[0].step([user("Refund it")], propose)
+
+
+@pytest.mark.parametrize("method", ["step", "astep"])
+def test_a_failure_on_a_question_in_shadow_blocks_nothing(method):
+    policy = """
+        writes:
+          refund:
+            questions:
+              on_trial: {ask: Is it wise?, bad_if: no, shadow: true}
+              agreed: {ask: Did the user agree?, bad_if: no, sees: last_exchange}
+    """
+    gate, _ = gate_of(policy, {"on_trial": JudgeError("too long"), "agreed": 0.9})
+    step = getattr(gate, method)(HISTORY, ScriptedAgent([GOOD]))
+    step = asyncio.run(step) if method == "astep" else step
+    assert (step.outcome, step.decisions[0].answers) == ("passed", {"agreed": 0.9})
+
+
+def test_an_empty_output_passes():
+    step = gate_of(POLICY)[0].step(HISTORY, ScriptedAgent([[]]))
+    assert (step.outcome, step.message) == ("passed", [])
+
+
+@pytest.mark.parametrize(
+    ("reply", "advice"),
+    [
+        ({"object": "chat.completion", "choices": [{"message": GOOD}]}, r"give its `choices\[0\].message`"),
+        ({"object": "response", "output": [say("Hello")]}, "give its `output`"),
+    ],
+)
+def test_a_whole_reply_in_place_of_its_message(reply, advice):
+    with pytest.raises(InputError, match=advice):
+        gate_of(POLICY)[0].step(HISTORY, ScriptedAgent([reply]))
