@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jevact_dsl.language.frame import Frame
+from jevact_dsl.language.functions.signature import Behaviour
 from jevact_dsl.language.functions.truth import as_truth
 from jevact_dsl.language.logic import combine
 from jevact_dsl.language.terms import (
@@ -25,6 +26,8 @@ from jevact_dsl.language.values import KINDS, Failure, Undecided, Unknown, Value
 
 Watch = Callable[[Term, Evaluator], Evaluator]
 
+_WITHOUT_RESULT = (Undecided, Failure, ArithmeticError, ValueError)
+
 
 def compile_term(term: Term, watch: Watch | None = None) -> Evaluator:
     """`watch` wraps the closure of each part, for a trace."""
@@ -42,32 +45,64 @@ def _input(term: Input, _: Watch | None) -> Evaluator:
 
 
 def _apply(term: Apply, watch: Watch | None) -> Evaluator:
+    """Fields and two operands are most of what rules do, so each has a shorter path."""
     operands = [compile_term(operand, watch) for operand in term.operands]
-    function = term.function
-    always = function.forms[0].run if function.lenient else None
+    behaviours, name = _Behaviours(term), term.function.field
 
-    def run(frame: Frame) -> Value:
-        values = [operand(frame) for operand in operands]
+    def run(frame: Frame, values: Sequence[Value] | None = None) -> Value:
+        if values is None:
+            values = [operand(frame) for operand in operands]
         frame.spend(1)
-        behaviour = always
         try:
-            if behaviour is None:
-                kinds = tuple([KINDS.get(type(value), "answer") for value in values])
-                if "unknown" in kinds:
-                    return Unknown.of(value for value in values if type(value) is Unknown)
-                if (behaviour := function.behaviour(kinds)) is None:
-                    raise _wrong_kinds(term, kinds)
-            return behaviour(frame, *values)
-        except Undecided as undecided:
-            return undecided.unknown
-        except Failure as failure:
-            return _failed(term, failure)
-        except ArithmeticError:
-            return _failed(term, Failure("the result is out of range", inside=True))
-        except ValueError as error:
-            return _failed(term, Failure(str(error)))
+            return behaviours[tuple(map(type, values))](frame, *values)
+        except _WITHOUT_RESULT as error:
+            return _unknown(term, error)
 
-    return run
+    def run_field(frame: Frame) -> Value:
+        subject = operands[0](frame)
+        return subject[name] if type(subject) is dict and name in subject else run(frame, (subject,))
+
+    def run_two(frame: Frame) -> Value:
+        left, right = operands[0](frame), operands[1](frame)
+        frame.spend(1)
+        try:
+            return behaviours[type(left), type(right)](frame, left, right)
+        except _WITHOUT_RESULT as error:
+            return _unknown(term, error)
+
+    return run_field if name else run_two if len(operands) == 2 else run
+
+
+class _Behaviours(dict[tuple[type, ...], Behaviour]):
+    """What one operation does, by the types of its operands."""
+
+    def __init__(self, term: Apply) -> None:
+        self._term = term
+
+    def __missing__(self, types: tuple[type, ...]) -> Behaviour:
+        function, kinds = self._term.function, tuple(KINDS.get(type_, "answer") for type_ in types)
+        if function.lenient:
+            behaviour = function.forms[0].run
+        elif "unknown" in kinds:
+            behaviour = _pass_unknowns_on
+        elif form := next((form for form in function.forms if form.accepts(kinds)), None):
+            behaviour = form.run
+        else:
+            raise _wrong_kinds(self._term, kinds)
+        self[types] = behaviour
+        return behaviour
+
+
+def _pass_unknowns_on(_: Frame, *values: Value) -> Unknown:
+    return Unknown.of(value for value in values if type(value) is Unknown)
+
+
+def _unknown(term: Apply, error: Exception) -> Unknown:
+    if isinstance(error, Undecided):
+        return error.unknown
+    if isinstance(error, ArithmeticError):
+        return _failed(term, Failure("the result is out of range", inside=True))
+    return _failed(term, error if isinstance(error, Failure) else Failure(str(error)))
 
 
 def _wrong_kinds(term: Apply, kinds: tuple[str, ...]) -> Failure:
@@ -94,7 +129,7 @@ def compile_condition(term: Term, watch: Watch | None = None) -> Evaluator:
     if isinstance(term, Logic):
         return run
     subject, own = f"`{term.span.text}`", term.type.own
-    return lambda frame: as_truth(run(frame), subject, own)
+    return lambda frame: value if type(value := run(frame)) is bool else as_truth(value, subject, own)
 
 
 def _logic(term: Logic, watch: Watch | None) -> Evaluator:

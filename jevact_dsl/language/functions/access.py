@@ -35,7 +35,9 @@ def field(name: str, span: Span) -> Function:
             raise Failure(f"`{name}` is missing")
         return subject[name]
 
-    return Function(f".{name}", "", "", [Form("map", lambda subject: field_type(subject, name, span), read)])
+    return Function(
+        f".{name}", "", "", [Form("map", lambda subject: field_type(subject, name, span), read)], field=name
+    )
 
 
 def _entry_type(table: Type, key: Type) -> Type:

@@ -1,7 +1,7 @@
 """How a function or operator is defined: its types, its behaviour and its line in the reference, in one place."""
 
 from collections.abc import Callable, Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from jevact_dsl.language.diagnostics import Code, Mistake
 from jevact_dsl.language.types import ANY, Type, join_loosely, noun
@@ -47,7 +47,8 @@ class Function:
     takes_answers: bool = False
     pure: bool = True
     """Whether it depends on its operands alone, so that it can be tried at load."""
-    _chosen: dict[tuple[str, ...], Behaviour | None] = field(default_factory=dict, repr=False)
+    field: str | None = None
+    """The name, if all that it does is read a field."""
 
     def result(self, operands: Sequence[Type]) -> Type:
         kinds = [operand.kind for operand in operands]
@@ -59,11 +60,6 @@ class Function:
             return replace(join_loosely(*(f.gives if isinstance(f.gives, Type) else ANY for f in forms)), own=own)
         gives = forms[0].gives
         return replace(gives, own=own) if isinstance(gives, Type) else gives(*operands)
-
-    def behaviour(self, kinds: tuple[str, ...]) -> Behaviour | None:
-        if kinds not in self._chosen:
-            self._chosen[kinds] = next((form.run for form in self.forms if form.accepts(kinds)), None)
-        return self._chosen[kinds]
 
     def _misuse(self, operands: Sequence[Type]) -> Mistake:
         kinds = {operand.kind for operand in operands}
