@@ -1,6 +1,7 @@
 """Reading users' files, with a size limit and an error that names the file."""
 
 import json
+import os
 import sys
 from collections import Counter
 from pathlib import Path
@@ -10,6 +11,10 @@ from jevact_dsl import limits
 from jevact_dsl.errors import InputError
 
 STDIN = "-"
+
+
+def user_path(path: str | Path) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown ~user)
 
 
 def read_bytes(path: str | Path, limit: int) -> bytes:

@@ -7,9 +7,10 @@ from abc import abstractmethod
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import CancelledError, Future
 from typing import Any, Generic, TypeVar
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult
 
 from jevact_dsl.judge import EngineError, Judge, JudgeError, Question, Reply, State
+from jevact_dsl.judge.addresses import http_address
 
 _Client = TypeVar("_Client")
 _Result = TypeVar("_Result")
@@ -78,14 +79,9 @@ def _run(loop: asyncio.AbstractEventLoop) -> None:
 
 
 def server_address(url: str) -> SplitResult:
-    try:
-        address = urlsplit(url)
-        usable = address.scheme in ("http", "https") and address.hostname and address.port != 0
-    except ValueError:
-        usable = False
     if "@" in url or "?" in url:
         raise EngineError("a judge's URL is logged, so it may hold no password or query; name a key with api_key_env")
-    if not usable or not url.isprintable():
+    if (address := http_address(url)) is None:
         raise EngineError(f"{url} is not a URL such as http://127.0.0.1:8008")
     return address
 

@@ -19,6 +19,7 @@ from jevact_dsl.compiler.model import Model
 from jevact_dsl.compiler.output_folder import OutputFolder
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.figures import counted
+from jevact_dsl.files import user_path
 from jevact_dsl.judge import install_command
 from jevact_dsl.judge.registry import configured_engine
 
@@ -125,7 +126,7 @@ def command(
 def _model(llm: str, cache: Path, jobs: int, wait: bool) -> Model:
     kind, _, name = llm.partition(":")
     if kind == "files" and name:
-        return FileModel(Path(name).expanduser(), (lambda files: warn(file_pair(files))) if wait else None)
+        return FileModel(user_path(name), (lambda files: warn(file_pair(files))) if wait else None)
     if kind != "openai" or not name:
         raise InputError(f"--llm takes openai:MODEL or files:DIR, not {llm!r}")
     try:

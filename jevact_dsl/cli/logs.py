@@ -17,7 +17,7 @@ from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.evaluation.log_files import log_files
 from jevact_dsl.evaluation.replay import Replayed, Unfit, sample_runs
 from jevact_dsl.evaluation.runs import Problem, Run, read_runs
-from jevact_dsl.files import STDIN
+from jevact_dsl.files import STDIN, user_path
 
 _SHOWN_OF_A_CAUSE = 3
 
@@ -67,7 +67,7 @@ class Logs:
         the name of the first log.
         """
         logs = (file for files in log_files(self.paths).values() for file in files)
-        taken = {Path(path).expanduser().resolve() for path in (*logs, recording) if path}
+        taken = {user_path(path).resolve() for path in (*logs, recording) if path}
         for name, opening in outputs:
             if name is None:
                 continue

@@ -5,13 +5,13 @@ import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
-from urllib.parse import urlsplit
 
 import openai
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from jevact_dsl.compiler.model import Answer, Model, Prompt, estimated, file_name
 from jevact_dsl.errors import InputError, JudgeError
+from jevact_dsl.judge.addresses import http_address
 
 _OPENAI = "https://api.openai.com/v1"
 _TIMEOUT_SECONDS = 1800
@@ -105,8 +105,6 @@ class OpenAIModel(Model):
 
 def _server_of(url: str) -> str:
     """Without the password or query that the URL may hold."""
-    with suppress(ValueError):
-        address = urlsplit(url)
-        if address.scheme in ("http", "https") and address.hostname and address.port != 0 and url.isprintable():
-            return f"{address.scheme}://{address.netloc.rpartition('@')[2]}"
+    if address := http_address(url):
+        return f"{address.scheme}://{address.netloc.rpartition('@')[2]}"
     raise InputError("OPENAI_BASE_URL is not a URL such as http://127.0.0.1:8000/v1")

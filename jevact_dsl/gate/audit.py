@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jevact_dsl.errors import InputError, JevactError
+from jevact_dsl.files import user_path
 from jevact_dsl.gate.decision import Decision
 from jevact_dsl.language.policy import Policy
 
@@ -55,7 +56,7 @@ class AuditFile:
     """Each line is one append, so that threads and processes can share the file, and it can be rotated."""
 
     def __init__(self, path: str | Path) -> None:
-        self._path = Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path's own raises for an unknown ~user)
+        self._path = user_path(path).absolute()
         self._append(b"")
 
     def __call__(self, record: dict[str, Any]) -> None:

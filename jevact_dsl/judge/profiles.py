@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, ConfigDict, Field, PositiveFloat, create_model
 
 from jevact_dsl.errors import EngineError
+from jevact_dsl.files import user_path
 from jevact_dsl.judge.engine import Engine
 from jevact_dsl.judge.wrappers import DEFAULT_TIMEOUT
 from jevact_dsl.language.diagnostics import Code, Mistake, PolicyError, Report
@@ -56,7 +57,7 @@ class Profiles:
         return cls(content.default, content.engines or {}, document)
 
     def beside(self, path: str | Path) -> Path:
-        return Path(self.document.file.path).parent / Path(path).expanduser()
+        return Path(self.document.file.path).parent / user_path(path)
 
     def settings(self, name: str, engine: Engine) -> dict[str, Any]:
         """A profile's keywords for `engine.load`, checked against its signature."""

@@ -19,7 +19,7 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from jevact_dsl import limits
 from jevact_dsl.errors import EngineError, JudgeError
-from jevact_dsl.files import read_bytes
+from jevact_dsl.files import read_bytes, user_path
 from jevact_dsl.judge.protocol import Judge, Question, Reply, Usage, check_reply
 from jevact_dsl.judge.state import State
 from jevact_dsl.judge.traits import Traits
@@ -114,7 +114,7 @@ class Recorder(JudgeWrapper):
 
     def __init__(self, inner: Judge, path: str | Path) -> None:
         super().__init__(inner)
-        self._path = Path(path).expanduser()
+        self._path = user_path(path)
         self._lock = threading.Lock()
         traits = Traits.of(inner)
         if self._path.exists() and self._path.stat().st_size:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jevact_dsl.errors import EngineError, JevactError
+from jevact_dsl.files import user_path
 from jevact_dsl.judge.engine import Engine, install_command
 from jevact_dsl.judge.protocol import Judge
 from jevact_dsl.judge.wrappers import Priced, with_timeout
@@ -69,7 +70,7 @@ def _read_profiles() -> "Profiles | None":
         return None
     from jevact_dsl.judge.profiles import Profiles
 
-    return Profiles.read(Path(named or _PROFILES_FILE).expanduser())
+    return Profiles.read(user_path(named or _PROFILES_FILE))
 
 
 def _load_profile(profiles: "Profiles", name: str) -> Judge:

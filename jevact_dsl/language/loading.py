@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable, Mapping
 from datetime import UTC, tzinfo
 from functools import partial
@@ -13,7 +12,7 @@ from typing import TypeVar
 from jevact_dsl import limits
 from jevact_dsl.conversation import Tool, read_tools
 from jevact_dsl.errors import InputError
-from jevact_dsl.files import read_json, read_text
+from jevact_dsl.files import read_json, read_text, user_path
 from jevact_dsl.language.builder import Builder
 from jevact_dsl.language.diagnostics import Code, PolicyError, Report, nearest, suggest
 from jevact_dsl.language.policy import Policy, ToolSource
@@ -36,7 +35,7 @@ def bundled_policies() -> dict[str, Path]:
 
 def find_policy(name: str | Path) -> Path:
     """A file, the policy in a folder, or a bundled policy, in that order."""
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises for an unknown ~user)
+    path = user_path(name)
     for candidate in (path, *(path / file for file in _FILE_NAMES)):
         if candidate.exists() and not candidate.is_dir():
             return candidate

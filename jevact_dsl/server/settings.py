@@ -3,9 +3,9 @@
 import ipaddress
 from dataclasses import dataclass, field
 from datetime import datetime
-from urllib.parse import urlsplit
 
 from jevact_dsl.errors import InputError
+from jevact_dsl.judge.addresses import http_address
 
 KEY_VARIABLE = "JEVACT_API_KEY"
 UPSTREAM_KEY_VARIABLE = "JEVACT_UPSTREAM_KEY"
@@ -50,12 +50,7 @@ def is_loopback(host: str) -> bool:
 
 
 def _check_url(url: str) -> None:
-    try:
-        address = urlsplit(url)
-        usable = address.scheme in ("http", "https") and address.hostname and address.port != 0
-    except ValueError:
-        usable = False
-    if not usable or not url.isprintable() or " " in url:
+    if (address := http_address(url)) is None:
         raise InputError("the upstream is not a URL such as http://127.0.0.1:8000/v1")
     if "@" in address.netloc:
         raise InputError(f"the upstream's URL may hold no password; set {UPSTREAM_KEY_VARIABLE} instead")
