@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from jevact_dsl.cli.judge_options import engine_option
+from jevact_dsl.cli.judge_options import engine_option, record_option
 
 if TYPE_CHECKING:
     from jevact_dsl.gate import Gate
@@ -22,7 +22,7 @@ tools_option = click.option("--tools", metavar="FILE", help="Tool schemas, in pl
 _OPTIONS = [
     engine_option,
     click.option("--tuning", metavar="FILE", help="A file written by `jevact tune`."),
-    click.option("--record", metavar="FILE", help="Save the judge's answers, for --engine recorded:FILE."),
+    record_option,
     tools_option,
     click.option("--arm", metavar="ARM", help="An ablation: code, questions or, in the loop, placebo or random:RATE."),
 ]

@@ -1,4 +1,4 @@
-"""The option that chooses a judge."""
+"""The options that choose a judge, and record it."""
 
 import click
 
@@ -7,3 +7,4 @@ engine_option = click.option(
     metavar="NAME",
     help="An engine (see `jevact engines`) or a profile in jevact.yaml. Also read from JEVACT_ENGINE.",
 )
+record_option = click.option("--record", metavar="FILE", help="Save the judge's answers, for --engine recorded:FILE.")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 
 from jevact_dsl.cli.gate_options import now_option, tools_option
-from jevact_dsl.cli.judge_options import engine_option
+from jevact_dsl.cli.judge_options import engine_option, record_option
 from jevact_dsl.cli.logs import Logs, jobs_option, sample_option, seed_option
 from jevact_dsl.cli.output import format_option, say, say_json
 from jevact_dsl.cli.tune_output import print_tuned
@@ -33,7 +33,7 @@ def _read_budget(text: str) -> float:
 @click.argument("runs", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="FILE", required=True, help="The tuning file to write.")
 @engine_option
-@click.option("--record", metavar="FILE", help="Save the judge's answers, for --engine recorded:FILE.")
+@record_option
 @tools_option
 @now_option
 @click.option(

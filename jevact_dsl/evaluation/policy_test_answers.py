@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from jevact_dsl.evaluation.rule_index import rule_sets
 from jevact_dsl.gate import Gate
 from jevact_dsl.gate.end_of_turn_check import END_OF_TURN
 from jevact_dsl.judge.tuning import Tuning
@@ -32,7 +31,7 @@ class Askable(NamedTuple):
 def askable(policy: Policy, tools: Iterable[str]) -> dict[str, Askable]:
     """Every question of the policy. Where tools differ on a name, the proposal's tools decide."""
     proposed, found = set(tools), {}
-    for _, rules in sorted(rule_sets(policy), key=lambda pair: pair[0] in proposed):
+    for _, rules in sorted(policy.rules_by_tool.items(), key=lambda pair: pair[0] in proposed):
         for name, spec in rules.questions.items():
             helpful = {"no": "yes", "yes": "no", None: None}[spec.bad_if]
             found[name] = Askable(tuple(spec.choices) or _YES_NO, helpful, bool(spec.for_each))
@@ -89,5 +88,7 @@ def scripted_gate(policy: Policy, questions: Mapping[str, Askable], answers: Map
     defaults = {name: question.default for name, question in questions.items() if question.default}
     # A dropped question helps each of its uses, which no option of a choice does.
     unanswered = questions.keys() - defaults.keys() - {_parts(id_)[0] for id_ in answers}
-    drop = {tool or "": dict.fromkeys(unanswered & set(rules.questions), "") for tool, rules in rule_sets(policy)}
+    drop = {
+        tool or "": dict.fromkeys(unanswered & set(rules.questions), "") for tool, rules in policy.rules_by_tool.items()
+    }
     return Gate(policy, ScriptedJudge({**defaults, **answers}), tuning=Tuning(version=1, drop=drop))

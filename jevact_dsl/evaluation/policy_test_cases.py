@@ -18,7 +18,6 @@ from jevact_dsl.evaluation.policy_test_answers import (
 )
 from jevact_dsl.evaluation.policy_test_format import CaseSpec, ExpectSpec, SuiteSpec
 from jevact_dsl.evaluation.policy_test_messages import Script, Scripts
-from jevact_dsl.evaluation.rule_index import rule_sets
 from jevact_dsl.gate import Gate
 from jevact_dsl.gate.end_of_turn_check import END_OF_TURN
 from jevact_dsl.language.diagnostics import Code, Mistake, PolicyError, Report, suggest
@@ -136,7 +135,7 @@ class _Loader:
                 self.report.add(Code.UNKNOWN_TOOL, self.document.value(*place).span, f"there is no tool `{tool}`", help)
 
     def _check_rule_names(self, expect: ExpectSpec, path: KeyPath) -> None:
-        names = {*_GATE_RULES, *(rule.name for _, rules in rule_sets(self.policy) for rule in rules.rules)}
+        names = {*_GATE_RULES, *(rule.name for _, rules in self.policy.rules_by_tool.items() for rule in rules.rules)}
         names |= {step.id for step in self.policy.handoff.spec.checklist} if self.policy.handoff else set()
         names |= {END_OF_TURN} if self.policy.spec.generic.end_of_turn else set()
         for key, listed in (("violations", expect.violations), ("unknown", expect.unknown), ("shadow", expect.shadow)):

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from jevact_dsl.evaluation.rule_index import rule_sets
 from jevact_dsl.gate import Decision
 from jevact_dsl.gate.end_of_turn_check import END_OF_TURN
 from jevact_dsl.language.policy import Policy, Rule, RuleSet
@@ -35,7 +34,7 @@ class Coverage:
         return list(self._written.values())
 
     def include(self, policy: Policy) -> None:
-        for tool, rules in rule_sets(policy):
+        for tool, rules in policy.rules_by_tool.items():
             for rule in rules.rules:
                 if not _is_dropped(rule, rules):
                     self._add(tool, rule.name, "rule", rule.require.term.span.fragment.start)

@@ -1,21 +1,14 @@
 """A policy's rules, by the tool that they gate. The tool is None for giving up in words."""
 
-from jevact_dsl.language.policy import Policy, Rule, RuleSet
+from jevact_dsl.language.policy import Policy, Rule
 from jevact_dsl.language.spec import StepSpec
-
-
-def rule_sets(policy: Policy) -> list[tuple[str | None, RuleSet]]:
-    found: list[tuple[str | None, RuleSet]] = list(policy.writes.items())
-    if handoff := policy.handoff:
-        found += [*((tool, checklist.rules) for tool, checklist in handoff.tools.items()), (None, handoff.text.rules)]
-    return found
 
 
 def rules_of(policy: Policy) -> dict[tuple[str | None, str], Rule | StepSpec]:
     """Each rule and checklist step that can block, by tool and name."""
     handoff = policy.spec.handoff
     found: dict[tuple[str | None, str], Rule | StepSpec] = {}
-    for tool, rules in rule_sets(policy):
+    for tool, rules in policy.rules_by_tool.items():
         if tool is not None or (handoff and handoff.give_up_keywords):
             found |= {(tool, rule.name): rule for rule in rules.rules}
             if handoff and tool not in policy.writes:

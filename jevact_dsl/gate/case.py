@@ -1,6 +1,6 @@
 """What the checks of one proposal share. A check says what it would ask, then draws its conclusion: it does no I/O."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -60,6 +60,10 @@ class Findings:
     facts: dict[str, Any] = field(default_factory=dict)
     explanation: list[Explanation] = field(default_factory=list)
     conditions: list[Condition] = field(default_factory=list)
+
+    def unasked(self, rule: str, questions: Iterable[str], tool: str | None, call: int | None) -> None:
+        why = f"this engine does not answer {', '.join(questions)}"
+        self.unknown.append(UnknownRule(rule, why, tool, call, unasked=True))
 
     def answered(self, id: str, answer: Distribution) -> None:
         self.answers[id] = answer["yes"] if answer.keys() == {"no", "yes"} else answer

@@ -59,11 +59,8 @@ def _strangers(tuning: Tuning, policy: Policy) -> list[str]:
     """The entries that have no effect."""
     if policy.needs_tools:
         return []
-    by_tool, steps = dict(policy.writes), []
-    if handoff := policy.handoff:
-        by_tool |= {tool: checklist.rules for tool, checklist in {**handoff.tools, "": handoff.text}.items()}
-        steps = [step.id for step in handoff.spec.checklist]
-    asked = {(tool, name) for tool, rules in by_tool.items() for name in rules.questions}
+    steps = [step.id for step in policy.handoff.spec.checklist] if policy.handoff else []
+    asked = {(tool or "", name) for tool, rules in policy.rules_by_tool.items() for name in rules.questions}
     return [
         *(f"{name} on {tool}" for tool, names in tuning.drop.items() for name in names if (tool, name) not in asked),
         *(name for name in tuning.thresholds if all(name != question for _, question in asked)),

@@ -8,7 +8,7 @@ from itertools import takewhile
 from jevact_dsl import limits
 from jevact_dsl.conversation import Turn
 from jevact_dsl.gate.case import Answers, Ask, Case, Findings
-from jevact_dsl.gate.decision import CheckName, Explanation, UnknownRule, Violation
+from jevact_dsl.gate.decision import CheckName, Explanation, Violation
 from jevact_dsl.gate.weighing import at_least
 from jevact_dsl.judge import Option, Question
 from jevact_dsl.judge.reading import Proposed
@@ -61,8 +61,7 @@ class EndOfTurnCheck:
         answer = answers.get(END_OF_TURN)
         if answer is None:
             if "all" not in self._case.scopes:
-                why = f"this engine does not answer {END_OF_TURN}"
-                findings.unknown.append(UnknownRule(END_OF_TURN, why, None, None, unasked=True))
+                findings.unasked(END_OF_TURN, [END_OF_TURN], None, None)
             return
         findings.answers[END_OF_TURN] = answer
         tool = max(answer, key=answer.__getitem__)

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.gate.case import Answers, Ask, Case, Findings
-from jevact_dsl.gate.decision import CheckName, Explanation, RuleOutcome, UnknownRule, Violation
+from jevact_dsl.gate.decision import CheckName, Explanation, RuleOutcome, Violation
 from jevact_dsl.gate.review import Review, tell_apart
 from jevact_dsl.gate.weighing import at_least, at_most
 from jevact_dsl.judge import Option, Question
@@ -136,7 +136,7 @@ class _Attempt:
             return
         if review.call is None and (GIVING_UP not in own or at_most(own[GIVING_UP]["yes"], _EVEN)):
             if not self._has_judge:
-                self._unasked(GIVING_UP, findings)
+                findings.unasked(GIVING_UP, [GIVING_UP], review.tool, review.index)
             return
         review.conclude(answers, findings)
         # A person must stay reachable when the judge fails.
@@ -150,7 +150,7 @@ class _Attempt:
             if outcome == "open":
                 (findings.shadow if step.spec.shadow else findings.violations).append(self._open(step, by_code))
             elif outcome == "not asked" and not self._has_judge:
-                self._unasked(step.spec.id, findings)
+                findings.unasked(step.spec.id, [step.spec.id], review.tool, review.index)
             if self._case.explain:
                 test = step.open_if if by_code == "open" else step.settled_if or step.open_if
                 trace = partial(test.trace, review.frame) if test else None
@@ -174,7 +174,3 @@ class _Attempt:
         if by_code == "open":
             return Violation(spec.id, review.tool, review.index, "code", message)
         return Violation(spec.id, review.tool, review.index, "judge", message, (spec.id,))
-
-    def _unasked(self, name: str, findings: Findings) -> None:
-        why = f"this engine does not answer {name}"
-        findings.unknown.append(UnknownRule(name, why, self.review.tool, self.review.index, unasked=True))

@@ -19,7 +19,8 @@ _AT_ONCE = 8
 class Prefetcher:
     def __init__(self, policy: Policy, judge: Judge, writer: StateWriter) -> None:
         self._judge, self._writer = judge, writer
-        self._scopes = [scope for scope in get_args(Scope) if scope in policy.scopes and scope != "last_message"]
+        wanted = policy.scopes - {"last_message"}
+        self._scopes = [scope for scope in get_args(Scope) if scope in wanted]
         self._free = threading.Semaphore(_AT_ONCE)
 
     def start(self, history: Sequence[Turn], now: datetime) -> None:

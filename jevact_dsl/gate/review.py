@@ -9,7 +9,7 @@ from jevact_dsl.gate.decision import Explanation, RuleOutcome, UnknownRule, Viol
 from jevact_dsl.judge import YES_NO, Option, Question
 from jevact_dsl.language.display import in_words, to_json
 from jevact_dsl.language.frame import Frame
-from jevact_dsl.language.logic import Asked, Doubt
+from jevact_dsl.language.logic import Asked, Doubt, Truth
 from jevact_dsl.language.policy import RuleSet
 from jevact_dsl.language.values import Unknown, Value
 
@@ -52,8 +52,13 @@ class Review:
         return [condition for condition in self.conditions if condition.truth is not True]
 
     @cached_property
+    def _demands(self) -> dict[int, Truth]:
+        """By the identity of each undecided condition."""
+        return {id(condition): condition.demand(self.case.weighing) for condition in self._undecided}
+
+    @cached_property
     def surely_fails(self) -> bool:
-        return bool(self.refusal) or any(c.demand(self.case.weighing) is False for c in self._undecided)
+        return bool(self.refusal) or any(demand is False for demand in self._demands.values())
 
     def asks(self) -> list[Ask]:
         sources: dict[Asked, list[str | None]] = {}
@@ -65,14 +70,14 @@ class Review:
 
     @cached_property
     def _enforced(self) -> list[Doubt]:
-        return [doubt for condition in self._undecided for doubt in doubts_in(condition.demand(self.case.weighing))]
+        return [doubt for demand in self._demands.values() for doubt in doubts_in(demand)]
 
     def _wanted(self, condition: Condition) -> list[Doubt]:
         weighing = self.case.weighing
         if self.case.ask_everything:
             return condition.askable(weighing)
         in_shadow = doubts_in(condition.demand(weighing, trial=True)) if condition.has_shadow else []
-        return doubts_in(condition.demand(weighing)) + in_shadow
+        return doubts_in(self._demands[id(condition)]) + in_shadow
 
     def _ask(self, asked: Asked, cited: list[str | None], enforced: bool) -> Ask:
         spec = self.rules.questions[asked.name]
@@ -131,8 +136,7 @@ class Review:
             return "unknown"
         waiting = [doubt for doubt in self._wanted(condition) if doubt.asked not in condition.readings]
         if unread := dict.fromkeys(doubt.asked.name for doubt in waiting if not self._is_read(doubt)):
-            why = f"this engine does not answer {', '.join(unread)}"
-            findings.unknown.append(UnknownRule(name, why, self.tool, self.index, unasked=True))
+            findings.unasked(name, unread, self.tool, self.index)
         return "not asked" if waiting else "passed"
 
     def _is_beside_the_point(self, condition: Condition) -> bool:

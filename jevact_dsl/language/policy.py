@@ -99,6 +99,15 @@ class Policy:
         return [*self.writes.values(), *(checklist.rules for checklist in checklists)]
 
     @property
+    def rules_by_tool(self) -> dict[str | None, RuleSet]:
+        """The tool is None for giving up in words."""
+        found: dict[str | None, RuleSet] = dict(self.writes.items())
+        if handoff := self.handoff:
+            found |= {tool: checklist.rules for tool, checklist in handoff.tools.items()}
+            found[None] = handoff.text.rules
+        return found
+
+    @property
     def scopes(self) -> set[Sees]:
         """What a judge would have to read to answer everything."""
         scopes = {spec.sees for rules in self.rule_sets for spec in rules.questions.values() if spec.dropped is None}

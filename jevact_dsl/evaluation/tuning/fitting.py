@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
-from jevact_dsl.evaluation.rule_index import rule_sets
 from jevact_dsl.evaluation.tuning.calibration import fit_calibration
 from jevact_dsl.evaluation.tuning.evidence import Case
 from jevact_dsl.evaluation.tuning.thresholds import allowed_false_blocks, fit_thresholds
@@ -133,4 +132,6 @@ def _count(cases: list[Case]) -> Blocks:
 
 
 def _with_own_threshold(policy: Policy) -> list[str]:
-    return sorted({name for _, rules in rule_sets(policy) for name, spec in rules.questions.items() if spec.threshold})
+    return sorted(
+        {name for rules in policy.rules_by_tool.values() for name, spec in rules.questions.items() if spec.threshold}
+    )
