@@ -134,7 +134,9 @@ class RecordSpec(Section):
 
 
 class ResultSpec(Section):
-    failed_if: Expression | None = Field(None, description="A further sign, in `result`, that the call failed.")
+    failed_if: Expression | None = Field(
+        None, description="Whether the call failed, from `result`. If known, it decides."
+    )
     unwrap: Expression | None = Field(None, description="The part of `result` that holds the data.")
 
 
@@ -184,9 +186,12 @@ class PolicySpec(Section):
     text: str | None = Field(None, description="The file with the prose, which the judge reads.")
     tools: str | None = Field(None, description="The JSON file with the tool schemas.")
     timezone: str = Field("UTC", description="The IANA zone of times that name none.")
-    on_unknown: OnUnknown = Field("block", description="What a rule that ends unknown does.")
+    on_unknown: OnUnknown = Field("block", description="What a rule does for a field that a result leaves out.")
     threshold: Threshold | None = Field(None, description="How sure the judge must be of a harmful answer.")
     unlisted: OnUnknown = Field("block", description="What happens to a call of a tool that is not in the schemas.")
+    unanswerable: Literal["refuse", "skip"] = Field(
+        "refuse", description="What a gate does about enforced questions that its engine cannot answer."
+    )
     budgets: Annotated[Budgets, _Empty] = Field(default_factory=Budgets, description="Revisions in one step.")
     on_exhausted: Literal["refuse", "release"] = Field(
         "refuse", description="What happens to a write that is still blocked when its budget is spent."
