@@ -11,6 +11,10 @@ class InputError(JevactError, ValueError):
     """A file, conversation or setting that cannot be used."""
 
 
+class OutputError(JevactError, OSError):
+    """A file that cannot be written."""
+
+
 class EngineError(JevactError):
     """An engine that cannot be set up as asked: unknown, not installed, misconfigured or too large."""
 

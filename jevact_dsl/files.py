@@ -1,14 +1,18 @@
-"""Reading users' files, with a size limit and an error that names the file."""
+"""Reading users' files within a size limit, and writing files whole or not at all. An error names the file."""
 
+import errno
 import json
 import os
+import stat
 import sys
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TextIO
 
 from jevact_dsl import limits
-from jevact_dsl.errors import InputError
+from jevact_dsl.errors import InputError, OutputError
 
 STDIN = "-"
 
@@ -75,3 +79,70 @@ def parse_json(data: bytes | str, origin: str) -> Any:
 
 def read_json(path: str | Path, limit: int = limits.JSON_BYTES) -> Any:
     return parse_json(read_bytes(path, limit), str(path))
+
+
+def write_text(path: str | Path, text: str) -> None:
+    """Replaces the file with the text in UTF-8, or leaves it as it was."""
+    with StagedFiles() as files:
+        files.write(path, text)
+
+
+class StagedFiles:
+    """Text files that are written under temporary names, and take their own only if the `with` block ends well."""
+
+    def __init__(self) -> None:
+        self._streams: dict[Path, TextIO] = {}
+        self._temporary: dict[Path, Path] = {}
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        try:
+            if failure is None:
+                self._commit()
+        finally:
+            # Closing a file whose write failed fails again, and would hide the first error.
+            with suppress(OSError):
+                self._cleanup.close()
+
+    def write(self, path: str | Path, text: str) -> None:
+        """Adds to the file's new content."""
+        path = Path(path)
+        with _writing(path):
+            if path not in self._streams:
+                self._streams[path] = self._open(path)
+            self._streams[path].write(text)
+
+    def _open(self, path: Path) -> TextIO:
+        if path.exists() and not path.is_file():
+            # A pipe or a device, such as /dev/null, has no content to keep, and must not be replaced.
+            return self._cleanup.enter_context(path.open("w", encoding="utf-8", errors="replace"))
+        if path.exists() and not os.access(path, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        temporary = self._temporary[path] = path.resolve().with_name(f".jevact-{os.urandom(8).hex()}.partial")
+        self._cleanup.callback(temporary.unlink, missing_ok=True)
+        stream = self._cleanup.enter_context(temporary.open("x", encoding="utf-8", errors="replace"))
+        if path.exists():
+            temporary.chmod(stat.S_IMODE(path.stat().st_mode))
+        return stream
+
+    def _commit(self) -> None:
+        """A full disk shows in the first loop, before any file is replaced."""
+        for path, stream in self._streams.items():
+            with _writing(path), stream:
+                if path in self._temporary:
+                    stream.flush()
+                    os.fsync(stream.fileno())
+        for path, temporary in self._temporary.items():
+            with _writing(path):
+                temporary.replace(path.resolve())
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"cannot write {path}: {error.strerror}") from error

@@ -24,10 +24,13 @@ def shared():
 
 @pytest.fixture
 def jevact(monkeypatch):
-    """Runs the command in this process. An exception that would reach a user as a traceback fails the test."""
+    """Runs the command in this process. A crash fails the test."""
     monkeypatch.delenv("JEVACT_ENGINE", raising=False)
+    monkeypatch.setenv("JEVACT_TRACEBACK", "1")
 
     def run(*arguments, stdin=None):
-        return CliRunner().invoke(main, [str(a) for a in arguments], input=stdin, catch_exceptions=False)
+        result = CliRunner().invoke(main, [str(a) for a in arguments], input=stdin, catch_exceptions=False)
+        assert "jevact crashed" not in result.stderr, result.stderr
+        return result
 
     return run

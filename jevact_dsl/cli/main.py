@@ -3,8 +3,11 @@
 import gc
 import os
 import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -13,6 +16,7 @@ from jevact_dsl.errors import JevactError
 
 _COMMANDS = ("validate", "check", "test", "replay", "init", "compile", "tune", "score", "serve", "ask", "engines")
 _PLUGIN_GROUP = "jevact.commands"
+_FAILED = 2
 _INTERRUPTED = 130
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
@@ -33,21 +37,48 @@ class _Commands(click.Group):
             command = next((point.load() for point in entry_points(group=_PLUGIN_GROUP, name=cmd_name)), None)
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # `--help` runs here, and imports every command.
+        with _failures_as_exit_codes():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _failures_as_exit_codes():
             return super().invoke(ctx)
-        except JevactError as error:
-            warn(f"error: {error}")
-            ctx.exit(error.exit_code)
-        except BrokenPipeError:
-            # The reader has gone; Python would complain again while flushing at exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(2)
-        except OSError as error:
-            warn(f"error: {error}")
-            ctx.exit(2)
-        except KeyboardInterrupt:
-            ctx.exit(_INTERRUPTED)
+
+
+@contextmanager
+def _failures_as_exit_codes() -> Iterator[None]:
+    """Left to Python or click, a failure would exit with 1, which means that a call was blocked."""
+    try:
+        yield
+    except (SystemExit, click.exceptions.Exit, click.UsageError):
+        raise
+    except (KeyboardInterrupt, click.Abort):
+        raise click.exceptions.Exit(_INTERRUPTED) from None
+    except JevactError as error:
+        _fail(str(error), error.exit_code)
+    except BrokenPipeError:
+        # The reader has gone; Python would complain again while flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise click.exceptions.Exit(_FAILED) from None
+    except (OSError, click.ClickException) as error:
+        _fail(str(error))
+    except MemoryError as error:
+        # The frames hold what filled the memory, and printing needs a little.
+        traceback.clear_frames(error.__traceback__)
+        _fail("out of memory; give jevact more, or a smaller input")
+    except BaseException as error:  # A panic in a Rust library is no `Exception`.
+        if os.environ.get("JEVACT_TRACEBACK"):
+            warn(traceback.format_exc())
+        _fail(f"jevact crashed with {type(error).__name__}: {error}. Set JEVACT_TRACEBACK=1 to see where")
+
+
+def _fail(message: str, exit_code: int = _FAILED) -> NoReturn:
+    # Standard error may be on the disk that is full.
+    with suppress(OSError):
+        warn(f"error: {message}")
+    raise click.exceptions.Exit(exit_code)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

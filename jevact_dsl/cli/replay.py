@@ -14,7 +14,8 @@ from jevact_dsl.cli.logs import Logs, jobs_option, sample_option, seed_option
 from jevact_dsl.cli.output import format_option, say_json
 from jevact_dsl.cli.replay_output import print_findings, settings_of
 from jevact_dsl.evaluation.findings import Findings, NamedGate
-from jevact_dsl.evaluation.replay import replay_runs
+from jevact_dsl.evaluation.replay import Replayed, replay_runs
+from jevact_dsl.files import StagedFiles
 from jevact_dsl.language.loading import load_policy
 
 
@@ -57,13 +58,14 @@ def command(
     )
     with ExitStack() as stack:
         findings = _findings(stack, policy, options, against, compare, for_report=report is not None)
-        # Opened at the first run, so that a replay which cannot start leaves the last one's decisions.
-        lines = stack.enter_context(click.open_file(decisions, "w", lazy=True)) if decisions else None
+        files = stack.enter_context(StagedFiles())
         replayed = replay_runs(findings.gates, logs.runs, now=now, jobs=jobs)
         for found in logs.follow(replayed):
             findings.add(found)
-            if lines is not None:
-                lines.writelines(json.dumps(judged.to_dict()) + "\n" for judged in found.by_gate[0])
+            if decisions == "-":
+                click.echo(_decision_lines(found), nl=False)
+            elif decisions:
+                files.write(decisions, _decision_lines(found))
     settings = settings_of(findings.tally, options, now, sample, seed)
     if report:
         from jevact_dsl.evaluation.report.page import write_report
@@ -76,6 +78,10 @@ def command(
     logs.finish(findings.judge_failures)
 
 
+def _decision_lines(found: Replayed) -> str:
+    return "".join(json.dumps(judged.to_dict()) + "\n" for judged in found.by_gate[0])
+
+
 def _findings(
     stack: ExitStack, policy: str, options: GateOptions, against: str | None, compare: Sequence[str], for_report: bool
 ) -> Findings:
@@ -86,7 +92,8 @@ def _findings(
     earlier = load_policy(against, tools=options.tools) if against else None
     if earlier and not options.record:
         # Both policies get the same answer to the same question, so that only the edit can change a verdict.
-        options = replace(options, record=str(Path(stack.enter_context(TemporaryDirectory()), "answers.jsonl")))
+        folder = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
+        options = replace(options, record=str(Path(folder, "answers.jsonl")))
     main = open_gate(options)
     return Findings(
         main,

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from jevact_dsl import limits
 from jevact_dsl.errors import InputError
-from jevact_dsl.files import read_bytes
+from jevact_dsl.files import StagedFiles, read_bytes
 
 _STATE = ".jevact-compile"
 
@@ -40,17 +40,19 @@ class OutputFolder:
             )
 
     def write(self, files: Mapping[str, str], inputs: Collection[Path]) -> None:
+        """Writes all of the files, or none."""
         self.protect(files)
         written = self._written()
         self._manifest.parent.mkdir(parents=True, exist_ok=True)
-        for name, text in files.items():
-            path = self.path / name
-            if self._digest_on_disk(name) != _digest(text.encode()):
-                if path.exists() and any(given.exists() and path.samefile(given) for given in inputs):
-                    raise InputError(f"{path} is an input of this compile; choose another folder with -o")
-                self._replace(path, text)
-                written[name] = _digest(text.encode())
-                self._save(written)
+        with StagedFiles() as staged:
+            for name, text in files.items():
+                path = self.path / name
+                if self._digest_on_disk(name) != _digest(text.encode()):
+                    if path.exists() and any(given.exists() and path.samefile(given) for given in inputs):
+                        raise InputError(f"{path} is an input of this compile; choose another folder with -o")
+                    staged.write(path, text)
+                    written[name] = _digest(text.encode())
+            staged.write(self._manifest, _Manifest(version=1, digests=written).model_dump_json(indent=2))
 
     def remove_stale_tests(self, kept: Collection[str]) -> None:
         """Removes those that an earlier compile wrote and this one did not, unless they have been edited since."""
@@ -58,14 +60,6 @@ class OutputFolder:
         for path in self.path.glob("*_test.yaml"):
             if path.name in written.keys() - kept and self._digest_on_disk(path.name) == written[path.name]:
                 path.unlink()
-
-    def _save(self, written: dict[str, str]) -> None:
-        self._replace(self._manifest, _Manifest(version=1, digests=written).model_dump_json(indent=2))
-
-    def _replace(self, path: Path, text: str) -> None:
-        partial = self._manifest.with_name("partial")
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(path)
 
     def _written(self) -> dict[str, str]:
         try:

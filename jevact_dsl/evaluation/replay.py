@@ -2,6 +2,7 @@
 
 import heapq
 import random
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -127,8 +128,9 @@ def replay_runs(
 ) -> Iterator[Replayed | Problem]:
     """Each run under each gate, in order. `jobs` runs are judged at a time."""
     clock = None if now is None else read_now(now, gates[0].policy.zone)
-    judge = partial(_replay_run, gates, clock, ask_everything)
-    return map(judge, runs) if jobs == 1 else _side_by_side(judge, runs, jobs)
+    stop = threading.Event()
+    judge = partial(_replay_run, gates, clock, ask_everything, stop)
+    return map(judge, runs) if jobs == 1 else _side_by_side(judge, runs, jobs, stop)
 
 
 def sample_runs(runs: Iterable[Run | Problem], count: int, seed: int = 0) -> Iterator[Run | Problem]:
@@ -144,22 +146,26 @@ def sample_runs(runs: Iterable[Run | Problem], count: int, seed: int = 0) -> Ite
 
 
 def _replay_run(
-    gates: Sequence[Gate], now: datetime | None, ask_everything: bool, run: Run | Problem
+    gates: Sequence[Gate], now: datetime | None, ask_everything: bool, stop: threading.Event, run: Run | Problem
 ) -> Replayed | Problem:
     if isinstance(run, Problem):
         return run
     try:
-        return Replayed(run, tuple(list(_judge_run(gate, run, now, ask_everything)) for gate in gates))
+        return Replayed(run, tuple(list(_judge_run(gate, run, now, ask_everything, stop)) for gate in gates))
     except _UnfitError as error:
         return Unfit(run.origin, None, str(error))
 
 
-def _judge_run(gate: Gate, run: Run, now: datetime | None, ask_everything: bool) -> Iterator[Judged]:
+def _judge_run(
+    gate: Gate, run: Run, now: datetime | None, ask_everything: bool, stop: threading.Event
+) -> Iterator[Judged]:
     if now is None and run.conversation.turns:
         # Otherwise a log with no times would still give figures, from just the runs that gate nothing.
         _logged_time(gate, run, run.conversation.turns[0])
     for position, turn in enumerate(run.conversation.turns):
         for call in (None, *turn.calls) if turn.role == "agent" else ():
+            if stop.is_set():
+                return
             if not gate.routes(turn, _only(call)):
                 continue
             time = now or _logged_time(gate, run, turn)
@@ -194,13 +200,18 @@ def _logged_time(gate: Gate, run: Run, turn: Turn) -> datetime:
 
 
 def _side_by_side(
-    judge: Callable[[Run | Problem], Replayed | Problem], runs: Iterable[Run | Problem], jobs: int
+    judge: Callable[[Run | Problem], Replayed | Problem],
+    runs: Iterable[Run | Problem],
+    jobs: int,
+    stop: threading.Event,
 ) -> Iterator[Replayed | Problem]:
-    from concurrent.futures import Future, ThreadPoolExecutor
+    """When it is interrupted or closed, it waits for no run: each ends after the check that it is in."""
+    from concurrent.futures import Future
 
-    # `Executor.map` would read the whole log into memory first.
+    from jevact_dsl.judge.workers import Workers
+
     waiting: deque[Future[Replayed | Problem]] = deque()
-    pool = ThreadPoolExecutor(jobs)
+    pool = Workers(jobs)
     try:
         for run in runs:
             waiting.append(pool.submit(judge, run))
@@ -209,4 +220,4 @@ def _side_by_side(
         while waiting:
             yield waiting.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        stop.set()

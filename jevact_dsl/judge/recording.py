@@ -11,6 +11,7 @@ import threading
 import time
 from codecs import BOM_UTF8
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -124,7 +125,7 @@ class Recorder(JudgeWrapper):
                 raise EngineError(f"{self._path} holds the answers of {whose}; record {traits.name} to another file")
         else:
             self._recording = Recording(traits)
-            self._append(_Header(jevact_recording=VERSION, judge=traits).model_dump_json())
+            self._start(traits)
 
     def answer(self, state: State, questions: Mapping[str, Question]) -> Reply:
         keys = answer_keys(state, questions)
@@ -145,6 +146,15 @@ class Recorder(JudgeWrapper):
         if key not in self._recording.token_counts:
             self._save(_Entry(token_counts={key: self.inner.count_tokens(text)}))
         return self._recording.token_counts[key]
+
+    def _start(self, traits: Traits) -> None:
+        try:
+            self._append(_Header(jevact_recording=VERSION, judge=traits).model_dump_json())
+        except EngineError:
+            # Half a header would make every later run refuse the file.
+            with suppress(OSError):
+                os.truncate(self._path, 0)
+            raise
 
     def _save_reply(self, reply: Reply, asked: Mapping[str, Question], keys: Mapping[str, str], started: float) -> None:
         check_reply(reply, asked)

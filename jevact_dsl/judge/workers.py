@@ -32,7 +32,8 @@ if hasattr(os, "register_at_fork"):
 class Workers:
     """The thread that rested last works next, since model runtimes keep warm buffers for each thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_threads: int | None = None) -> None:
+        self._most_threads = most_threads or limits.JUDGE_THREADS
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -43,7 +44,7 @@ class Workers:
         self._process = os.getpid()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Workers, ()
+        return Workers, (self._most_threads,)
 
     def submit(self, work: Callable[..., _Result], *arguments: Any) -> Future[_Result]:
         """Cancelling the future withdraws work that has not started."""
@@ -57,7 +58,7 @@ class Workers:
         with self._lock:
             if self._idle:
                 self._idle.pop().put(job)
-            elif self._threads < limits.JUDGE_THREADS:
+            elif self._threads < self._most_threads:
                 inbox: SimpleQueue[_Job] = SimpleQueue()
                 inbox.put(job)
                 threading.Thread(target=self._serve, args=(inbox,), name="jevact-judge", daemon=True).start()

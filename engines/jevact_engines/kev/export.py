@@ -47,7 +47,7 @@ def export_checkpoint(
     if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
         raise EngineError(f"{directory} already exists, and an export overwrites nothing: name a new or empty folder")
     checkpoint = torch_engine.open_checkpoint(name, _CPU, torch.float32)
-    with _staged(directory) as folder:
+    with _naming(directory), _staged(directory) as folder:
         width = _BYTES_PER_WEIGHT[precision]
         capacity.require_disk("the export", checkpoint.parameters * width, folder.parent.parent, "", width)
         report("Asking the checkpoint some questions on torch")
@@ -62,6 +62,15 @@ def export_checkpoint(
             )
         _write_manifest(manifest, folder)
     return manifest
+
+
+@contextmanager
+def _naming(directory: Path) -> Iterator[None]:
+    """The system's own error names no file, or a temporary one."""
+    try:
+        yield
+    except OSError as error:
+        raise EngineError(f"cannot write {directory}: {error.strerror or error}") from error
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from jevact_dsl.evaluation.findings import Findings
 from jevact_dsl.evaluation.report.plots import comparison_plots, scores_plot
 from jevact_dsl.evaluation.runs import Problem
 from jevact_dsl.evaluation.tally import CHECK_TITLES, meaning_of_block
+from jevact_dsl.files import write_text
 
 _ROWS_LISTED = 1000
 
@@ -44,7 +45,7 @@ def write_report(path: str | Path, findings: Findings, *, settings: Sequence[str
         check_titles=CHECK_TITLES,
         meaning_of_block=meaning_of_block,
     )
-    Path(path).write_text(page, encoding="utf-8", errors="replace")
+    write_text(path, page)
 
 
 def _shortened(table: Table) -> Table:

@@ -49,8 +49,9 @@ def test_a_failure_leaves_nothing_behind(jevact, tiny, tmp_path, monkeypatch, ta
         raise error
 
     monkeypatch.setattr(export, "_drift", fail)
-    assert jevact("export", tiny / "lora", tmp_path / target).exit_code == code
-    assert list(tmp_path.iterdir()) == []
+    result = jevact("export", tiny / "lora", tmp_path / target)
+    assert (result.exit_code, list(tmp_path.iterdir())) == (code, [])
+    assert (f"cannot write {tmp_path / target}: No space" in result.stderr) == isinstance(error, OSError)
 
 
 def test_an_fp32_export_that_answers_differently_is_not_kept(jevact, tiny, tmp_path, monkeypatch):
