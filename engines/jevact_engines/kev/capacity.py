@@ -57,5 +57,5 @@ def _releases_within(parameters: float) -> list[str]:
 
 
 def _advice(fitting: list[str]) -> str:
-    remote = "run Kev on another machine and use systemone:URL."
+    remote = "run Kev on another machine, or quantised in a recent llama.cpp or Ollama, and use systemone:URL."
     return f"What fits: {', '.join(fitting)}. Or {remote}" if fitting else f"No Kev release fits: {remote}"

@@ -3,6 +3,7 @@
 import json
 import math
 import pickle
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any, Literal
@@ -23,6 +24,9 @@ _INDEX = "model.safetensors.index.json"
 _BACKBONE_FILES = ("config.json", _INDEX)
 _ADAPTER_CONFIG = "adapter_config.json"
 _BASE_PREFIX = "model.language_model."
+_FULL_PRECISION = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
+# What FP8, compressed-tensors, GPTQ, AWQ, MLX and bitsandbytes store beside a weight, or in its place.
+_QUANTISER_TENSOR = re.compile(r"[._](scales?|scale_inv|qweight|packed|SCB|absmax)$")
 
 
 class _HeadFile(BaseModel):
@@ -90,11 +94,14 @@ class Checkpoint:
             deltas = self._adapter() if self._is_adapter else {}
             shards = [stack.enter_context(safe_open(path, "pt")) for path in self._backbone.fetch(self._shard_names())]
             stored = {key.removeprefix(_BASE_PREFIX): (shard, key) for shard in shards for key in shard.keys()}  # noqa: SIM118
+            if extra := next(filter(_QUANTISER_TENSOR.search, stored), None):
+                raise _quantised(self._backbone, f"it holds {extra}")
             for name, shape in self.shapes.items():
                 if name not in stored:
                     raise ValueError(f"{name} is missing")
                 shard, key = stored[name]
                 tensor = shard.get_tensor(key)
+                _require_full_precision(self._backbone, name, tensor)
                 if tensor.shape != shape:
                     raise ValueError(f"{name} has the shape {list(tensor.shape)}, and config.json gives {list(shape)}")
                 yield name, torch.addmm(tensor.float(), *deltas[name]) if name in deltas else tensor
@@ -108,6 +115,8 @@ class Checkpoint:
         """For each adapted weight, two matrices whose product is added to it."""
         config = _AdapterConfig.model_validate(json.loads(self.source.file(_ADAPTER_CONFIG).read_bytes()))
         tensors = load_file(self.source.fetch(["adapter_model.safetensors"])[0])
+        for name, tensor in tensors.items():
+            _require_full_precision(self.source, name, tensor)
         targets = tuple(f".{module}.weight" for module in config.target_modules)
         keys = {
             name: [f"base_model.model.{name.removesuffix('weight')}lora_{side}.weight" for side in "BA"]
@@ -117,6 +126,20 @@ class Checkpoint:
         if odd := tensors.keys() ^ {key for pair in keys.values() for key in pair}:
             raise ValueError(f"the adapter does not match the base model: see {min(odd)}, the first of {len(odd)}")
         return {name: (tensors[b].float() * config.scale, tensors[a].float()) for name, (b, a) in keys.items()}
+
+
+def _require_full_precision(source: Source, name: str, tensor: torch.Tensor) -> None:
+    if tensor.dtype not in _FULL_PRECISION:
+        raise _quantised(source, f"{name} is stored as {str(tensor.dtype).removeprefix('torch.')}")
+
+
+def _quantised(source: Source, sign: str) -> EngineError:
+    """Such weights keep their names and shapes, so they would load, and without their scales answer noise."""
+    return EngineError(
+        f"{source.name} is quantised ({sign}), and jevact reads weights of 16 bits or more. "
+        "Use the unquantised checkpoint: with `dtype: bfloat16`, or through `jevact export --precision int8` and "
+        "onnx:DIR. Or serve a quantised GGUF of Kev with a recent llama.cpp or Ollama, and use systemone:URL"
+    )
 
 
 def _read_head(source: Source) -> _HeadFile:
@@ -132,7 +155,10 @@ def _read_head(source: Source) -> _HeadFile:
 
 def _read_config(source: Source) -> Qwen3_5TextConfig:
     with explained(f"cannot use the config.json of {source.name}"):
-        config = AutoConfig.from_pretrained(source.file("config.json"), trust_remote_code=False).get_text_config()
+        whole = AutoConfig.from_pretrained(source.file("config.json"), trust_remote_code=False)
+        config = whole.get_text_config()
+        if any(getattr(part, "quantization_config", None) for part in (whole, config)):
+            raise _quantised(source, "its config.json has a quantization_config")
         if not isinstance(config, Qwen3_5TextConfig):
             raise ValueError(f"the backbone is {config.model_type}, and Kev 1.0 uses qwen3_5")
         rope: dict[str, Any] = dict(config.rope_parameters or {})
