@@ -7,15 +7,21 @@ from pathlib import Path
 from typing import Literal
 
 import openai
-from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from jevact_dsl.compiler.model import Answer, Model, Prompt, estimated, file_name
 from jevact_dsl.errors import InputError, JudgeError
+from jevact_dsl.files import write_text
 from jevact_dsl.judge.addresses import http_address
+from jevact_dsl.judge.truncation import RAISE_THE_CONTEXT, TokenCounts, was_cut
 
 _OPENAI = "https://api.openai.com/v1"
 _TIMEOUT_SECONDS = 1800
 _QUOTED_CHARACTERS = 300
+
+
+class _RequestRefusedError(JudgeError):
+    """The server does not take this prompt, or one of the parameters."""
 
 
 class _Message(BaseModel):
@@ -27,16 +33,11 @@ class _Choice(BaseModel):
     finish_reason: str | None = None
 
 
-class _Usage(BaseModel):
-    prompt_tokens: NonNegativeInt = 0
-    completion_tokens: NonNegativeInt = 0
-
-
 class _Completion(BaseModel):
     """The SDK takes any JSON for a completion."""
 
     choices: list[_Choice] = Field(min_length=1)
-    usage: _Usage | None = None
+    usage: TokenCounts | None = None
 
 
 class _Saved(BaseModel):
@@ -67,19 +68,26 @@ class OpenAIModel(Model):
         )
 
     async def ask(self, prompt: Prompt) -> Answer:
-        # A file that an interruption cut short is as good as none.
+        # A damaged file is as good as none.
         with suppress(FileNotFoundError, ValidationError):
             saved = _Saved.model_validate_json(self._file(prompt).read_bytes())
             return Answer(saved.text, saved.cut_off, cached=True)
+        sent = prompt.text.encode(errors="replace").decode()
         async with self._slots:
-            completion = await self._complete(prompt.text.encode(errors="replace").decode())
+            completion = await self._complete(sent)
+            counts = completion.usage
+            if counts and await was_cut(sent, counts, self._count):
+                raise JudgeError(
+                    f"{self._server} cut the prompt to {counts.prompt:,} tokens, so the model did not read all of it; "
+                    + RAISE_THE_CONTEXT
+                )
         choice = completion.choices[0]
         text, cut_off = choice.message.content or "", choice.finish_reason == "length"
         self._cache.mkdir(parents=True, exist_ok=True)
-        self._file(prompt).write_text(_Saved(version=1, text=text, cut_off=cut_off).model_dump_json(), "utf-8")
-        if completion.usage is None:
+        write_text(self._file(prompt), _Saved(version=1, text=text, cut_off=cut_off).model_dump_json())
+        if counts is None:
             return estimated(prompt, text, cut_off=cut_off)
-        return Answer(text, cut_off, False, completion.usage.prompt_tokens, completion.usage.completion_tokens)
+        return Answer(text, cut_off, False, counts.prompt, counts.completion_tokens or 0)
 
     def forget(self, prompt: Prompt) -> None:
         self._file(prompt).unlink(missing_ok=True)
@@ -90,15 +98,24 @@ class OpenAIModel(Model):
     def _file(self, prompt: Prompt) -> Path:
         return self._cache / f"{prompt.key}.json"
 
-    async def _complete(self, text: str) -> _Completion:
+    async def _count(self, text: str) -> TokenCounts:
+        try:
+            return (await self._complete(text, max_tokens=1)).usage or TokenCounts()
+        except _RequestRefusedError:
+            # A server that refuses a long prompt, or `max_tokens`, is not one that cuts.
+            return TokenCounts()
+
+    async def _complete(self, text: str, max_tokens: int | openai.Omit = openai.omit) -> _Completion:
         try:
             response = await self._client.chat.completions.with_raw_response.create(
-                model=self._name, messages=[{"role": "user", "content": text}]
+                model=self._name, messages=[{"role": "user", "content": text}], max_tokens=max_tokens
             )
             return _Completion.model_validate_json(response.content)
         except openai.OpenAIError as error:
             cause = str(error).replace(self._key, "[key]") if self._key else str(error)
-            raise JudgeError(f"{self._server} failed: {' '.join(cause.split())[:_QUOTED_CHARACTERS]}") from error
+            refused = isinstance(error, openai.BadRequestError | openai.UnprocessableEntityError)
+            kind = _RequestRefusedError if refused else JudgeError
+            raise kind(f"{self._server} failed: {' '.join(cause.split())[:_QUOTED_CHARACTERS]}") from error
         except ValidationError as error:
             raise JudgeError(f"{self._server} did not reply with a chat completion") from error
 

@@ -4,6 +4,7 @@ import re
 import pytest
 
 from tests.compiler.storage import UPGRADE, example_in
+from tests.engines.cutting_server import READ_WHOLE, counted, cut_to, tokens_of
 from tests.engines.mock_server import Overlap, mock_server
 
 pytest.importorskip("openai")
@@ -141,3 +142,21 @@ def test_an_address_that_is_no_url_is_refused(desk, server, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url.removeprefix("http://"))
     result = compile_(desk)
     assert (result.exit_code, "OPENAI_BASE_URL" in result.stderr, server.posts) == (2, True, [])
+
+
+def test_a_prompt_that_the_server_cut_is_a_failure_and_its_answer_is_not_kept(desk, server):
+    server.reply = counted(capable, cut_to(2048))
+    result = compile_(desk)
+    assert result.exit_code == 3
+    assert re.search("cut the prompt to 2,048 tokens.*OLLAMA_CONTEXT_LENGTH", result.stderr)
+    cut = {prompt_of(body) for body in server.posts if tokens_of(body) > 2048 and "max_tokens" not in body}
+    server.reply = capable
+    server.posts.clear()
+    assert compile_(desk).exit_code == 0
+    assert cut <= {prompt_of(body) for body in server.posts}
+
+
+@pytest.mark.parametrize("counting", ["cached apart", "long tokens", "no usage"])
+def test_a_server_that_reads_everything_raises_no_alarm(desk, server, counting):
+    server.reply = counted(capable, READ_WHOLE[counting])
+    assert compile_(desk).exit_code == 0

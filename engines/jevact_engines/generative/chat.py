@@ -4,9 +4,10 @@ import os
 from typing import Any
 
 import openai
-from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from jevact_dsl.judge import JudgeError, Usage
+from jevact_dsl.judge.truncation import RAISE_THE_CONTEXT, TokenCounts, was_cut
 from jevact_engines.remote import read_key, refusal, server_address
 
 _OPENAI = "https://api.openai.com/v1"
@@ -41,18 +42,9 @@ class _Choice(BaseModel):
     logprobs: _Logprobs | None = None
 
 
-class _Cached(BaseModel):
-    cached_tokens: NonNegativeInt | None = None
-
-
-class _TokenCounts(BaseModel):
-    prompt_tokens: NonNegativeInt | None = None
-    prompt_tokens_details: _Cached | None = None
-
-
 class Completion(BaseModel):
     choices: list[_Choice] = Field(min_length=1)
-    usage: _TokenCounts | None = None
+    usage: TokenCounts | None = None
 
     @property
     def text(self) -> str:
@@ -66,9 +58,8 @@ class Completion(BaseModel):
 
     @property
     def tokens(self) -> Usage:
-        counts = self.usage or _TokenCounts()
-        cached = (counts.prompt_tokens_details or _Cached()).cached_tokens or 0
-        return Usage(max(0, (counts.prompt_tokens or 0) - cached), cached)
+        counts = self.usage or TokenCounts()
+        return Usage(counts.prompt - counts.cached, counts.cached)
 
 
 class Server:
@@ -102,6 +93,27 @@ class Server:
         )
 
     async def complete(self, client: openai.AsyncOpenAI, messages: list[Any], **parameters: Any) -> Completion:
+        """Raises `JudgeError` too if the server cut the last message, which holds the state."""
+        *earlier, last = messages
+
+        async def recount(text: str) -> TokenCounts:
+            try:
+                longer = await self._send(client, [*earlier, {**last, "content": text}], max_tokens=1)
+            except RequestRefusedError:
+                # A server that refuses a long prompt, or `max_tokens`, is not one that cuts.
+                return TokenCounts()
+            return longer.usage or TokenCounts()
+
+        completion = await self._send(client, messages, **parameters)
+        if completion.usage and await was_cut(last["content"], completion.usage, recount):
+            kept = completion.usage.prompt
+            raise JudgeError(
+                f"{self.url} cut the state to {kept:,} tokens, so the judge did not read all of it; "
+                f"{RAISE_THE_CONTEXT}, or set `context_tokens` in the engine's profile to {kept * 3 // 4}"
+            )
+        return completion
+
+    async def _send(self, client: openai.AsyncOpenAI, messages: list[Any], **parameters: Any) -> Completion:
         try:
             response = await client.chat.completions.with_raw_response.create(
                 model=self.model,

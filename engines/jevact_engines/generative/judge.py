@@ -70,11 +70,16 @@ class GenerativeJudge(RemoteJudge[AsyncOpenAI]):
 
     async def _first_token(self, client: AsyncOpenAI, state: State, question: Question) -> Completion | None:
         messages = prompt.for_first_token(state, question)
+        # Ollama reads only the older name, and OpenAI's reasoning models refuse it.
+        limit = "max_completion_tokens" if "max_tokens" in self._refused_parameters else "max_tokens"
         try:
             completion = await self._server.complete(
-                client, messages, max_completion_tokens=1, logprobs=True, top_logprobs=_TOP_LOGPROBS
+                client, messages, logprobs=True, top_logprobs=_TOP_LOGPROBS, **{limit: 1}
             )
-        except RequestRefusedError:
+        except RequestRefusedError as error:
+            if limit == "max_tokens" and limit in str(error):
+                self._refused_parameters.add(limit)
+                return await self._first_token(client, state, question)
             if self._gives_logprobs:
                 raise
             return None
