@@ -3,8 +3,6 @@
 import json
 from typing import Any
 
-from pydantic_core import from_json
-
 from jevact_dsl.files import parse_json
 
 Headers = list[tuple[bytes, bytes]]
@@ -12,15 +10,30 @@ Json = dict[str, Any]
 
 JSON_TYPE = (b"content-type", b"application/json")
 
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise ValueError("a key is repeated")
+    return found
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
 
 
 def read_json_bytes(data: bytes, origin: str) -> Any:
+    """As a file is read: an object that repeats a key is marked, and the gate blocks a call with such arguments."""
+    return read_to_pass_on(data, origin)[0]
+
+
+def read_to_pass_on(data: bytes, origin: str) -> tuple[Any, bytes]:
+    """The value, and bytes in which any parser finds that value: those given, unless parsers could disagree on them."""
     try:
-        return from_json(data, cache_strings="keys")
-    except ValueError:
-        # At half the speed, but it takes a byte-order mark and the halved emoji that JavaScript leaves in cut text.
-        return parse_json(data, origin)
+        return _DECODER.decode(data.decode()), data
+    except (ValueError, RecursionError):
+        value = parse_json(data, origin)
+        return value, json_bytes(value)
 
 
 def json_bytes(value: Any) -> bytes:

@@ -94,12 +94,50 @@ def test_any_stream_is_refused_or_sent_on_as_it_was_judged(deltas):
             fragment(0, "x", arguments="}"),
             fragment(1, "2", name="b", arguments="{}"),
         ],
+        [fragment(0, name="a", arguments="{}"), fragment(0, name="b"), fragment(0, arguments="{}")],
+        [fragment(0, "1", name="a", arguments="{} "), fragment(0, "1", name="b", arguments="{}")],
+        [fragment(1, "2", name="b", arguments="{}"), fragment(0, "1", name="a", arguments="{}")],
     ],
-    ids=["interleaved", "one index", "no index", "name repeated", "an id for each fragment"],
+    ids=[
+        "interleaved",
+        "one index",
+        "no index",
+        "name repeated",
+        "an id for each fragment",
+        "no id",
+        "one id",
+        "reversed",
+    ],
 )
 def test_the_ways_that_servers_number_calls(fragments):
     sent = StreamedDraft({}, events([chunk({"role": "assistant"}), *fragments, END])).accepted({})
     assert calls_of(as_the_client_reads(sent)) == [("a", {}), ("b", {})]
+
+
+@pytest.mark.parametrize(
+    ("pieces", "expected"),
+    [
+        ([("look", ""), ("_", ""), ("it", ""), ("_", ""), ("up", '{"n": 1}')], [("look_it_up", {"n": 1})]),
+        ([("", '{"n": 1}'), ("a", "")], [("a", {"n": 1})]),
+        ([("a", "{}"), ("", '{"n"'), ("", ": 1}")], [("a", {"n": 1})]),
+        ([("a", "{}"), ("a", '{"n": 1}')], [("a", {"n": 1})]),
+        ([("a", '{"n": 1}'), ("a", "")], [("a", {"n": 1})]),
+        ([("a", '{"n": {}'), ("a", ', "m": '), ("a", "{}}")], [("a", {"n": {}, "m": {}})]),
+        ([("a", '{"n": 1}'), ("a", ""), ("", '{"n": 2}')], [("a", {"n": 1}), ("a", {"n": 2})]),
+    ],
+    ids=["name in tokens", "name last", "placeholder", "named placeholder", "name again", "nested", "one tool twice"],
+)
+@pytest.mark.parametrize("call_id", [None, "1"])
+def test_calls_that_share_an_index_and_an_id(pieces, expected, call_id):
+    fragments = [fragment(0, call_id, name=name, arguments=arguments) for name, arguments in pieces]
+    sent = StreamedDraft({}, events([chunk({"role": "assistant"}), *fragments, END])).accepted({})
+    assert calls_of(as_the_client_reads(sent)) == expected
+
+
+def test_a_call_that_is_only_said_again_does_not_run_twice(serve, upstream):
+    said = fragment(0, "1", **GOOD["tool_calls"][0]["function"])
+    upstream.script = [web.Response(body=events([said, said, END])), GOOD]
+    assert calls_of(serve().ask(stream=True)) == [("refund", {"id": "A1", "amount": 50})]
 
 
 def test_events_without_calls_are_sent_as_they_came():
