@@ -83,6 +83,7 @@ def command(
         raise InputError("--replica-cpus and --replica-gpus need --replicas")
     _require("serve")
     from jevact_dsl import load_policy
+    from jevact_dsl.gate.audit import AuditFile
     from jevact_dsl.gate.inputs import read_now
     from jevact_dsl.server.app import create_app
     from jevact_dsl.server.listening import address_of, bind, http_server
@@ -92,15 +93,16 @@ def command(
     _log_to_stderr()
     with ExitStack() as stack:
         listener = stack.enter_context(bind(host, port))
+        audit_file = None if audit is None else AuditFile(audit)
         judge = None
         if replicas:
             name = f"jevact-{socket.gethostname()}-{listener.getsockname()[1]}"
             judge = stack.enter_context(_on_ray(options, replicas, name, replica_cpus, replica_gpus))
-        gate = options.gate(loaded, None, judge=judge, audit=audit, audit_text=audit_text, shadow=shadow)
+        gate = options.gate(loaded, None, judge=judge, audit=audit_file, audit_text=audit_text, shadow=shadow)
         stack.callback(gate.close)
         # By path, since a name whose folder has gone would find a bundled policy. A pipe can be read only once.
         again = partial(load_policy, loaded.path, loaded.tools if options.tools else None)
-        app = create_app(gate, settings, again if reload and loaded.path.is_file() else None)
+        app = create_app(gate, settings, again if reload and loaded.path.is_file() else None, audit_file)
         # uvicorn raises the signal again once it has drained, which would skip closing the judge.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         # The judge's libraries are many objects, which each full collection would stop every request to visit.

@@ -1,4 +1,4 @@
-"""What stands round every route: the key, the bounds on what is held, and an end to work whose client has gone."""
+"""Middleware that checks the key, bounds the requests under way, and cancels those whose client has gone."""
 
 import asyncio
 from contextlib import suppress
@@ -9,18 +9,20 @@ from jevact_dsl import limits
 from jevact_dsl.server.access import admitted
 from jevact_dsl.server.failures import Failure, as_failure
 from jevact_dsl.server.metrics import Metrics
+from jevact_dsl.server.offloading import BODY, wait_for_thread
 from jevact_dsl.server.responses import failure_response
 from jevact_dsl.server.settings import Settings
-
-BODY = "jevact.body"
-"""The scope's key for the request's body."""
 
 _OPEN_PATHS = ("/healthz", "/docs", "/openapi.json")
 _OPEN_FOLDER = "/static-offline-docs/"
 _CLIENT_GONE = 499
+# The server takes a piece of a reply only once the client has read those before it.
+_PIECE_BYTES = 64 * 1024
 
 
 class Admission:
+    """A request counts against the bounds until its work has ended and its client has taken the reply."""
+
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
         self._app, self._settings, self._metrics = app, settings, metrics
         self._key = settings.key.encode() if settings.key else None
@@ -36,10 +38,7 @@ class Admission:
             # An overloaded server is the one whose metrics are wanted.
             await (self._app(scope, receive, exchange.send) if _is_scrape(scope) else self._bounded(scope, exchange))
         except Exception as error:
-            failure = as_failure(error)
-            # Once a status has gone, the server cuts the connection of a reply that is left unfinished.
-            if exchange.status is None:
-                await failure_response(failure)(scope, receive, exchange.send)
+            await exchange.fail(scope, error)
         finally:
             self._metrics.count_request(scope["path"], exchange.status or _CLIENT_GONE)
 
@@ -66,7 +65,12 @@ class Admission:
                     raise _busy(f"{limits.REQUEST_BYTES_IN_FLIGHT // limits.MEBIBYTE} MiB of requests")
             scope[BODY] = b"".join(parts)
             parts.clear()
-            await exchange.run_while_wanted(self._app, scope)
+            try:
+                await exchange.run_while_wanted(self._app, scope)
+            except Exception as error:
+                # An upstream's error may be as large as any reply.
+                await exchange.fail(scope, error)
+            await wait_for_thread(scope)
         finally:
             self._requests -= 1
             self._bytes -= held
@@ -95,9 +99,21 @@ class _Exchange:
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self.status = message["status"]
-        else:
-            self._answered = not message.get("more_body")
-        await self._send(message)
+            await self._send(message)
+            return
+        body = message.get("body", b"")
+        start = 0
+        while len(body) - start > _PIECE_BYTES:
+            await self._send({**message, "body": body[start : start + _PIECE_BYTES], "more_body": True})
+            start += _PIECE_BYTES
+        self._answered = not message.get("more_body")
+        await self._send({**message, "body": body[start:]})
+
+    async def fail(self, scope: Scope, error: Exception) -> None:
+        failure = as_failure(error)
+        # Once a status has gone, the server cuts the connection of a reply that is left unfinished.
+        if self.status is None:
+            await failure_response(failure)(scope, self._receive, self.send)
 
     async def run_while_wanted(self, app: ASGIApp, scope: Scope) -> None:
         async def watch() -> None:

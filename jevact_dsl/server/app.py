@@ -1,6 +1,7 @@
 """The ASGI application, put together."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.metadata import version
@@ -9,6 +10,7 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
 from jevact_dsl import Gate, Policy
+from jevact_dsl.gate.audit import AuditFile
 from jevact_dsl.server.admission import Admission
 from jevact_dsl.server.descriptions import describe_keys
 from jevact_dsl.server.gates import Gates
@@ -19,18 +21,24 @@ from jevact_dsl.server.settings import Settings
 from jevact_dsl.server.upstream import Upstream
 
 
-def create_app(gate: Gate, settings: Settings, reload: Callable[[], Policy] | None = None) -> FastAPI:
-    """`reload` reads the policy again, and is called when its files change. The caller closes the gate."""
+def create_app(
+    gate: Gate, settings: Settings, reload: Callable[[], Policy] | None = None, audit: AuditFile | None = None
+) -> FastAPI:
+    """The application for a gate, which the caller closes.
+
+    `reload` reads the policy again, and is called when its files change. `audit` is the gate's log, for `/healthz`.
+    """
     gates, metrics = Gates(gate), Metrics()
     metrics.stale.set_function(lambda: gates.problem is not None)
-    routes = Routes(gates, settings, metrics)
+    routes = Routes(gates, settings, metrics, audit)
+    metrics.audit_failing.set_function(routes.audit_is_failing)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             if settings.upstream:
-                routes.proxy = Proxy(gates, Upstream(settings.upstream, settings), settings, metrics)
-                stack.push_async_callback(routes.proxy.close)
+                routes.proxy = proxy = Proxy(gates, Upstream(settings.upstream, settings), settings, metrics)
+                stack.push_async_callback(lambda: proxy.close(app.state.stop_by - time.monotonic()))
             if reload:
                 stack.callback(asyncio.create_task(gates.follow(reload, settings.reload_seconds)).cancel)
             yield
@@ -44,6 +52,7 @@ def create_app(gate: Gate, settings: Settings, reload: Callable[[], Policy] | No
         # Swagger UI would otherwise be free to show the document to its makers' validator.
         swagger_ui_parameters={"validatorUrl": None},
     )
+    app.state.stop_by = 0
     routes.add_to(app)
     app.add_middleware(Admission, settings=settings, metrics=metrics)
     describe_keys(app.openapi())

@@ -6,10 +6,10 @@ from typing import Any
 
 from jevact_dsl import limits
 
-_FINISHING_SECONDS = 4
-
 
 class Backlog:
+    """A bounded number of tasks that run in the background."""
+
     def __init__(self, most: int) -> None:
         self._most = most
         self._sizes: dict[asyncio.Task[None], int] = {}
@@ -23,6 +23,11 @@ class Backlog:
         task.add_done_callback(self._sizes.pop)
         return True
 
-    async def finish(self) -> None:
-        if self._sizes:
-            await asyncio.wait(self._sizes, timeout=_FINISHING_SECONDS)
+    async def finish(self, seconds: float) -> int:
+        """Waits for the work, cancels what is not done in time, and returns how much that was."""
+        if not self._sizes:
+            return 0
+        _, late = await asyncio.wait(self._sizes, timeout=max(seconds, 0))
+        for task in late:
+            task.cancel()
+        return len(late)

@@ -72,6 +72,8 @@ CHAT = _operation(
             outcome={"enum": ["passed", "revised", "refused", "released"]},
             attempts={"type": "integer"},
             rules={**_NAMES, "description": "The rules that blocked an attempt."},
+            unknown={**_NAMES, "description": "If any, the rules that passed only because a value is missing."},
+            unasked={**_NAMES, "description": "If any, those that passed because the engine answers no such question."},
             earlier_usage={"type": "array", "description": "The `usage` of each attempt before the last."},
         ),
     ),

@@ -2,14 +2,15 @@
 
 import os
 import socket
+import time
+from typing import cast
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.applications import Starlette
 
 from jevact_dsl.errors import InputError
+from jevact_dsl.server.connections import IDLE_SECONDS, TimedConnection
 
-# Longer than load balancers keep an idle connection, so that none is dropped under a request.
-_IDLE_SECONDS = 75
 _DRAINING_SECONDS = 25
 
 
@@ -31,17 +32,27 @@ def address_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def http_server(app: ASGIApp) -> uvicorn.Server:
+class _Server(uvicorn.Server):
+    """Tells the application, in `state.stop_by`, until when it may finish its own work once the requests are done."""
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        app = cast(Starlette, self.config.app)
+        app.state.stop_by = time.monotonic() + _DRAINING_SECONDS
+        await super().shutdown(sockets)
+
+
+def http_server(app: Starlette) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         lifespan="on",
+        http=TimedConnection,
         ws="none",
         log_config=None,
         # A query may hold a key.
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=_IDLE_SECONDS,
+        timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=_DRAINING_SECONDS,
     )
-    return uvicorn.Server(config)
+    return _Server(config)

@@ -10,6 +10,8 @@ _SECONDS = (0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30,
 
 
 class Metrics:
+    """The counters and gauges of one server."""
+
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -21,11 +23,13 @@ class Metrics:
         self._steps = counter("steps", "Proxied steps.", "outcome")
         self._decisions = counter("decisions", "Checked proposals.", "check", "verdict")
         self._violations = counter("violations", "Failed rules.", "rule", "tool", "by", "mode")
+        self._unknown = counter("unknown_rules", "Rules that passed only as unknown.", "rule", "tool", "missing")
         self._judge_errors = counter("judge_errors", "Checks and judge requests in which the judge failed.")
         self._tokens = counter("judge_tokens", "Tokens that the judge read, or reused from its cache.", "kind")
         self._seconds = Histogram("jevact_check_seconds", "Time of a gated check.", buckets=_SECONDS, registry=registry)
         self.in_flight = Gauge("jevact_requests_in_flight", "Requests under way.", registry=registry)
         self.stale = Gauge("jevact_policy_stale", "1 while the policy on disk cannot be loaded.", registry=registry)
+        self.audit_failing = Gauge("jevact_audit_failing", "1 while the audit log takes no record.", registry=registry)
 
     def count_request(self, path: str, status: int) -> None:
         self._requests.labels(path if path in _ROUTES else "other", status).inc()
@@ -48,6 +52,9 @@ class Metrics:
             for violation in violations:
                 tool = violation.tool if violation.tool in policy.tools else ""
                 self._violations.labels(violation.rule, tool, violation.by, mode).inc()
+        for entry in decision.unknown:
+            tool = entry.tool if entry.tool in policy.tools else ""
+            self._unknown.labels(entry.rule, tool, "answer" if entry.unasked else "value").inc()
 
     def count_usage(self, usage: Usage) -> None:
         self._tokens.labels("read").inc(usage.tokens_read)

@@ -11,13 +11,13 @@ from starlette.types import Scope
 
 from jevact_dsl.errors import InputError
 from jevact_dsl.gate.loop import Loop
-from jevact_dsl.server.admission import BODY
 from jevact_dsl.server.backlog import Backlog
 from jevact_dsl.server.drafts import Draft
 from jevact_dsl.server.failures import UpstreamError, as_failure, log, unusable_reply
 from jevact_dsl.server.gates import Gates
 from jevact_dsl.server.keep_alive import abandon, kept_alive
 from jevact_dsl.server.metrics import Metrics
+from jevact_dsl.server.offloading import BODY, is_large, offloaded
 from jevact_dsl.server.relay import Relayed
 from jevact_dsl.server.requests import forwarded, offered_tools, read_chat, read_context
 from jevact_dsl.server.responses import response_with
@@ -27,33 +27,33 @@ from jevact_dsl.server.templates import TEMPLATE_REFUSALS, with_feedback_joined
 from jevact_dsl.server.upstream import Outgoing, Upstream
 from jevact_dsl.server.wire import Headers, Json, json_bytes
 
-# A stream of this many bytes would hold up other requests for milliseconds.
-_SLOW_TO_READ = 256 * 1024
-
 
 class Proxy:
+    """Sends a request to the upstream until a reply passes the gate or the budget is spent."""
+
     def __init__(self, gates: Gates, upstream: Upstream, settings: Settings, metrics: Metrics) -> None:
         self._gates, self._upstream, self._settings, self._metrics = gates, upstream, settings, metrics
         self._shadow_checks = Backlog(settings.max_requests)
 
-    async def close(self) -> None:
-        await self._shadow_checks.finish()
+    async def close(self, seconds: float) -> None:
+        """The checks that shadow still owes get `seconds` to finish."""
+        if dropped := await self._shadow_checks.finish(seconds):
+            log.warning("stopped with %d replies unchecked in shadow; they are not in the audit log", dropped)
         await self._upstream.close()
 
     def relay(self, scope: Scope) -> Response:
         return Relayed(self._upstream, forwarded(scope))
 
     async def answer(self, scope: Scope) -> Response:
-        request = forwarded(scope)
         if self._gates.current.shadow:
-            return Relayed(self._upstream, request, lambda reply: self._check_later(scope, reply))
-        body = read_chat(scope, self._gates.current.policy)
+            return Relayed(self._upstream, forwarded(scope), lambda reply: self._check_later(scope, reply))
+        body, request = await self._read(scope)
         first = asyncio.create_task(self._attempt(request))
         try:
             # The history is read while the model writes. Sending takes aiohttp two turns of the event loop.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
-            step = self._step(request, body, await self._begin(scope, body), first)
+            step = self._step(scope, request, body, await self._begin(scope, body), first)
             if body.get("stream"):
                 return await kept_alive(step, self._settings.keep_alive_seconds)
             return await step
@@ -61,25 +61,24 @@ class Proxy:
             abandon(first)
             raise
 
+    async def _read(self, scope: Scope) -> tuple[Json, Outgoing]:
+        return await offloaded(scope, partial(read_chat, scope, self._gates.current.policy))
+
     async def _begin(self, scope: Scope, body: Json) -> Loop:
         gate = await self._gates.for_tools(offered_tools(body))
-        return gate.loop(body["messages"], now=self._settings.now, context=read_context(scope))
+        begin = partial(gate.loop, body["messages"], now=self._settings.now, context=read_context(scope))
+        return await offloaded(scope, begin)
 
     async def _step(
-        self, request: Outgoing, body: Json, loop: Loop, first: Awaitable[tuple[Headers, bytes]]
+        self, scope: Scope, request: Outgoing, body: Json, loop: Loop, first: Awaitable[tuple[Headers, bytes]]
     ) -> Response:
         usages: list[Any] = []
         while not loop.done:
             headers, reply = await (self._retry(request, body, loop.messages) if usages else first)
-            draft = await self._review(loop, body, reply)
+            draft = await self._review(scope, loop, body, reply)
             usages.append(draft.usage)
         self._metrics.count_step(loop.outcome)
-        report = {
-            "outcome": loop.outcome,
-            "attempts": len(usages),
-            "rules": list(dict.fromkeys(violation.rule for d in loop.decisions for violation in d.violations)),
-            "earlier_usage": usages[:-1],
-        }
+        report = _report(loop, usages)
         content = draft.accepted(report) if loop.refusal is None else draft.refused(loop.refusal, report)
         return response_with(content, 200, [*headers, (b"x-jevact-outcome", str(loop.outcome).encode())])
 
@@ -101,11 +100,13 @@ class Proxy:
                 raise
         return await self._attempt(request(joined))
 
-    async def _review(self, loop: Loop, body: Json, reply: bytes) -> Draft:
-        read = partial(chat_draft, body)
-        draft = read(reply) if len(reply) < _SLOW_TO_READ else await asyncio.to_thread(read, reply)
+    async def _review(self, scope: Scope, loop: Loop, body: Json, reply: bytes) -> Draft:
+        draft = await offloaded(scope, partial(chat_draft, body, reply), reply)
         try:
-            await loop.areview(draft.proposal)
+            if is_large(scope, reply):
+                await offloaded(scope, partial(loop.review, draft.proposal), reply)
+            else:
+                await loop.areview(draft.proposal)
         except InputError as error:
             raise unusable_reply(str(error)) from None
         self._metrics.count_decision(loop.decisions[-1], self._gates.current.policy)
@@ -113,16 +114,32 @@ class Proxy:
 
     def _check_later(self, scope: Scope, reply: bytes) -> None:
         """In shadow the client already has the reply, and a slow judge must not fill the server."""
-        if not self._shadow_checks.offer(lambda: self._observe(scope, reply), len(scope[BODY]) + len(reply)):
+        # The check has its own copy of the scope, so that the request does not wait for the check's thread.
+        if not self._shadow_checks.offer(lambda: self._observe(dict(scope), reply), len(scope[BODY]) + len(reply)):
             self._metrics.count_step("unchecked")
 
     async def _observe(self, scope: Scope, reply: bytes) -> None:
         try:
-            body = read_chat(scope, self._gates.current.policy)
+            body, _ = await self._read(scope)
             loop = await self._begin(scope, body)
-            await self._review(loop, body, reply)
+            await self._review(scope, loop, body, reply)
             self._metrics.count_step(loop.outcome)
         except Exception as error:
             failure = as_failure(error)
             self._metrics.count_step("unchecked")
             log.warning("a reply went unchecked in shadow: %s", failure.error["code"])
+
+
+def _report(loop: Loop, usages: list[Any]) -> Json:
+    """The reply's `jevact` field."""
+    report = {
+        "outcome": loop.outcome,
+        "attempts": len(usages),
+        "rules": list(dict.fromkeys(violation.rule for d in loop.decisions for violation in d.violations)),
+        "earlier_usage": usages[:-1],
+    }
+    if loop.refusal is None:
+        for key, unasked in (("unknown", False), ("unasked", True)):
+            if rules := [entry.rule for entry in loop.decisions[-1].unknown if entry.unasked == unasked]:
+                report[key] = list(dict.fromkeys(rules))
+    return report

@@ -14,8 +14,8 @@ def response_with(body: bytes, status: int, headers: Headers) -> Response:
     return response
 
 
-def json_response(value: Any) -> Response:
-    return response_with(json_bytes(value), 200, [JSON_TYPE])
+def json_response(value: Any, status: int = 200) -> Response:
+    return response_with(json_bytes(value), status, [JSON_TYPE])
 
 
 def failure_response(failure: Failure) -> Response:

@@ -1,17 +1,21 @@
 """The HTTP API. Each route's docstring is its entry in the OpenAPI document."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from jevact_dsl import Decision
 from jevact_dsl.conversation import read_request
 from jevact_dsl.errors import JudgeError
+from jevact_dsl.gate.audit import AuditFile
 from jevact_dsl.judge import systemone
 from jevact_dsl.server import descriptions
 from jevact_dsl.server.failures import Failure
 from jevact_dsl.server.gates import Gates
 from jevact_dsl.server.metrics import Metrics
+from jevact_dsl.server.offloading import is_large, offloaded
 from jevact_dsl.server.proxy import Proxy
 from jevact_dsl.server.requests import offered_tools, read_body, read_context
 from jevact_dsl.server.responses import json_response
@@ -22,9 +26,12 @@ _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 @dataclass
 class Routes:
+    """The handlers of the routes, with what they share."""
+
     gates: Gates
     settings: Settings
     counts: Metrics
+    audit: AuditFile | None
     proxy: Proxy | None = None
     """Set while the server runs, if it has an upstream."""
 
@@ -55,24 +62,28 @@ class Routes:
 
     async def check(self, request: Request) -> Response:
         """Judges the last message of a conversation. A block has the status 200 too: read `verdict`."""
-        body = read_body(request.scope)
+        scope = request.scope
+        body = await offloaded(scope, partial(read_body, scope))
         messages, now, context = read_request(body, "the request")
-        vouched = read_context(request.scope)
+        vouched = read_context(scope)
         explain = isinstance(body, dict) and body.get("explain") is True
         gate = await self.gates.for_tools(offered_tools(body))
-        decision = await gate.acheck(
-            messages,
-            now=self.settings.now if now is None else now,
-            context=context if vouched is None else vouched,
-            explain=explain,
-        )
+        options = {
+            "now": self.settings.now if now is None else now,
+            "context": context if vouched is None else vouched,
+            "explain": explain,
+        }
+        if is_large(scope):
+            decision = await offloaded(scope, partial(gate.check, messages, **options))
+        else:
+            decision = await gate.acheck(messages, **options)
         self.counts.count_decision(decision, self.gates.current.policy)
-        explained = {"explanation": [entry.to_dict() for entry in decision.explanation]} if explain else {}
-        return json_response(decision.to_dict() | explained)
+        return await offloaded(scope, partial(_decision_response, decision, explain))
 
     async def systemone(self, request: Request) -> Response:
         """Puts questions to this server's judge, for gates with the engine `systemone:URL`."""
-        asked, judge = systemone.read_request(read_body(request.scope)), self.gates.current.judge
+        asked = await offloaded(request.scope, lambda: systemone.read_request(read_body(request.scope)))
+        judge = self.gates.current.judge
         if not judge.scopes:
             raise Failure(501, "no_judge", f"this server's engine, {judge.name}, answers no questions")
         try:
@@ -97,10 +108,23 @@ class Routes:
         return self._proxy.relay(request.scope)
 
     async def health(self) -> Response:
-        """Answers once the policy and the judge are loaded. `stale` is true while the policy on disk cannot be."""
-        policy = self.gates.current.policy
-        stale = self.gates.problem is not None
-        return json_response({"status": "ok", "policy": policy.name, "digest": policy.digest, "stale": stale})
+        """Answers once the policy and the judge are loaded. `stale` is true while the policy on disk cannot be.
+
+        While the audit log cannot be written, `status` is `audit_failing`, with HTTP 503 except in shadow.
+        """
+        gate = self.gates.current
+        failing = self.audit_is_failing()
+        report = {
+            "status": "audit_failing" if failing else "ok",
+            "policy": gate.policy.name,
+            "digest": gate.policy.digest,
+            "stale": self.gates.problem is not None,
+        }
+        # In shadow every request is still served, so a load balancer must keep sending them.
+        return json_response(report, 503 if failing and not gate.shadow else 200)
+
+    def audit_is_failing(self) -> bool:
+        return self.audit is not None and self.audit.is_failing()
 
     async def metrics(self) -> Response:
         """In Prometheus's text format."""
@@ -112,3 +136,8 @@ class Routes:
             "Use POST /v1/chat/completions, with a base URL that ends in /v1; /docs lists the other routes"
         )
         raise Failure(404, "route_not_gated", message)
+
+
+def _decision_response(decision: Decision, explain: bool) -> Response:
+    explained = {"explanation": [entry.to_dict() for entry in decision.explanation]} if explain else {}
+    return json_response(decision.to_dict() | explained)

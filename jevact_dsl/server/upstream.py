@@ -2,11 +2,14 @@
 
 import os
 import ssl
+import time
 import urllib.request
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from types import SimpleNamespace
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 import aiohttp
@@ -26,8 +29,10 @@ _NOT_FORWARDED = _OF_ONE_HOP | {b"host", b"accept-encoding", b"cookie", b"expect
 _NOT_RELAYED = _OF_ONE_HOP | {b"date", b"server", b"set-cookie", b"location", b"alt-svc", b"etag"}
 _CREDENTIALS = frozenset({b"authorization", b"api-key", b"x-api-key"})
 _CONNECT_SECONDS = 10
-# Servers on uvicorn drop an idle connection after 5 s, and a POST that meets the drop is lost.
+# Servers on uvicorn drop an idle connection after 5 s.
 _IDLE_SECONDS = 4
+# A connection that was already closing fails at once. After a later failure the model may have done the work.
+_STALE_WITHIN_SECONDS = 2
 
 
 @dataclass(slots=True)
@@ -69,31 +74,33 @@ class Upstream:
         self._base = URL(url).with_fragment(None)
         self._key, self._seconds = settings.upstream_key, settings.upstream_seconds
         self._dropped = _NOT_FORWARDED | _CREDENTIALS if self._key else _NOT_FORWARDED
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+        reuse = aiohttp.TraceConfig()
+        reuse.on_connection_reuseconn.append(_note_reuse)
+        self._kept = self._session(url, aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS), reuse)
+        self._fresh = self._session(url, aiohttp.TCPConnector(limit=0, force_close=True))
+
+    def _session(
+        self, url: str, connector: aiohttp.TCPConnector, *traces: aiohttp.TraceConfig
+    ) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=connector,
             timeout=aiohttp.ClientTimeout(total=self._seconds, sock_connect=_CONNECT_SECONDS),
             headers={"authorization": f"Bearer {self._key}"} if self._key else None,
             # One client's cookies must not be sent for another.
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=_network_proxy(url),
+            trace_configs=list(traces),
         )
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._kept.close()
+        await self._fresh.close()
 
     @asynccontextmanager
     async def open(self, request: Outgoing) -> AsyncIterator[Incoming]:
         """A successful reply, as it arrives. Anything else raises a `Failure`. Leaving early cuts the connection."""
-        headers = [
-            (name.decode(), value.decode(errors="replace"))
-            for name, value in request.headers
-            if name not in self._dropped and not name.startswith(b"x-jevact-")
-        ]
-        url = _address(self._base, request.path, request.query)
         try:
-            async with self._session.request(
-                request.method, url, headers=headers, data=request.body or None, allow_redirects=False
-            ) as response:
+            async with await self._send(request) as response:
                 lowered = [(name.lower(), value) for name, value in response.raw_headers]
                 reply = Incoming(response.status, [h for h in lowered if h[0] not in _NOT_RELAYED], response.content)
                 if reply.status >= 300:
@@ -103,6 +110,23 @@ class Upstream:
             failure = self._broken(error)
             log.warning("%s", failure)
             raise failure from None
+
+    async def _send(self, request: Outgoing) -> aiohttp.ClientResponse:
+        """If the upstream closes a kept connection just as it is reused, the request goes once more, on a new one."""
+        headers = [
+            (name.decode(), value.decode(errors="replace"))
+            for name, value in request.headers
+            if name not in self._dropped and not name.startswith(b"x-jevact-")
+        ]
+        url = _address(self._base, request.path, request.query)
+        options: dict[str, Any] = {"headers": headers, "data": request.body or None, "allow_redirects": False}
+        reuse: dict[str, float] = {}
+        try:
+            return await self._kept.request(request.method, url, trace_request_ctx=reuse, **options)
+        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
+            if not reuse or time.monotonic() - reuse["at"] > _STALE_WITHIN_SECONDS:
+                raise
+        return await self._fresh.request(request.method, url, **options)
 
     async def _refusal(self, reply: Incoming) -> Failure:
         if reply.status < 400:
@@ -120,6 +144,10 @@ class Upstream:
         if isinstance(error, TimeoutError):
             return Failure(504, "upstream_timeout", f"the upstream took more than {self._seconds:g} s")
         return Failure(502, "upstream_cut", f"the upstream's reply broke off ({type(error).__name__})")
+
+
+async def _note_reuse(_session: aiohttp.ClientSession, trace: SimpleNamespace, _event: object) -> None:
+    trace.trace_request_ctx["at"] = time.monotonic()
 
 
 def _cause(error: Exception) -> str:

@@ -19,10 +19,10 @@ def upstream():
 def serve(upstream):
     """Starts a server in front of `upstream`. Keywords are its `Settings`."""
 
-    def start(gate=None, reload=None, **settings):
+    def start(gate=None, reload=None, audit=None, **settings):
         gate = gate or Gate(load_policy(DESK), ScriptedJudge())
         return stack.enter_context(
-            in_thread(gate, Settings(**{"upstream": upstream.url, "now": NOW} | settings), reload)
+            in_thread(gate, Settings(**{"upstream": upstream.url, "now": NOW} | settings), reload, audit)
         )
 
     with ExitStack() as stack:

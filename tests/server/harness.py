@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,6 +57,8 @@ class Served:
     http: httpx2.Client
     process: subprocess.Popen | None = None
     log_file: Path | None = None
+    stop: Callable[[], None] | None = None
+    """For a server in a thread: does what SIGTERM does, and waits for the end."""
 
     @property
     def log(self):
@@ -96,15 +99,21 @@ def _http(url):
 
 
 @contextmanager
-def in_thread(gate, settings, reload=None):
-    server = http_server(create_app(gate, settings, reload))
+def in_thread(gate, settings, reload=None, audit=None):
+    server = http_server(create_app(gate, settings, reload, audit))
     listener = bind("127.0.0.1", 0)
     url = address_of(listener)
-    threading.Thread(target=server.run, args=([listener],), daemon=True).start()
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+
+    def stop():
+        server.should_exit = True
+        thread.join(60)
+
     eventually(lambda: server.started)
     try:
         with _http(url) as http:
-            yield Served(url, http)
+            yield Served(url, http, stop=stop)
     finally:
         # It closes its socket within a fifth of a second, which no test need wait for.
         server.should_exit = True

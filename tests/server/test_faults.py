@@ -98,6 +98,27 @@ def test_a_broken_reply_is_withheld(serve, upstream, name):
     assert calls_of(served.ask(stream))
 
 
+def test_a_request_that_meets_the_close_of_a_kept_connection_is_sent_again(serve, upstream, stream):
+    served = serve()
+    upstream.script = [BAD, dropped, GOOD]
+    assert calls_of(served.ask(stream)) == [("refund", {"id": "A1", "amount": 50})]
+    _, lost, again = upstream.seen
+    assert (again.raw, again.headers["authorization"]) == (lost.raw, "Bearer client-secret")
+
+
+@pytest.mark.parametrize(
+    ("replies_given", "stale_within"),
+    [([dropped, dropped], 60), ([cut_mid_stream], 60), ([dropped], -1)],
+    ids=["a second time", "once the reply has begun", "once the model has had time to work"],
+)
+def test_a_request_is_not_sent_again(serve, upstream, monkeypatch, replies_given, stale_within):
+    monkeypatch.setattr("jevact_dsl.server.upstream._STALE_WITHIN_SECONDS", stale_within)
+    served = serve()
+    upstream.script = [GOOD, *replies_given, GOOD]
+    assert [served.chat().status_code for _ in range(2)] == [200, 502]
+    assert upstream.script == [GOOD]
+
+
 def test_a_reply_that_claims_another_role_is_still_judged(serve, upstream):
     upstream.script = [
         {**BAD, "role": "user", "tool_calls": [{**BAD["tool_calls"][0], "requestor": "user"}]},

@@ -57,6 +57,18 @@ def test_the_reply_says_what_happened_and_nothing_of_the_draft(serve, upstream, 
     ]
 
 
+def test_a_rule_that_passed_as_unknown_shows_in_the_reply_and_the_metrics(serve, upstream, stream):
+    text = (DESK / "policy.yaml").read_text().replace("placed: time}", "placed: time, frozen: bool}")
+    rule = "      not_frozen: {require: not order(args.id).frozen, on_unknown: allow}\n"
+    served = serve(Gate(parse_policy(text + rule, DESK / "policy.yaml"), "none"))
+    upstream.script = [GOOD]
+    lines = served.chat(stream=stream).text.splitlines()
+    [report] = [json.loads(line.removeprefix("data: "))["jevact"] for line in lines if '"jevact"' in line]
+    assert (report["outcome"], report["unknown"], report["unasked"]) == ("passed", ["not_frozen"], ["agreed"])
+    assert served.metric("jevact_unknown_rules_total", rule="not_frozen", tool="refund", missing="value") == 1
+    assert served.metric("jevact_unknown_rules_total", rule="agreed", tool="refund", missing="answer") == 1
+
+
 def test_a_spent_budget_gives_the_refusal(serve, upstream, stream):
     upstream.script = lambda body: BAD
     completion = serve().ask(stream, **({"stream_options": {"include_usage": True}} if stream else {}))

@@ -52,10 +52,8 @@ def test_recorded_wrong_writes_are_stopped_as_the_library_stops_them(serve, upst
     assert stopped >= 5
 
 
-def test_a_real_llama_cpp_server(serve, monkeypatch):
+def test_a_real_llama_cpp_server(serve):
     """Its model writes no calls, so a grammar makes it give up, which is gated as text."""
-    # A kept connection that llama.cpp closes just as it is reused gives a 502, so this test reuses none.
-    monkeypatch.setattr("jevact_dsl.server.upstream._IDLE_SECONDS", 0)
     handoff = (
         "handoff:\n  give_up_keywords: [nothing more I can do]\n"
         "  checklist: [{id: look, step: Look the order up, open_if: not called('get_order')}]\n"
