@@ -68,6 +68,14 @@ class Workers:
                 future.add_done_callback(partial(self._withdraw, job))
         return future
 
+    def fail_waiting(self, error: Exception) -> None:
+        """Work that has no thread yet ends with this error instead of starting."""
+        with self._lock:
+            waiting, self._waiting = self._waiting, deque()
+        for future, _ in waiting:
+            if future.set_running_or_notify_cancel():
+                future.set_exception(error)
+
     def _withdraw(self, job: _Job, future: Future[Any]) -> None:
         if future.cancelled():
             with self._lock, suppress(ValueError):

@@ -1,14 +1,17 @@
 """Behaviour that any judge can be given by wrapping it."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from jevact_dsl.errors import InputError, JevactError, JudgeError
 from jevact_dsl.judge.protocol import Judge, Question, Reply
 from jevact_dsl.judge.state import State
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 DEFAULT_TIMEOUT = 300.0
 """Seconds for one request, waiting included. A model on a CPU may need minutes for a long conversation that it has
@@ -65,7 +68,7 @@ class Timeout(JudgeWrapper):
         self.seconds = min(seconds, threading.TIMEOUT_MAX)
 
     def answer(self, state: State, questions: Mapping[str, Question]) -> Reply:
-        return self._within(self.seconds, self.inner.answer, state, questions)
+        return self._wait(self._judge_threads.submit(self.inner.answer, state, questions), self.seconds)
 
     async def aanswer(self, state: State, questions: Mapping[str, Question]) -> Reply:
         import asyncio
@@ -80,15 +83,17 @@ class Timeout(JudgeWrapper):
         if self.prefetches:
             # The check that follows reports whatever is wrong.
             with suppress(JudgeError):
-                self._within(self.seconds, self.inner.prefetch, state)
+                self._wait(self._judge_threads.submit(self.inner.prefetch, state), self.seconds)
 
     def close(self) -> None:
-        # A judge that is stuck may hold what closing it needs.
-        with suppress(JudgeError):
-            self._within(_CLOSING_SECONDS, self.inner.close)
+        from jevact_dsl.judge.workers import Workers
 
-    def _within(self, seconds: float, work: Callable[..., _Result], *arguments: Any) -> _Result:
-        future = self._judge_threads.submit(work, *arguments)
+        self._judge_threads.fail_waiting(JudgeError(f"{self.name} was closed before it could answer"))
+        # A judge that is stuck may hold every thread, and what closing it needs.
+        with suppress(JudgeError):
+            self._wait(Workers(1).submit(self.inner.close), _CLOSING_SECONDS)
+
+    def _wait(self, future: "Future[_Result]", seconds: float) -> _Result:
         try:
             future.exception(seconds)
         except TimeoutError:

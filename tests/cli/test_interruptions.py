@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import click
 import pytest
@@ -12,6 +14,8 @@ from click.testing import CliRunner
 
 from jevact_dsl.cli.main import main
 from jevact_dsl.gate import Gate
+from jevact_dsl.judge import Judge, JudgeError, State
+from jevact_dsl.judge.wrappers import Timeout
 from tests.engines.mock_server import mock_server
 from tests.evaluation import shop
 
@@ -93,3 +97,30 @@ def test_a_broken_install_exits_with_2_and_can_show_where(monkeypatch, arguments
     result = CliRunner().invoke(main, arguments, env={"JEVACT_TRACEBACK": "1"})
     assert result.exit_code == 2
     assert "in get_command" in result.stderr and "crashed with ImportError: no lark" in result.stderr
+
+
+def test_a_judge_whose_threads_are_all_stuck_is_still_closed_and_asked_no_more(monkeypatch):
+    monkeypatch.setattr("jevact_dsl.limits.JUDGE_THREADS", 1)
+    asked, closed, states = threading.Event(), threading.Event(), []
+
+    class Stuck(Judge):
+        def answer(self, state, questions):
+            states.append(state.text)
+            asked.set()
+            closed.wait(PATIENCE)
+            raise JudgeError("it was closed")
+
+        def close(self):
+            closed.set()
+
+    judge = Timeout(Stuck())
+    with ThreadPoolExecutor(2) as callers:
+        first = callers.submit(judge.answer, State.plain("first"), {})
+        assert asked.wait(PATIENCE)
+        second = callers.submit(judge.answer, State.plain("second"), {})
+        while not judge._judge_threads._waiting and not second.done():
+            time.sleep(0.001)
+        judge.close()
+        assert closed.is_set()
+    assert isinstance(first.exception(), JudgeError) and isinstance(second.exception(), JudgeError)
+    assert states == ["first"]
