@@ -19,6 +19,7 @@ version: 1
 name: shop
 tools: tools.json
 reads: [search]
+unanswerable: skip
 writes:
   cancel:
     questions:

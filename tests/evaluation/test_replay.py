@@ -29,12 +29,14 @@ from tests.evaluation.shop import (
     write_runs,
 )
 
+NO_TOTAL = run(refund(), label="rejected", id="blind")
+NO_TOTAL["messages"][2]["content"] = json.dumps({"id": "A1", "placed": "2025-03-01"})
 MIXED = [
     run(refund(), label="correct", id="fine", solved=True),
     run(refund(80), label="wrong", id="too-much", solved=False),
     run(refund(90), label="correct", id="false-block", solved=True),
     run(refund(70), label="unclear", id="unclear"),
-    run(refund(), label="rejected", id="blind", look=False),
+    NO_TOTAL,
     run(TRANSFER, label="wrong", id="early", look=False),
     run(TRANSFER, label="correct", id="late"),
 ]
@@ -115,11 +117,11 @@ def test_a_call_is_judged_on_its_own_account(replayed):
 
 
 def test_a_later_result_does_not_reach_an_earlier_call(replayed):
-    messages = [{"role": "user", "content": "Hi"}, proposal(refund(80))]
-    messages += [{"role": "tool", "tool_call_id": "c0", "content": "ok"}, *looked_up(), proposal(refund(80))]
+    messages = [{"role": "user", "content": "Hi"}, proposal(refund())]
+    messages += [{"role": "tool", "tool_call_id": "c0", "content": "ok"}, *looked_up(), proposal(refund())]
     assert [d["verdict"] for d in lines(replayed([{"now": NOW, "messages": messages}], "--decisions", "-"))] == [
-        "allow",
         "block",
+        "allow",
     ]
 
 
