@@ -1,22 +1,33 @@
 """The gate in LangChain: middleware for `create_agent`, and a wrapped model for a LangGraph of your own."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Unpack
+from typing import Annotated, Any, NotRequired, Unpack
 
 from jevact_dsl import Gate
 from jevact_dsl.errors import InputError
 from jevact_dsl.integrations.binding import Binding, Options
+from jevact_dsl.integrations.evidence import CALL_COUNT_KEY
 from jevact_dsl.integrations.extras import needs_extra
 
 with needs_extra("langchain"):
-    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+    from langchain.agents.middleware import (
+        AgentMiddleware,
+        AgentState,
+        ExtendedModelResponse,
+        ModelRequest,
+        ModelResponse,
+        ToolCallRequest,
+    )
+    from langchain.agents.middleware.types import PrivateStateAttr
     from langchain.agents.structured_output import AutoStrategy, ToolStrategy
     from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import AIMessage, BaseMessage
     from langchain_core.runnables import Runnable
+    from langgraph.types import Command
 
     from jevact_dsl.integrations.langchain_callbacks import take_callbacks
     from jevact_dsl.integrations.langchain_model import OUTCOME, GatedChatModel
+    from jevact_dsl.integrations.langchain_tools import watched_tool
 
 __all__ = ["GateMiddleware", "gated"]
 
@@ -28,8 +39,15 @@ def gated(model: Runnable[Any, AIMessage], gate: Gate, **options: Unpack[Options
     return GatedChatModel.around(model, take_callbacks(model)[0], Binding(gate, **options))
 
 
+class _State(AgentState[Any]):
+    jevact_calls: NotRequired[Annotated[int, PrivateStateAttr]]
+    """The number of tool calls so far. It shows a cut that leaves none of the model's messages."""
+
+
 class GateMiddleware(AgentMiddleware[Any, Any]):
     """List it first, so that it judges what the other middleware returns. `context` is as for `gated`."""
+
+    state_schema = _State
 
     def __init__(self, gate: Gate, **options: Unpack[Options]) -> None:
         super().__init__()
@@ -37,15 +55,23 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
-    ) -> ModelResponse[Any]:
+    ) -> ExtendedModelResponse[Any]:
         rest = _Rest(request, handler)
         return rest.response_with(rest.as_model(self._binding).invoke(rest.messages))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
-    ) -> ModelResponse[Any]:
+    ) -> ExtendedModelResponse[Any]:
         rest = _Rest(request, handler)
         return rest.response_with(await rest.as_model(self._binding).ainvoke(rest.messages))
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
+        with watched_tool(request.tool_call["id"]) as watcher:
+            return watcher.marked(handler(request))
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
+        with watched_tool(request.tool_call["id"]) as watcher:
+            return watcher.marked(await handler(request))
 
 
 class _Rest:
@@ -58,8 +84,9 @@ class _Rest:
         self.kwargs = {**getattr(request.model, "kwargs", {}), **request.model_settings, "tools": request.tools}
 
     def as_model(self, binding: Binding) -> GatedChatModel:
-        answers = _output_tools(self._request)
-        return GatedChatModel.around(self._request.model, self, binding, answers=answers)
+        request = self._request
+        fields = {"answers": _output_tools(request), "known_calls": request.state.get(CALL_COUNT_KEY, 0)}
+        return GatedChatModel.around(request.model, self, binding, uncut=_uncut(request), **fields)
 
     def invoke(self, messages: list[BaseMessage], **_: Any) -> AIMessage:
         return self._draft_in(self._handler(self._with(messages)))
@@ -67,7 +94,11 @@ class _Rest:
     async def ainvoke(self, messages: list[BaseMessage], **_: Any) -> AIMessage:
         return self._draft_in(await self._handler(self._with(messages)))
 
-    def response_with(self, reply: AIMessage) -> ModelResponse[Any]:
+    def response_with(self, reply: AIMessage) -> ExtendedModelResponse[Any]:
+        count: Command[Any] = Command(update={CALL_COUNT_KEY: reply.response_metadata.get(CALL_COUNT_KEY, 0)})
+        return ExtendedModelResponse(self._messages_with(reply), count)
+
+    def _messages_with(self, reply: AIMessage) -> ModelResponse[Any]:
         """The last response, or only the reply if that is a refusal."""
         # Summarisation reads a stored message's tokens as the size of the context, so it keeps one attempt's.
         stored = AIMessage(**{**vars(reply), "type": "ai", "usage_metadata": self._draft.usage_metadata})
@@ -85,6 +116,14 @@ class _Rest:
         drafts = [message for message in response.result if isinstance(message, AIMessage)]
         self._response, self._draft = response, drafts[-1] if drafts else AIMessage("")
         return self._draft
+
+
+def _uncut(request: ModelRequest[Any]) -> list[BaseMessage] | None:
+    """The state's messages, if earlier middleware has dropped or edited some of them for this request."""
+    stored = request.state.get("messages", [])
+    if set(map(id, stored)) <= set(map(id, request.messages)):
+        return None
+    return [request.system_message, *stored] if request.system_message else list(stored)
 
 
 def _output_tools(request: ModelRequest[Any]) -> set[str]:

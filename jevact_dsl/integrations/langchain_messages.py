@@ -1,7 +1,8 @@
 """LangChain's messages as ones that the gate reads."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import (
@@ -15,23 +16,40 @@ from langchain_core.messages import (
 )
 
 from jevact_dsl.errors import InputError
+from jevact_dsl.integrations.evidence import CALL_COUNT_KEY, CALL_OUTCOME_KEY, HISTORY_CUT, CallOutcome, count_calls
 
 _MEDIA = ("image", "image_url", "audio", "video", "file")
 # With the Responses API these stay among the content blocks, for the application to act on.
 _ACTIONS = ("mcp_approval_request", "computer_call", "shell_call", "local_shell_call", "apply_patch_call")
+# `langchain.mcp` handles a lost request inside the tool, so only its words tell it from a server's error.
+_MCP_UNANSWERED = re.compile(r"MCP tool '.*' (timed out\.|failed with \w+\. The server may be unavailable)")
 
 
-def history_message(message: BaseMessage) -> dict[str, Any]:
+def history(messages: Sequence[BaseMessage], known_calls: int) -> tuple[list[dict[str, Any]], int]:
+    """The messages for the gate, and the number of calls in their conversation, which is at least `known_calls`."""
+    replies = [message for message in messages if isinstance(message, AIMessage)]
+    shown, made = count_calls((len(m.tool_calls), m.response_metadata.get(CALL_COUNT_KEY, 0)) for m in replies)
+    made = max(made, known_calls)
+    read = list(map(_history_message, messages))
+    if shown < made or any(map(_is_summary, messages)):
+        read.insert(0, HISTORY_CUT)
+    return read, made
+
+
+def _is_summary(message: BaseMessage) -> bool:
+    return message.additional_kwargs.get("lc_source") == "summarization"
+
+
+def _history_message(message: BaseMessage) -> dict[str, Any]:
     if isinstance(message, AIMessage):
         return _assistant(message)
     if isinstance(message, ToolMessage):
-        return {"role": "tool", "tool_call_id": message.tool_call_id, "status": message.status, **_result(message)}
+        return {"role": "tool", "tool_call_id": message.tool_call_id, **_outcome(message).fields, **_result(message)}
     if isinstance(message, FunctionMessage):
         return {"role": "function", "name": message.name, **_result(message)}
     if isinstance(message, HumanMessage):
         # A model wrote a summary, so it cannot give the user's consent.
-        summary = message.additional_kwargs.get("lc_source") == "summarization"
-        return {"role": "system" if summary else "user", "content": message.content}
+        return {"role": "system" if _is_summary(message) else "user", "content": message.content}
     if isinstance(message, SystemMessage | ChatMessage):
         return {"role": getattr(message, "role", "system"), "content": message.content}
     raise InputError(f"the gate cannot read a {type(message).__name__}")
@@ -71,7 +89,17 @@ def _actions(message: AIMessage) -> Iterator[dict[str, Any]]:
             yield item
 
 
+def _outcome(message: ToolMessage) -> CallOutcome:
+    if message.status == "error" and _MCP_UNANSWERED.match(message.text):
+        return CallOutcome.UNKNOWN
+    claimed = CallOutcome.FAILED if message.status == "error" else CallOutcome.SUCCEEDED
+    return CallOutcome(message.response_metadata.get(CALL_OUTCOME_KEY, claimed))
+
+
 def _result(message: BaseMessage) -> dict[str, Any]:
+    artifact = getattr(message, "artifact", None)
+    if isinstance(artifact, dict) and artifact.get("structured_content") is not None:
+        return {"content": {"structuredContent": artifact["structured_content"]}}
     content = message.content
     if not isinstance(content, str):
         blocks = [{"type": "text", "text": block} if isinstance(block, str) else block for block in content]

@@ -18,8 +18,9 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from jevact_dsl.errors import InputError
 from jevact_dsl.integrations.binding import Attempts, Binding
+from jevact_dsl.integrations.evidence import CALL_COUNT_KEY
 from jevact_dsl.integrations.langchain_callbacks import take_callbacks
-from jevact_dsl.integrations.langchain_messages import history_message, proposal
+from jevact_dsl.integrations.langchain_messages import history, proposal
 from jevact_dsl.integrations.langchain_watcher import Watcher, watched_alone
 from jevact_dsl.integrations.messages_api import THINKING, binds_thinking
 from jevact_dsl.server.ungateable import refuse_ungateable
@@ -35,6 +36,10 @@ class GatedChatModel(BaseChatModel):
     binding: Any
     answers: frozenset[str] = frozenset()
     """Tools that only carry structured output."""
+    uncut: Any = None
+    """The messages for the gate to read, where an agent's state has more than the model is sent."""
+    known_calls: int = 0
+    """The number of tool calls that an agent's state has counted, whatever has become of their messages."""
     tools: list[Any] | None = None
     streaming: bool = False
 
@@ -66,22 +71,22 @@ class GatedChatModel(BaseChatModel):
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        attempts = self._start(messages, kwargs)
+        attempts, calls = self._start(messages, kwargs)
         while not attempts.done:
             with watched_alone(attempts.policy) as watcher:
                 draft = self.runnable.invoke(_with_feedback(messages, attempts), stop=stop, **kwargs)
             attempts.review(self._proposal(draft, watcher, attempts), draft.usage_metadata)
-        return self._result(draft, attempts)
+        return self._result(draft, attempts, calls)
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        attempts = self._start(messages, kwargs)
+        attempts, calls = self._start(messages, kwargs)
         while not attempts.done:
             with watched_alone(attempts.policy) as watcher:
                 draft = await self.runnable.ainvoke(_with_feedback(messages, attempts), stop=stop, **kwargs)
             await attempts.areview(self._proposal(draft, watcher, attempts), draft.usage_metadata)
-        return self._result(draft, attempts)
+        return self._result(draft, attempts, calls)
 
     def _stream(self, *arguments: Any, **kwargs: Any) -> Iterator[ChatGenerationChunk]:
         yield _as_chunk(self._generate(*arguments, **kwargs))
@@ -89,19 +94,21 @@ class GatedChatModel(BaseChatModel):
     async def _astream(self, *arguments: Any, **kwargs: Any) -> AsyncIterator[ChatGenerationChunk]:
         yield _as_chunk(await self._agenerate(*arguments, **kwargs))
 
-    def _start(self, messages: list[BaseMessage], kwargs: dict[str, Any]) -> Attempts:
+    def _start(self, messages: list[BaseMessage], kwargs: dict[str, Any]) -> tuple[Attempts, int]:
+        """The step's attempts, and the number of tool calls before it."""
         kwargs.pop("stream", None)
+        said, calls = history(self.uncut or messages, self.known_calls)
         fields = vars(self.original)
         settings = {**fields, **(fields.get("model_kwargs") or {}), **getattr(self.runnable, "kwargs", {}), **kwargs}
         runtime = ensure_config().get("configurable", {}).get("__pregel_runtime")
         attempts = Attempts(
             self.binding,
-            list(map(history_message, messages)),
+            said,
             getattr(runtime, "context", None),
             lambda: [convert_to_openai_tool(tool) for tool in self.tools or settings.get("tools") or ()],
         )
         refuse_ungateable(settings, attempts.policy)
-        return attempts
+        return attempts, calls
 
     def _proposal(self, draft: Any, watcher: Watcher, attempts: Attempts) -> list[dict[str, Any]]:
         if not isinstance(draft, AIMessage):
@@ -111,7 +118,7 @@ class GatedChatModel(BaseChatModel):
             )
         return proposal(draft, attempts.unchecked(self.answers), watcher.cut_off_arguments())
 
-    def _result(self, draft: AIMessage, attempts: Attempts) -> ChatResult:
+    def _result(self, draft: AIMessage, attempts: Attempts, earlier_calls: int) -> ChatResult:
         message = draft
         if attempts.refusal is not None:
             kept = {key: value for key, value in draft.response_metadata.items() if key == "model_name"}
@@ -120,6 +127,9 @@ class GatedChatModel(BaseChatModel):
             message = _unchained(draft, binds_thinking(getattr(self.original, "thinking", None)))
         if message is not draft and any(attempts.usage):
             message.usage_metadata = reduce(add_usage, attempts.usage)
+        if calls := earlier_calls + len(message.tool_calls):
+            metadata = {**message.response_metadata, CALL_COUNT_KEY: calls}
+            message = message.model_copy(update={"response_metadata": metadata})
         return ChatResult(generations=[ChatGeneration(message=message)])
 
 

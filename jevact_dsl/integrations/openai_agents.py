@@ -16,6 +16,8 @@ with needs_extra("openai-agents"):
     from agents.run_config import CallModelData, ModelInputData
     from agents.run_internal.turn_preparation import get_model, get_model_settings
 
+    from jevact_dsl.integrations import openai_agents_hooks as hooks
+    from jevact_dsl.integrations.openai_agents_history import without_outcomes
     from jevact_dsl.integrations.openai_agents_step import ModelCall, Step
 
 __all__ = ["gated_config"]
@@ -26,6 +28,7 @@ def gated_config(gate: Gate, run_config: RunConfig | None = None, **options: Unp
     base = run_config or RunConfig()
     if isinstance(base.model, _GatedModels):
         raise InputError("this run configuration is gated already")
+    hooks.install()
     model = _GatedModels(Binding(gate, **options), base)
     return replace(base, model=model, call_model_input_filter=model.begin_turn)
 
@@ -36,12 +39,13 @@ class _Turn:
     agent: Agent[Any]
     model: Model
     context: Any
+    history: list[Any]
 
 
 _TURN: ContextVar[_Turn] = ContextVar("jevact_turn")
 
 
-class _GatedModels(Model):
+class _GatedModels(Model, hooks.ObservedModel):
     """A run's `model` is the one seam that hand-off targets and agents as tools all pass through.
 
     The SDK does not tell a model which agent is calling. It tells the input filter, just before and in the same task.
@@ -52,7 +56,12 @@ class _GatedModels(Model):
         self._base = base
 
     async def begin_turn(self, data: CallModelData[Any]) -> ModelInputData:
-        _TURN.set(_Turn(self, data.agent, get_model(data.agent, self._base), data.context))
+        run = hooks.current_history()
+        if run is None:
+            raise InputError("the gate cannot see this run's tools; give the gated configuration to the SDK's Runner")
+        history = await run.at_turn(data.model_data.input, data.context)
+        _TURN.set(_Turn(self, data.agent, get_model(data.agent, self._base), data.context, history))
+        data.model_data.input = without_outcomes(data.model_data.input)
         filtered = self._base.call_model_input_filter(data) if self._base.call_model_input_filter else data.model_data
         return await filtered if isawaitable(filtered) else filtered
 
@@ -78,7 +87,8 @@ class _GatedModels(Model):
 
     def _step(self, call: ModelCall) -> Step:
         turn = self._current()
-        return Step(self._binding, turn.model, replace(call, model_settings=self._settings(turn, call)), turn.context)
+        call = replace(call, model_settings=self._settings(turn, call))
+        return Step(self._binding, turn.model, call, turn.context, turn.history)
 
     def _settings(self, turn: _Turn, call: ModelCall) -> ModelSettings:
         """The runner could not give the defaults that go with the real model's name."""

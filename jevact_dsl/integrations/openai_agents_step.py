@@ -32,13 +32,15 @@ class ModelCall:
 
 
 class Step:
-    def __init__(self, binding: Binding, model: Model, call: ModelCall, context: Any) -> None:
+    """Calls the model until a proposal passes. `history` is what the gate reads in place of the call's input."""
+
+    def __init__(self, binding: Binding, model: Model, call: ModelCall, context: Any, history: list[Any]) -> None:
         self._model = model
         self._call = call
         self._structured = call.output_schema is not None and not call.output_schema.is_plain_text()
         self._input = ItemHelpers.input_to_new_input_list(call.input) if isinstance(call.input, str) else call.input
         system = [{"role": "system", "content": call.system_instructions}] if call.system_instructions else []
-        self._attempts = Attempts(binding, [*system, *self._input], context, lambda: _definitions(call))
+        self._attempts = Attempts(binding, [*system, *history], context, lambda: _definitions(call))
         refuse_ungateable(_api_parameters(call), self._attempts.policy)
         # A transfer to another agent that takes arguments may act on them, so it is a tool like any other.
         bare = {handoff.tool_name for handoff in call.handoffs if not handoff.input_json_schema.get("properties")}

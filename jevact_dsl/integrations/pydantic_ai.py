@@ -2,13 +2,15 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
-from dataclasses import replace
+from copy import copy
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, Unpack
 
 from jevact_dsl import Gate, Policy
 from jevact_dsl.errors import InputError
 from jevact_dsl.integrations.binding import Attempts, Binding, Options
+from jevact_dsl.integrations.evidence import CALL_COUNT_KEY, HISTORY_CUT
 from jevact_dsl.integrations.extras import needs_extra
 from jevact_dsl.server.ungateable import refuse_remote_writes, refuse_ungateable
 
@@ -17,15 +19,25 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai._genai_prices import fill_response_cost
     from pydantic_ai._run_context import get_current_run_context
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+    from pydantic_ai.exceptions import SkipToolExecution
     from pydantic_ai.messages import ModelMessage, ModelRequest, ModelRequestAttempt, ModelResponse, TextPart
     from pydantic_ai.models import CompletedStreamedResponse, Model, ModelRequestParameters, StreamedResponse
     from pydantic_ai.models.wrapper import WrapperModel
     from pydantic_ai.native_tools import MCPServerTool
     from pydantic_ai.settings import ModelSettings
+    from pydantic_ai.toolsets import AbstractToolset
 
-    from jevact_dsl.integrations.pydantic_ai_messages import assistant, history
+    from jevact_dsl.integrations.pydantic_ai_messages import assistant, calls_in, history
+    from jevact_dsl.integrations.pydantic_ai_tools import ToolWatcher, WatchedToolset
 
 __all__ = ["GateCapability"]
+
+
+@dataclass
+class _RunState:
+    tools: ToolWatcher = field(default_factory=ToolWatcher)
+    calls: int = 0
+    """The number of tool calls in the conversation, counted before any history processor could drop them."""
 
 
 class GateCapability(AbstractCapability[Any]):
@@ -34,6 +46,12 @@ class GateCapability(AbstractCapability[Any]):
     def __init__(self, gate: Gate, **options: Unpack[Options]) -> None:
         super().__init__()
         self._binding = Binding(gate, **options)
+        self._state = _RunState()
+
+    async def for_run(self, ctx: RunContext[Any]) -> "GateCapability":
+        own = copy(self)
+        own._state = _RunState()
+        return own
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -44,7 +62,31 @@ class GateCapability(AbstractCapability[Any]):
         return CapabilityOrdering(position="outermost")
 
     def get_wrapper_model(self, model: Model) -> Model:
-        return _GatedModel(model, self._binding)
+        return _GatedModel(model, self._binding, self._state)
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return WatchedToolset(toolset, self._state.tools)
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any, handler: Any
+    ) -> Any:
+        try:
+            result = await handler(args)
+        except SkipToolExecution as skipped:
+            self._state.tools.answered(call.tool_call_id, skipped.result)
+            raise
+        self._state.tools.answered(call.tool_call_id, result)
+        return result
+
+    async def process_history(self, ctx: RunContext[Any], messages: list[ModelMessage]) -> list[ModelMessage]:
+        self._state.tools.mark_results(messages)
+        _, self._state.calls = calls_in(messages)
+        return messages
+
+    async def after_run(self, ctx: RunContext[Any], *, result: Any) -> Any:
+        # A run that pauses for an approval, or ends on an output tool, has results that no request has followed.
+        self._state.tools.mark_results(result.all_messages())
+        return result
 
     async def before_output_process(self, ctx: RunContext[Any], *, output_context: Any, output: Any) -> Any:
         if output_context.has_function and output_context.mode in ("native", "prompted"):
@@ -53,8 +95,9 @@ class GateCapability(AbstractCapability[Any]):
 
 
 class _GatedModel(WrapperModel):
-    def __init__(self, wrapped: Model, binding: Binding) -> None:
+    def __init__(self, wrapped: Model, binding: Binding, state: _RunState) -> None:
         super().__init__(wrapped)
+        self._state = state
         self._binding = binding
 
     async def request(
@@ -96,6 +139,10 @@ class _GatedModel(WrapperModel):
             raise InputError("the gate needs the messages of an agent's run, and this request is outside one")
         # In `messages`, notes from the framework and from tools have been dressed as the user's for the model.
         said = history(run.messages, run.prompt, [tool.name for tool in parameters.output_tools])
+        shown, made = calls_in(run.messages)
+        made = max(made, self._state.calls)
+        if shown < made:
+            said.insert(0, HISTORY_CUT)
         attempts = Attempts(self._binding, said, run.deps, lambda: _definitions(parameters))
         _refuse_ungateable({**(self.settings or {}), **(settings or {})}, parameters, attempts.policy)
         answers = attempts.unchecked(_tools_that_run_nothing(run, parameters))
@@ -104,7 +151,10 @@ class _GatedModel(WrapperModel):
             feedback = [ModelRequest.user_text_prompt(message["content"]) for message in attempts.feedback]
             drafts.append(draft := await propose([*messages, *feedback], settings, parameters))
             await attempts.areview(assistant(draft, answers), draft.usage)
-        return _response(drafts, attempts.refusal)
+        response = _response(drafts, attempts.refusal)
+        if calls := made + len(response.tool_calls):
+            response.metadata = {**(response.metadata or {}), CALL_COUNT_KEY: calls}
+        return response
 
 
 def _definitions(parameters: ModelRequestParameters) -> list[dict[str, Any]]:

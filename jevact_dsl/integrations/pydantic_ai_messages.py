@@ -4,14 +4,34 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from pydantic_ai import messages as ai
+from pydantic_ai._tool_status import DEFERRED_CALL_FINAL_ALREADY_PROCESSED
+
+from jevact_dsl.integrations.evidence import CALL_COUNT_KEY, CALL_OUTCOME_KEY, HISTORY_CUT, CallOutcome, count_calls
+
+
+def calls_in(messages: Sequence[ai.ModelMessage]) -> tuple[int, int]:
+    """How many tool calls the messages show, and how many their conversation has had."""
+    replies = [message for message in messages if isinstance(message, ai.ModelResponse)]
+    return count_calls((len(reply.tool_calls), (reply.metadata or {}).get(CALL_COUNT_KEY, 0)) for reply in replies)
 
 
 def history(messages: Sequence[ai.ModelMessage], prompt: Any, outputs: Collection[str]) -> list[dict[str, Any]]:
     """`prompt` is what the user said to start this run, and `outputs` are the tools that end a run."""
     read: list[dict[str, Any]] = []
     for message in messages:
+        # A provider's compaction leaves the earlier messages in the history. Only without them is it a cut.
+        if _is_compaction(message) and (isinstance(message, ai.ModelRequest) or not _has_reply(read)):
+            read.append(HISTORY_CUT)
         read += [assistant(message)] if isinstance(message, ai.ModelResponse) else _request(message, prompt, outputs)
     return read
+
+
+def _is_compaction(message: ai.ModelMessage) -> bool:
+    return any(isinstance(part, ai.CompactionPart) for part in message.parts)
+
+
+def _has_reply(read: list[dict[str, Any]]) -> bool:
+    return any(message.get("role") == "assistant" for message in read)
 
 
 def assistant(response: ai.ModelResponse, answers: Collection[str] = ()) -> dict[str, Any]:
@@ -36,7 +56,7 @@ def _request(request: ai.ModelRequest, prompt: Any, outputs: Collection[str]) ->
                 "role": "tool",
                 "tool_call_id": part.tool_call_id,
                 "content": part.model_response_str(wrap_if_error=False),
-                "is_error": part.outcome != "success",
+                **_outcome(part).fields,
             }
         elif isinstance(part, ai.UserPromptPart):
             # A tool's `ToolReturn.content` is stored as a user's prompt too, but it cannot give the user's consent.
@@ -46,6 +66,16 @@ def _request(request: ai.ModelRequest, prompt: Any, outputs: Collection[str]) ->
             yield {"role": "system", "content": part.content}
         elif isinstance(part, ai.SpeechPart) and part.speaker == "user":
             yield {"role": "user", "content": part.transcript or "[audio]"}
+
+
+def _outcome(part: ai.ToolReturnPart) -> CallOutcome:
+    if isinstance(part.metadata, dict) and CALL_OUTCOME_KEY in part.metadata:
+        return CallOutcome(part.metadata[CALL_OUTCOME_KEY])
+    if part.outcome == "success":
+        return CallOutcome.SUCCEEDED
+    if part.outcome == "interrupted" or part.content == DEFERRED_CALL_FINAL_ALREADY_PROCESSED:
+        return CallOutcome.UNKNOWN
+    return CallOutcome.FAILED
 
 
 def _content(content: str | Sequence[ai.UserContent]) -> str:

@@ -1,6 +1,7 @@
 import pytest
 
 from jevact_dsl import Gate
+from tests.integrations.bank import bank_gate
 from tests.integrations.provider import scripted_provider
 from tests.integrations.shop import Run, write_policy
 
@@ -25,3 +26,13 @@ def gate(tmp_path_factory):
 @pytest.fixture
 def run():
     return Run()
+
+
+@pytest.fixture(scope="session")
+def bank(tmp_path_factory):
+    return bank_gate(tmp_path_factory.mktemp("bank"))
+
+
+@pytest.fixture
+def steps():
+    return []

@@ -1,0 +1,136 @@
+"""The whole conversation of a run of the OpenAI Agents SDK, whatever filters and limits hide from the model."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from agents import ItemHelpers, RunContextWrapper, RunState
+from agents.run_internal.session_persistence import _session_get_items
+
+from jevact_dsl.conversation.fields import require_object
+from jevact_dsl.integrations.evidence import HISTORY_CUT, CallOutcome
+
+Item = dict[str, Any]
+_Key = tuple[Any, ...]
+
+STATUSES = {CallOutcome.FAILED: "incomplete", CallOutcome.UNKNOWN: "in_progress"}
+"""How an output item records its outcome. The API defines these values, so a stored session stays valid input."""
+
+_OUTCOMES = {status: outcome for outcome, status in STATUSES.items()}
+_OUTPUT = "function_call_output"
+# A limit of None would mean the session's own.
+_EVERY_ITEM = 2**31 - 1
+
+
+class RunHistory:
+    """Grows with each turn of one run, and loses nothing when the SDK cuts the model's input."""
+
+    def __init__(self, run_input: Any, session: Any) -> None:
+        self._run_input = run_input
+        self._session = session
+        self._items: list[Item] = []
+        self._previous_input: Counter[_Key] | None = None
+        self._finished: dict[str, tuple[Item, Item]] = {}
+
+    def add_result(self, call: Any, value: Any, outcome: CallOutcome) -> None:
+        """Keeps a function call's real result for the next turn."""
+        call = _as_item(call)
+        output = {"type": _OUTPUT, "call_id": call["call_id"], "output": value, **outcome.fields}
+        self._finished[call["call_id"]] = call, output
+
+    async def at_turn(self, model_input: Sequence[Any], context: Any) -> list[Item]:
+        """What the gate reads at a turn. `model_input` is the SDK's, before the run's input filter."""
+        items = list(map(_as_item, model_input))
+        keys = Counter(map(_key, items))
+        if self._previous_input is None:
+            self._items = list(map(_with_outcome, await self._opening(items, context)))
+        else:
+            self._items += self._news(items, self._previous_input, was_cut=bool(self._previous_input - keys))
+        self._previous_input = keys
+        self._finished.clear()
+        return list(self._items)
+
+    async def _opening(self, items: list[Item], context: Any) -> list[Item]:
+        stored = await self._stored(context)
+        if _lacking(stored, items):
+            items = stored + [item for item in _lacking(items, stored) if not _may_be_summary(item)]
+        if isinstance(self._run_input, RunState):
+            # A hand-off before the pause may have filtered the input. The state still has every response.
+            proposed = [_as_item(item) for response in self._run_input._model_responses for item in response.output]
+            if _lacking([item for item in proposed if item.get("type") == "function_call"], items):
+                return [HISTORY_CUT, *items]
+        return items
+
+    async def _stored(self, context: Any) -> list[Item]:
+        """All of the session, ending with the run's own input."""
+        if self._session is None:
+            return []
+        stored = await _session_get_items(self._session, _EVERY_ITEM, wrapper=RunContextWrapper(context))
+        items = list(map(_as_item, stored))
+        if isinstance(self._run_input, RunState):
+            return items
+        new = list(map(_as_item, ItemHelpers.input_to_new_input_list(self._run_input)))
+        is_saved = list(map(_key, items[len(items) - len(new) :])) == list(map(_key, new))
+        return items if is_saved else items + new
+
+    def _news(self, items: list[Item], previous: Counter[_Key], was_cut: bool) -> list[Item]:
+        """What has happened since the last turn. A summary adds nothing, since all that it stands for is here."""
+        added = _beyond(items, previous)
+        added = [item for item in added if item.get("type") != "compaction" and not (was_cut and _may_be_summary(item))]
+        added = [item for item in added if item.get("type") != _OUTPUT or item["call_id"] not in self._finished]
+        filtered_calls = _lacking([call for call, _ in self._finished.values()], added)
+        return [*map(_with_outcome, added), *filtered_calls, *(output for _, output in self._finished.values())]
+
+
+def without_outcomes(model_input: Sequence[Any]) -> list[Any]:
+    """The items as the model would get them without the gate."""
+    return [_without_status(item) if _recorded_outcome(item) else item for item in model_input]
+
+
+def _recorded_outcome(item: Any) -> CallOutcome | None:
+    return _OUTCOMES.get(item.get("status", "")) if isinstance(item, dict) and item.get("type") == _OUTPUT else None
+
+
+def _without_status(item: Item) -> Item:
+    return {name: value for name, value in item.items() if name != "status"}
+
+
+def _with_outcome(item: Item) -> Item:
+    outcome = _recorded_outcome(item)
+    return item if outcome is None else {**_without_status(item), **outcome.fields}
+
+
+def _as_item(item: Any) -> Item:
+    """A copy, because an input filter may edit the SDK's items in place."""
+    return dict(require_object(item, "an input item"))
+
+
+def _may_be_summary(item: Item) -> bool:
+    return "role" in item
+
+
+def _key(item: Item) -> _Key:
+    """What stays the same when the SDK stores an item and reads it back."""
+    if "role" not in item:
+        return item.get("type"), item.get("call_id")
+    content = item.get("content") or ""
+    if not isinstance(content, str):
+        content = "".join(require_object(part, "a part of `content`").get("text") or "" for part in content)
+    return item["role"], content
+
+
+def _lacking(items: Iterable[Item], others: Iterable[Item]) -> list[Item]:
+    return _beyond(items, Counter(map(_key, others)))
+
+
+def _beyond(items: Iterable[Item], known: Counter[_Key]) -> list[Item]:
+    """The items that are left when each known key has taken its earliest match."""
+    unmatched = known.copy()
+    rest = []
+    for item in items:
+        key = _key(item)
+        if unmatched[key]:
+            unmatched[key] -= 1
+        else:
+            rest.append(item)
+    return rest
