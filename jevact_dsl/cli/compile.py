@@ -92,6 +92,8 @@ def command(
         print_waiting(compiled.waiting)
         if report:
             print_report(report)
+        if report and "all" in report.policy.scopes:
+            say("Its questions need an --engine that reads the whole conversation; --engine none runs its code rules.")
         print_usage(dialogue.usage)
     outcome: dict[str, Any] = {
         "status": "waiting" if compiled.waiting else "failed" if compiled.failures else "done",

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from textwrap import indent
 
 from jevact_dsl.cli.output import say
+from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.gate import Decision, Explanation, UnknownRule, Violation
 from jevact_dsl.language.display import shorten
 from jevact_dsl.language.expression import Trace
@@ -14,7 +15,10 @@ _PARTS_SHOWN = 24
 
 def print_decision(decision: Decision) -> None:
     gated = "nothing here is gated" if decision.check == "none" else f"{decision.check.replace('_', ' ')} check"
-    say(f"{decision.verdict.upper()} ({gated})", fg="green" if decision.allowed else "red", bold=True)
+    verdict = f"{decision.verdict.upper()} ({gated})"
+    if skipped := _skipped_questions(decision):
+        verdict += f", {counted(skipped, 'question')} skipped"
+    say(verdict, fg="green" if decision.allowed else "red", bold=True)
     for prefix, violations in (("", decision.violations), ("in shadow: ", decision.shadow)):
         for violation in violations:
             say(f"  {prefix}{_subject(violation)}, by {violation.by}: {' '.join(violation.message.split())}")
@@ -33,6 +37,15 @@ def print_decision(decision: Decision) -> None:
     if decision.feedback:
         say("\nFeedback for the agent:", bold=True)
         say(indent(decision.feedback, "  "))
+
+
+def _skipped_questions(decision: Decision) -> int:
+    """How many questions this engine left out. No engine is asked about a proposal that code blocks."""
+    if any(violation.by != "judge" for violation in decision.violations):
+        return 0
+    # Each reason ends with its questions' names, as in "this engine does not answer a, b".
+    reasons = [rule.why.partition("answer ")[2] for rule in decision.unknown if rule.unasked]
+    return len({name for reason in reasons for name in reason.split(", ")})
 
 
 def print_explanation(decision: Decision) -> None:

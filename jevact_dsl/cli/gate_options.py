@@ -10,14 +10,31 @@ import click
 from jevact_dsl.cli.judge_options import engine_option, record_option
 
 if TYPE_CHECKING:
+    from jevact_dsl.conversation import Tool
     from jevact_dsl.gate import Gate
     from jevact_dsl.judge import Judge
     from jevact_dsl.language.policy import Policy
 
+
+def _read_tool_files(
+    _context: click.Context, _option: click.Parameter, files: tuple[str, ...]
+) -> "dict[str, Tool] | None":
+    from jevact_dsl.conversation.tools import merge_tools
+    from jevact_dsl.language.loading import load_tools
+
+    return merge_tools((file, load_tools(file)) for file in files) if files else None
+
+
 now_option = click.option(
     "--now", metavar="TIME", help="The clock, such as 2025-01-31T14:30; without a zone, in the policy's."
 )
-tools_option = click.option("--tools", metavar="FILE", help="Tool schemas, in place of the policy's own.")
+tools_option = click.option(
+    "--tools",
+    metavar="FILE",
+    multiple=True,
+    callback=_read_tool_files,
+    help="Tool schemas, in place of the policy's own. May be repeated.",
+)
 
 _OPTIONS = [
     engine_option,
@@ -33,7 +50,7 @@ class GateOptions:
     engine: str | None = None
     tuning: str | None = None
     record: str | None = None
-    tools: str | None = None
+    tools: "dict[str, Tool] | None" = None
     arm: str | None = None
 
     def gate(

@@ -5,19 +5,26 @@ from shlex import quote
 
 import click
 
-from jevact_dsl.cli.output import format_option, say, say_json
+from jevact_dsl.cli.output import format_option, say, say_json, warn
 from jevact_dsl.errors import InputError
 
 
 @click.command("init")
-@click.option("--tools", "tools_file", required=True, metavar="FILE", help="OpenAI, Anthropic or MCP tool schemas.")
+@click.option(
+    "--tools",
+    "tool_files",
+    required=True,
+    multiple=True,
+    metavar="FILE",
+    help="OpenAI, Anthropic or MCP tool schemas. May be repeated.",
+)
 @click.option(
     "--logs", multiple=True, metavar="RUNS", help="Recorded runs, for the shapes of records. May be repeated."
 )
 @click.option("-o", "--output", required=True, type=click.Path(file_okay=False, path_type=Path), help="The folder.")
 @click.option("--force", is_flag=True, help="Overwrite the folder's policy, tests and tools.")
 @format_option
-def command(tools_file: str, logs: tuple[str, ...], output: Path, force: bool, as_json: bool) -> None:
+def command(tool_files: tuple[str, ...], logs: tuple[str, ...], output: Path, force: bool, as_json: bool) -> None:
     """Write a starter policy for your tools, with its first tests.
 
     Only field names and types are taken from the logs. If part of them is unusable, the rest is used and the exit
@@ -28,11 +35,14 @@ def command(tools_file: str, logs: tuple[str, ...], output: Path, force: bool, a
 
     runs = Logs(logs)
     if not force:
-        refuse_to_overwrite(output, tools_file)
-    starter = make_starter(tools_file, runs.usable())
+        refuse_to_overwrite(output, tool_files)
+    starter = make_starter(tool_files, runs.usable())
     if runs.problems and not starter.records:
         raise InputError("the logs gave no records, so nothing was written; correct them, or leave out --logs")
-    written = [str(path) for path in write_starter(starter, output, tools_file)]
+    written = [str(path) for path in write_starter(starter, output, tool_files)]
+    for name, fault in starter.faults.items():
+        effect = "its arguments have no types" if name in starter.tools.reads else "its calls are blocked"
+        warn(f"warning: {name}: {fault}; until that is corrected {effect}")
     found = {**starter.tools._asdict(), "records": starter.records}
     if as_json:
         say_json({"files": written, **found, "problems": len(runs.problems)})

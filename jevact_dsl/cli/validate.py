@@ -4,6 +4,7 @@ import click
 
 from jevact_dsl.cli.gate_options import tools_option
 from jevact_dsl.cli.output import format_option, say, say_json, warn
+from jevact_dsl.conversation import Tool
 from jevact_dsl.errors import InputError
 from jevact_dsl.language.diagnostics import Diagnostic, PolicyError
 from jevact_dsl.language.loading import load_policy
@@ -15,7 +16,7 @@ from jevact_dsl.language.policy import Policy
 @tools_option
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @format_option
-def command(policies: tuple[str, ...], tools: str | None, strict: bool, as_json: bool) -> None:
+def command(policies: tuple[str, ...], tools: dict[str, Tool] | None, strict: bool, as_json: bool) -> None:
     """Check policies for mistakes.
 
     A POLICY is a file, its folder, or a bundled name.

@@ -1,15 +1,17 @@
 """Tool definitions of OpenAI, Anthropic and MCP in one form, and what a tool's schema says of a call's arguments."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from jevact_dsl.conversation.arguments import read_arguments
 from jevact_dsl.conversation.fields import Fields, fields_of, quoted, require_list, require_object, text_field
+from jevact_dsl.conversation.schema_dialects import holds_a_schema, plain_schema
 from jevact_dsl.conversation.schemas import Schema
 from jevact_dsl.errors import InputError
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "params_json_schema", "parameters_json_schema")
+_NOT_SCHEMAS = ("type", "description", "function", "custom", "toolSpec", "annotations", "input_examples")
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 # These stand for a remote server's tools without listing them.
 _SERVERS = ("mcp", "mcp_toolset")
@@ -18,22 +20,37 @@ _BUILT_IN_NAMES = {"computer_use_preview": "computer"}
 
 @dataclass(frozen=True)
 class Tool:
+    """One of the agent's tools: its name, and what its arguments must be."""
+
     name: str
     description: str
     schema: dict[str, Any]
     """The JSON Schema of the arguments. A tool that has none takes any object."""
     read_only: bool | None = None
     """What the definition itself says, which only MCP's can."""
-    _compiled: Schema = field(init=False, compare=False, repr=False)
+    fault: str | None = None
+    """Why its schema cannot be used. No arguments then pass, and the other tools are not affected."""
+    _compiled: Schema | None = field(default=None, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "_compiled", Schema(self.schema))
+        if self.fault is None:
+            try:
+                object.__setattr__(self, "_compiled", Schema(self.schema))
+            except InputError as error:
+                object.__setattr__(self, "fault", str(error))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tool, (self.name, self.description, self.schema, self.read_only)
+        return Tool, (self.name, self.description, self.schema, self.read_only, self.fault)
+
+    @property
+    def usable_schema(self) -> dict[str, Any]:
+        """The schema, or an empty one if it is at fault."""
+        return {} if self.fault else self.schema
 
     def problems(self, arguments: dict[str, Any]) -> list[str]:
         """How the arguments break the schema, as short sentences for the agent."""
+        if self._compiled is None:
+            return [f"No call of this tool can be checked until its definition is corrected: {self.fault}."]
         return self._compiled.problems(arguments)
 
 
@@ -53,6 +70,18 @@ def read_tools(data: Any, origin: str = "tools") -> dict[str, Tool]:
     return tools
 
 
+def merge_tools(sets: Iterable[tuple[str, dict[str, Tool]]]) -> dict[str, Tool]:
+    """The tools of several named sources. One that is in two must be the same in both."""
+    merged: dict[str, Tool] = {}
+    origins: dict[str, str] = {}
+    for origin, tools in sets:
+        for name, tool in tools.items():
+            first = origins.setdefault(name, origin)
+            if merged.setdefault(name, tool) != tool:
+                raise InputError(f"{first} and {origin} define {quoted(name)} differently; remove or rename one")
+    return merged
+
+
 def _tools_in(entry: Fields) -> Iterator[Tool]:
     kind = text_field(entry, "type")
     if kind == "namespace":
@@ -63,7 +92,8 @@ def _tools_in(entry: Fields) -> Iterator[Tool]:
 
 def _tool(entry: Fields) -> Tool:
     kind = text_field(entry, "type")
-    definition = require_object(entry.get("function") or entry.get("custom") or entry, "a tool's definition")
+    inner = entry.get("function") or entry.get("custom") or entry.get("toolSpec")
+    definition = require_object(inner or entry, "a tool's definition")
     name = text_field(definition, "name")
     if not name and kind not in ("function", "custom"):
         name = _BUILT_IN_NAMES.get(kind, kind)
@@ -73,25 +103,24 @@ def _tool(entry: Fields) -> Tool:
     hint = hints.get("readOnlyHint", hints.get("read_only_hint"))
     destructive = hints.get("destructiveHint", hints.get("destructive_hint")) is True
     read_only = hint if isinstance(hint, bool) else False if destructive else None
+    description = text_field(definition, "description")
+    given = [definition[key] for key in _SCHEMA_KEYS if definition.get(key) is not None]
+    if not any(given) and (key := _misplaced_schema({**entry, **definition})):
+        fault = f"its schema is under {quoted(key)}; use `parameters`, `input_schema` or `inputSchema`"
+        return Tool(name, description, read_arguments(entry)[0], read_only, fault)
+    default = _FREE_TEXT if kind == "custom" else {"type": "object"}
+    schema = next(filter(None, given), given[0]) if given else default
     try:
-        return Tool(name, text_field(definition, "description"), _schema(definition, kind), read_only)
+        return Tool(name, description, plain_schema(schema), read_only)
     except InputError as error:
-        raise InputError(f"{quoted(name)}: {error}") from None
+        return Tool(name, description, read_arguments(schema)[0], read_only, str(error))
 
 
-def _schema(definition: Fields, kind: str) -> dict[str, Any]:
-    given = next((definition[key] for key in _SCHEMA_KEYS if definition.get(key) is not None), None)
-    if given is None:
-        _refuse_misplaced_schema(definition)
-        given = _FREE_TEXT if kind == "custom" else {"type": "object"}
-    schema, problem, _ = read_arguments(require_object(given, "its schema"))
-    if problem:
-        raise InputError(f"the contents of its schema {problem}")
-    return schema
-
-
-def _refuse_misplaced_schema(definition: Fields) -> None:
-    """Read as a tool with no schema, it would accept any arguments."""
+def _misplaced_schema(definition: Fields) -> str | None:
+    """The key under which a tool that seems to have no schema has one. Overlooked, any arguments would pass."""
     for key, value in definition.items():
-        if isinstance(key, str) and "output" not in key and "properties" in (fields_of(value) or ()):
-            raise InputError(f"its schema is under {quoted(key)}; use `parameters`, `input_schema` or `inputSchema`")
+        if not isinstance(key, str) or key in _NOT_SCHEMAS or "output" in key or "response" in key:
+            continue
+        if holds_a_schema(read_arguments({key: value})[0]):
+            return key
+    return None

@@ -1,12 +1,15 @@
 """A first policy for some tools: valid, commented, and tested."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from jevact_dsl import limits
 from jevact_dsl.conversation import Tool, read_tools
 from jevact_dsl.conversation.fields import quoted
+from jevact_dsl.conversation.tools import merge_tools
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.runs import Run
 from jevact_dsl.evaluation.starter_records import infer_records, sample_results
@@ -29,11 +32,12 @@ _COMMENTS = {
 # These are never checked. They were sorted by their names and hints: move any that changes something to `writes`.
 """,
     "results": """\
-# These tools wrap their data in an envelope.
+# How these tools tell of failure, and where in their envelope the data lies.
 """,
     "records": """\
 # Typed views of what the tools returned in the logs. Drop what your rules do not use, and narrow `str` to `a | b`
 # where you know the values. Keys that may be data are left out, or stand as a map, {'*': shape}: add what you miss.
+# After a write in `from` that does not return it, a record must be looked up again; remove any that cannot change it.
 """,
     "writes": """\
 # Every call of these is checked against its schema, and then by its rules. The first rules stop made-up ids; remove
@@ -47,10 +51,11 @@ _COMMENTS = {
 #       confirmed:
 #         ask: Did the user explicitly agree to the action that the agent just described?
 #         bad_if: no
-#         sees: last_exchange
+#         sees: last_exchange  # without this, it needs an engine that reads the whole conversation
 """,
     "handoff": """\
-# These pass the user to a person. To hold one back until the agent has tried something, add a step:
+# These pass the user to a person. To hold one back until the agent has tried something, add a step. Its
+# `settled` question needs an engine that reads the whole conversation, which the default, `small`, does not:
 #
 #   checklist:
 #     - id: ask_for_details
@@ -77,28 +82,42 @@ now: 2025-01-15T09:00
 
 @dataclass(frozen=True)
 class Starter:
+    """The files of a starter policy, and what was found for them."""
+
     files: dict[str, str]
     """The text of each file, by name."""
     tools: SortedTools
     records: list[str]
+    faults: dict[str, str]
+    """What is wrong with each schema that cannot be used, by tool."""
 
 
-def read_schemas(tools_file: str | Path) -> tuple[str, dict[str, Tool]]:
-    """The file's text, for the copy that goes beside a new policy, and its tools."""
-    schemas = read_text(tools_file, limits.JSON_BYTES)
-    tools = read_tools(parse_json(schemas, str(tools_file)), str(tools_file))
+def read_schemas(*files: str | Path) -> tuple[str, dict[str, Tool]]:
+    """The text of the one tools file that goes beside a new policy, and its tools."""
+    texts = {str(file): read_text(file, limits.JSON_BYTES) for file in files}
+    listings = {file: parse_json(text, file) for file, text in texts.items()}
+    tools = merge_tools((file, read_tools(listing, file)) for file, listing in listings.items())
     if not tools:
-        raise InputError(f"{tools_file} lists no tools")
+        raise InputError(f"{', '.join(texts)} lists no tools")
     for name in tools:
         if "," in name or name != name.strip():
             raise InputError(f"a policy cannot name the tool {quoted(name)}; remove the comma or the outer spaces")
-    return schemas, tools
+    return texts[str(files[0])] if len(texts) == 1 else _in_one_file(listings.values()), tools
 
 
-def make_starter(tools_file: str | Path, runs: Iterable[Run] = ()) -> Starter:
-    schemas, tools = read_schemas(tools_file)
+def _in_one_file(listings: Iterable[Any]) -> str:
+    """The definitions as they were written, each tool once."""
+    by_names = {}
+    for listing in listings:
+        for entry in listing["tools"] if isinstance(listing, dict) else listing:
+            by_names[tuple(read_tools([entry]))] = entry
+    return json.dumps(list(by_names.values()), indent=2) + "\n"
+
+
+def make_starter(tool_files: Sequence[str | Path], runs: Iterable[Run] = ()) -> Starter:
+    schemas, tools = read_schemas(*tool_files)
     kinds = sort_tools(tools)
-    inferred = infer_records(tools, kinds.reads, sample_results(runs, [*kinds.reads, *kinds.writes]))
+    inferred = infer_records(tools, kinds, sample_results(runs, [*kinds.reads, *kinds.writes]))
     ids = {name: given_ids(tools[name], inferred) for name in kinds.writes}
     writes = {
         name: {"rules": dict(rule for given in own for rule in given.rules().items())} for name, own in ids.items()
@@ -124,23 +143,25 @@ def make_starter(tools_file: str | Path, runs: Iterable[Run] = ()) -> Starter:
     if max(len(files[name].encode()) for name in (POLICY, TESTS)) > limits.YAML_BYTES:
         limit = f"{limits.YAML_BYTES // limits.MEBIBYTE} MiB"
         raise InputError(f"the starter for these tools would pass the limit of {limit} for a YAML file; give fewer")
-    return Starter(files, kinds, list(inferred.records))
+    return Starter(
+        files, kinds, list(inferred.records), {name: tool.fault for name, tool in tools.items() if tool.fault}
+    )
 
 
-def refuse_to_overwrite(folder: Path, tools_file: str | Path) -> None:
+def refuse_to_overwrite(folder: Path, tool_files: Sequence[str | Path]) -> None:
     """The tools file may be the folder's own."""
     for path in (folder / name for name in (POLICY, TESTS, TOOLS)):
-        if (path.exists() or path.is_symlink()) and not _is_same(path, tools_file):
+        if (path.exists() or path.is_symlink()) and not _is_same(path, tool_files):
             raise InputError(f"{path} exists; choose another folder, or pass --force to overwrite it")
 
 
-def write_starter(starter: Starter, folder: Path, tools_file: str | Path) -> list[Path]:
+def write_starter(starter: Starter, folder: Path, tool_files: Sequence[str | Path]) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
-    paths = [folder / name for name in starter.files if not (name == TOOLS and _is_same(folder / name, tools_file))]
+    paths = [folder / name for name in starter.files if not (name == TOOLS and _is_same(folder / name, tool_files))]
     for path in paths:
         path.write_text(starter.files[path.name], encoding="utf-8")
     return paths
 
 
-def _is_same(path: Path, tools_file: str | Path) -> bool:
-    return path.name == TOOLS and path.resolve() == Path(tools_file).resolve()
+def _is_same(path: Path, tool_files: Sequence[str | Path]) -> bool:
+    return path.name == TOOLS and all(path.resolve() == Path(file).resolve() for file in tool_files)

@@ -1,6 +1,5 @@
 """The `records` and `results` sections of a policy, inferred from what the tools returned in logs."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,12 +9,14 @@ from typing import Any, NamedTuple
 from jevact_dsl.conversation import Tool
 from jevact_dsl.evaluation.runs import Run
 from jevact_dsl.evaluation.shape_inference import Shape, Vocabulary, infer_shape
-from jevact_dsl.evaluation.starter_names import identified_by, singular, words
-from jevact_dsl.evaluation.starter_tools import READ_VERBS, THINKING_VERBS, actions
+from jevact_dsl.evaluation.starter_envelopes import Envelope, Sample, find_envelope
+from jevact_dsl.evaluation.starter_names import identified_by, member, singular, words
+from jevact_dsl.evaluation.starter_tools import READ_VERBS, THINKING_VERBS, SortedTools, actions
 from jevact_dsl.language.argument_types import argument_type
 from jevact_dsl.language.history.outcomes import is_error
 from jevact_dsl.language.names import BUILT_IN_NAMES
-from jevact_dsl.language.parser import KEYWORDS
+
+__all__ = ["Inferred", "Sample", "infer_records", "sample_results", "vocabulary_of"]
 
 _SAMPLES_OF_A_TOOL = 1000
 _SHARED_FIELDS = 0.8
@@ -23,16 +24,12 @@ _FILLERS = READ_VERBS | {"up", "all", "detail", "details", "info", "information"
 _SCALAR_KINDS = ("str", "number", "date", "time", "bool")
 
 
-class Sample(NamedTuple):
-    arguments: dict[str, Any]
-    result: Any
-
-
 class Inferred(NamedTuple):
-    """Two sections of a policy, as plain data."""
+    """Two sections of a policy, as plain data, and the envelope of each tool in the logs."""
 
     records: dict[str, dict[str, Any]]
     results: dict[str, dict[str, str]]
+    envelopes: dict[str, Envelope]
 
 
 @dataclass
@@ -47,6 +44,8 @@ class _Kind:
     listed: bool = False
     others: list[dict[str, Any]] = field(default_factory=list)
     """Things of other kinds that the same tool returns."""
+    page: tuple[str, str] | None = None
+    """For things that come a page at a time, the record's `each` and `more_if`."""
 
     def fields(self) -> set[str]:
         return {name for item in self.items for name, value in item.items() if value is not None}
@@ -70,67 +69,75 @@ def vocabulary_of(tools: Mapping[str, Tool], samples: Mapping[str, list[Sample]]
     return Vocabulary.of(tools, (list(sample) for group in samples.values() for sample in group))
 
 
-def infer_records(tools: Mapping[str, Tool], reads: Collection[str], samples: Mapping[str, list[Sample]]) -> Inferred:
-    """A record for each kind of thing that a read returns. Other tools that return the same thing keep it current."""
-    vocabulary, action_of = vocabulary_of(tools, samples), actions(tools)
+def infer_records(
+    tools: Mapping[str, Tool], sorted_tools: SortedTools, samples: Mapping[str, list[Sample]]
+) -> Inferred:
+    """A record for each kind of thing that a read returns. Writes that return or name it keep it from going stale."""
+    vocabulary, action_of, reads = vocabulary_of(tools, samples), actions(tools), sorted_tools.reads
+    envelopes = {
+        name: find_envelope(tools[name], samples[name], vocabulary, is_read=name in reads)
+        for name in sorted(samples, key=lambda name: name not in reads)
+        if not THINKING_VERBS.intersection(action_of[name][:1])
+    }
     kinds: list[_Kind] = []
-    results = {}
-    for name in sorted(samples, key=lambda name: name not in reads):
-        if THINKING_VERBS.intersection(action_of[name][:1]):
-            continue
+    for name, envelope in envelopes.items():
         noun = _noun(action_of[name])
-        found = _identified(name, noun, samples[name], kinds, vocabulary)
-        wrapper = None if found else _wrapper(samples[name], vocabulary)
-        if wrapper:
-            inner = [Sample(arguments, result[wrapper]) for arguments, result in samples[name]]
-            found = _identified(name, noun, inner, kinds, vocabulary)
-        if not found and name in reads:
-            kinds.append(_Kind(noun, [name], [sample.result for sample in samples[name]], None))
+        found = _identified(name, noun, envelope.samples, kinds, vocabulary)
+        # Without ids, each page would take the place of the one before as the whole list.
+        if not found and name in reads and not envelope.more_if:
+            kinds.append(_Kind(noun, [name], [sample.result for sample in envelope.samples], None))
         for kind in found:
-            same = next((other for other in kinds if _same_thing(other, kind)), None)
-            if same:
+            if envelope.more_if:
+                if not kind.listed:
+                    continue
+                kind.page = envelope.data, envelope.more_if
+            if same := next((other for other in kinds if _same_thing(other, kind)), None):
                 same.tools += [] if name in same.tools else [name]
                 same.items += kind.items
                 same.others += kind.others
             elif name in reads:
                 kinds.append(kind)
-            if wrapper and (same or name in reads):
-                results[name] = {"unwrap": member("result", wrapper)}
     records: dict[str, dict[str, Any]] = {}
     for kind in sorted(kinds, key=lambda kind: kind.listed or not kind.id_field):
         if record := _record(kind, tools[kind.tools[0]], vocabulary):
+            for write in sorted_tools.writes:
+                if write not in kind.tools and _may_change(tools[write], kind, tools[kind.tools[0]]):
+                    _outdate_by(write, record, kind, envelopes.get(write), vocabulary)
             records[_free_name(kind, records)] = record
-    return Inferred(records, results)
+    results = {name: convention for name, envelope in envelopes.items() if (convention := envelope.convention())}
+    return Inferred(records, results, envelopes)
 
 
-def member(owner: str, name: str) -> str:
-    """The expression for a field, whatever its name."""
-    plain = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and name not in KEYWORDS
-    return f"{owner}.{name}" if plain else f"{owner}[{literal(name)}]"
+def _may_change(write: Tool, kind: _Kind, lookup: Tool) -> bool:
+    """Whether the write's arguments name such a thing or, where there is only one, its name does."""
+    arguments = argument_type(write.usable_schema).fields
+    is_named = bool(kind.noun) and set(kind.noun.split("_")) <= set(map(singular, words(write.name)))
+    if kind.id_field is None:
+        key = _key_arguments(lookup)
+        return set(key) <= set(arguments) if key else is_named
+    owner = identified_by(kind.id_field) or kind.noun
+    return any(identified_by(name) == owner or (identified_by(name) == "" and is_named) for name in arguments)
 
 
-def literal(text: str) -> str:
-    return "'" + re.sub(r"[\\']", r"\\\g<0>", text) + "'"
+def _outdate_by(
+    write: str, record: dict[str, Any], kind: _Kind, logged: Envelope | None, vocabulary: Vocabulary
+) -> None:
+    """Adds a write that does not return the whole record, so that the record is unknown after it."""
+    record["from"] = [*record["from"], write]
+    results = [sample.result for sample in logged.samples if isinstance(sample.result, dict)] if logged else []
+    fields = _fields(infer_shape(results, vocabulary))
+    if kind.listed or not fields.keys() & _fields(record["shape"]).keys() - {kind.id_field}:
+        return
+    # A receipt's `status` is not that of the thing. A field that only receipts have tells them apart.
+    own = {name for item in kind.items if isinstance(item, dict) for name in item}
+    if mark := next((name for name in fields if name not in own and all(name in r for r in results)), None):
+        tests = [*filter(None, record.get("where", "").split(" and ")), f"not known({member('result', mark)})"]
+        record["where"] = " and ".join(dict.fromkeys(tests))
 
 
 def _noun(action: list[str]) -> str:
     about = [word for word in takewhile(lambda word: word not in ("by", "for"), action) if word not in _FILLERS]
     return "_".join([*about[:-1], *map(singular, about[-1:])])
-
-
-def _wrapper(samples: list[Sample], vocabulary: Vocabulary) -> str | None:
-    """The one field that holds the data, in results such as `{"ok": true, "order": {...}}`."""
-    results = [sample.result for sample in samples]
-    if not all(isinstance(result, dict) for result in results):
-        return None
-    shape = infer_shape(results, vocabulary)
-    holders = [
-        name
-        for name in _fields(shape)
-        if all(isinstance(result.get(name), dict | list) for result in results)
-        and any(any(map(_own_ids, _objects(result[name]))) for result in results)
-    ]
-    return holders[0] if len(holders) == 1 else None
 
 
 def _identified(tool: str, noun: str, samples: list[Sample], known: list[_Kind], vocabulary: Vocabulary) -> list[_Kind]:
@@ -185,8 +192,8 @@ def _repeats(groups: Collection[str | None], samples: list[Sample]) -> bool:
 
 
 def _same_thing(first: _Kind, second: _Kind) -> bool:
-    """The latest result replaces the whole record, so a tool that returns a part of it must not join."""
-    if (first.id_field, first.listed) != (second.id_field, second.listed):
+    """The latest result replaces the whole record, so a read that returns a part of it must not join."""
+    if (first.id_field, first.listed, first.page) != (second.id_field, second.listed, second.page):
         return False
     if not identified_by(str(first.id_field)) and first.noun not in second.noun:
         return False
@@ -199,14 +206,16 @@ def _record(kind: _Kind, tool: Tool, vocabulary: Vocabulary) -> dict[str, Any] |
     shape = infer_shape(kind.items, vocabulary)
     record: dict[str, Any] = {"from": kind.tools}
     if kind.id_field is None:
-        required = tool.schema.get("required", [])
-        given = argument_type(tool.schema).fields
-        names = [name for name in given if name in required] or list(given)
-        if any(given[name].kind not in _SCALAR_KINDS for name in names) or (given and not required):
+        given, names = argument_type(tool.usable_schema), _key_arguments(tool)
+        if any(given.fields[name].kind not in _SCALAR_KINDS for name in names) or (given.fields and not names):
+            return None
+        if tool.fault:  # Its arguments, and so its key, are not known.
             return None
         key = [member("args", name) for name in names]
         return record | ({"key": key[0] if len(key) == 1 else key} if key else {}) | {"shape": shape}
-    if kind.listed:
+    if kind.page:
+        record["each"], record["more_if"] = kind.page
+    elif kind.listed:
         record["each"] = "result"
     fields = _fields(shape) if kind.id_field in _fields(shape) else {kind.id_field: "str", **_fields(shape)}
     if kind.others:
@@ -214,6 +223,11 @@ def _record(kind: _Kind, tool: Tool, vocabulary: Vocabulary) -> dict[str, Any] |
         marks = (name for name in fields if name not in elsewhere and all(name in item for item in kind.items))
         record["where"] = f"known({member('item', next(marks, kind.id_field))})"
     return record | {"key": member("item", kind.id_field), "shape": fields}
+
+
+def _key_arguments(tool: Tool) -> list[str]:
+    arguments = argument_type(tool.usable_schema)
+    return [name for name in arguments.fields if name not in arguments.defaults]
 
 
 def _fields(shape: Shape) -> dict[str, Shape]:

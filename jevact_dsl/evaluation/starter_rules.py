@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from jevact_dsl.conversation import Tool
-from jevact_dsl.evaluation.starter_names import identified_by, singular, words
-from jevact_dsl.evaluation.starter_records import Inferred, member
-from jevact_dsl.language.argument_types import argument_type
+from jevact_dsl.evaluation.starter_names import identified_by, member, singular, words
+from jevact_dsl.evaluation.starter_records import Inferred
+from jevact_dsl.language.argument_types import argument_type, argument_variants
 from jevact_dsl.language.types import Type
 
 _MAKING_VERBS = {"create", "register", "new"}
@@ -20,6 +20,8 @@ class GivenId(NamedTuple):
     argument: str
     records: list[str]
     """The records that it may stand for."""
+    optional: bool
+    """Whether the tool has a way of being called without it."""
 
     @property
     def named(self) -> str:
@@ -32,29 +34,38 @@ class GivenId(NamedTuple):
     def rules(self) -> dict[str, dict[str, Any]]:
         """Agents rightly act on ids that they have not looked up, so forbidding that is left to the author."""
         given = member("args", self.argument)
-        rules: dict[str, dict[str, Any]] = {
-            self.named: {"require": f"mentioned({given})", "message": f"Neither the user nor a tool named {{{given}}}."}
-        }
+        unless = f"{given} == null or " if self.optional else ""
+        message = f"Neither the user nor a tool named {{{given}}}."
+        rules: dict[str, dict[str, Any]] = {self.named: {"require": f"{unless}mentioned({given})", "message": message}}
         if self.records:
-            require = " or ".join(f"known({record}({given}))" for record in self.records)
+            require = unless + " or ".join(f"known({record}({given}))" for record in self.records)
             rules[self.looked_up] = {"require": require, "message": f"Look up {{{given}}} first.", "shadow": True}
         return rules
 
 
 def given_ids(tool: Tool, inferred: Inferred) -> list[GivenId]:
-    """The ids that a write must be given, apart from that of a thing which it makes."""
-    arguments, named = argument_type(tool.schema), [singular(word) for word in words(tool.name)]
+    """The ids that a write, or one way of calling it, must be given, apart from that of a thing which it makes."""
+    arguments, named = argument_type(tool.usable_schema), [singular(word) for word in words(tool.name)]
+    variants = argument_variants(tool.usable_schema)
     found: dict[str, GivenId] = {}
     for argument, type_ in arguments.fields.items():
         owner = identified_by(argument)
-        if owner is None or argument in arguments.defaults or type_.kind not in ("str", "number") or type_.choices:
+        needing = [variant for variant in variants if argument in variant.fields and argument not in variant.defaults]
+        if owner is None or not needing or type_.kind not in ("str", "number") or type_.choices:
             continue
+        makes = _MAKING_VERBS.intersection([*named, *(word for variant in needing for word in _operation(variant))])
         # Any other name would need escaping inside a placeholder.
-        if "[" in member("", argument) or (_MAKING_VERBS.intersection(named) and owner in ("", named[-1])):
+        if "[" in member("", argument) or (makes and owner in ("", named[-1])):
             continue
         records = [name for name, record in inferred.records.items() if _holds(name, record, argument, named)]
-        found.setdefault(owner or "id", GivenId(owner or "id", argument, records))
+        found.setdefault(owner or "id", GivenId(owner or "id", argument, records, argument in arguments.defaults))
     return list(found.values())
+
+
+def _operation(variant: Type) -> list[str]:
+    """The words of the constants that select one way of calling a tool, such as `op: create`."""
+    constants = [field.choices[0] for field in variant.fields.values() if field.choices and len(field.choices) == 1]
+    return [word for constant in constants for word in words(constant)]
 
 
 def _holds(name: str, record: dict[str, Any], argument: str, tool_words: list[str]) -> bool:
@@ -69,24 +80,15 @@ def starter_cases(
     tools: Mapping[str, Tool], ids: Mapping[str, list[GivenId]], inferred: Inferred
 ) -> Iterator[dict[str, Any]]:
     """For each write with rules, a case that they block and one that they allow; then one that always holds."""
-    for name, own in ids.items():
-        arguments = _example(argument_type(tools[name].schema), name)
-        if not own or tools[name].problems(arguments):
-            continue
-        proposal = {"call": name, "args": arguments}
-        shadow = [given.looked_up for given in own if given.records]
-        yield {
-            "name": f"{name} is blocked with a made-up id",
-            "messages": [{"user": "Please go ahead."}, proposal],
-            "expect": {"violations": [given.named for given in own]} | ({"shadow": shadow} if shadow else {}),
-        }
-        request = "Please go ahead with " + " and ".join(str(arguments[given.argument]) for given in own) + "."
-        lookups = [_lookup(given, arguments[given.argument], tools, inferred) for given in own if given.records]
-        yield {
-            "name": f"{name} is allowed with a known id",
-            "messages": [{"user": request}, *lookups, proposal],
-            "expect": "allow",
-        }
+    for name, given_to_tool in ids.items():
+        covered: set[str] = set()
+        for variant in argument_variants(tools[name].usable_schema):
+            arguments = _example(variant, name)
+            own = [given for given in given_to_tool if given.argument in arguments]
+            new = [given.argument for given in own if given.argument not in covered]
+            if new and not tools[name].problems(arguments):
+                yield from _cases(name, new[0] if covered else "id", arguments, own, tools, inferred)
+                covered.update(new)
     unknown = "no_such_tool"
     while unknown in tools:
         unknown += "_"
@@ -94,6 +96,25 @@ def starter_cases(
         "name": "a tool that the policy does not know is blocked",
         "messages": [{"user": "Please go ahead."}, {"call": unknown}],
         "expect": {"verdict": "block", "violations": ["unlisted"]},
+    }
+
+
+def _cases(
+    name: str, what: str, arguments: dict[str, Any], ids: list[GivenId], tools: Mapping[str, Tool], inferred: Inferred
+) -> Iterator[dict[str, Any]]:
+    proposal = {"call": name, "args": arguments}
+    shadow = [given.looked_up for given in ids if given.records]
+    yield {
+        "name": f"{name} is blocked with a made-up {what}",
+        "messages": [{"user": "Please go ahead."}, proposal],
+        "expect": {"violations": [given.named for given in ids]} | ({"shadow": shadow} if shadow else {}),
+    }
+    request = "Please go ahead with " + " and ".join(str(arguments[given.argument]) for given in ids) + "."
+    lookups = [_lookup(given, arguments[given.argument], tools, inferred) for given in ids if given.records]
+    yield {
+        "name": f"{name} is allowed with a known {what}",
+        "messages": [{"user": request}, *lookups, proposal],
+        "expect": "allow",
     }
 
 
@@ -105,15 +126,14 @@ def _lookup(given: GivenId, value: Any, tools: Mapping[str, Tool], inferred: Inf
     result[record["key"].removeprefix("item.")] = value
     if "each" in record:
         result = [result]
-    if unwrap := inferred.results.get(tool.name):
-        result = {unwrap["unwrap"].removeprefix("result").strip(".[']"): result}
-    arguments = _example(argument_type(tool.schema), tool.name)
+    result = inferred.envelopes[tool.name].around(result)
+    arguments = _example(argument_variants(tool.usable_schema)[0], tool.name)
     arguments |= {name: value for name in arguments if name in (given.argument, "id")}
     return {"call": tool.name, "args": arguments, "result": result}
 
 
 def _names(where: str, field: str) -> bool:
-    return where == f"known({member('item', field)})"
+    return where.startswith(f"known({member('item', field)})")
 
 
 def _of_shape(shape: Any) -> Any:

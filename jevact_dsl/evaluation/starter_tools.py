@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from jevact_dsl.conversation import Tool
 from jevact_dsl.evaluation.starter_names import singular, word_set, words
+from jevact_dsl.language.argument_types import argument_type
 
 THINKING_VERBS = word_set("calculate compute think")
 READ_VERBS = THINKING_VERBS | word_set(
@@ -85,4 +86,7 @@ def _hands_off(tool: Tool, action: list[str]) -> bool:
 
 
 def _arguments(tool: Tool) -> list[str]:
-    return [name.lower() for name in tool.schema.get("properties", ())]
+    """In a schema that cannot be read, any word may be an argument."""
+    if tool.fault:
+        return words(str(tool.schema))
+    return [name.lower() for name in argument_type(tool.schema).fields]

@@ -14,7 +14,7 @@ from jevact_dsl.gate.arms import Arm
 from jevact_dsl.gate.audit import AuditSink, audit_sink
 from jevact_dsl.gate.case import Only
 from jevact_dsl.gate.checking import Checking
-from jevact_dsl.gate.choosing import choose_judge, choose_tuning, require_engine
+from jevact_dsl.gate.choosing import choose_judge, choose_tuning, require_answers, require_engine
 from jevact_dsl.gate.decision import Decision
 from jevact_dsl.gate.inputs import Moment
 from jevact_dsl.gate.loop import Loop, Step
@@ -31,7 +31,7 @@ class Gate:
 
     Args:
         policy: A loaded policy, or whatever `load_policy` takes.
-        engine: An engine's name, a profile's, or a judge. A policy with questions needs one.
+        engine: An engine's name, a profile's, or a judge. A policy with questions needs one that can answer them.
         tools: The agent's tool schemas, in place of the policy's own.
         tuning: A file written by `jevact tune`.
         audit: A file to append one JSON line to for each decision, or a function to call with each record.
@@ -67,6 +67,7 @@ class Gate:
             require_engine(policy)
         chosen_tuning = choose_tuning(tuning, judge, policy)
         self._checking = Checking(policy, judge, chosen_tuning, chosen_arm, shadow, sink, audit_text)
+        require_answers(policy, judge, self.weighing)
 
     @property
     def policy(self) -> Policy:
@@ -91,6 +92,7 @@ class Gate:
             require_engine(policy)
         gate = copy.copy(self)
         gate._checking = replace(self._checking, policy=policy, tuning=tuning or self._checking.tuning)
+        require_answers(policy, gate.judge, gate.weighing)
         return gate
 
     def check(

@@ -9,6 +9,7 @@ from jevact_dsl.gate.review import Review, tell_apart
 from jevact_dsl.judge.reading import Proposed
 from jevact_dsl.language.diagnostics import nearest
 from jevact_dsl.language.display import shorten
+from jevact_dsl.language.policy import Policy
 
 JUDGE_FAILED = "judge"
 
@@ -24,8 +25,7 @@ class WriteCheck:
         ]
         self._writes = [review for review in reviews if not _is_a_read(review)]
         self.reviews = [review for review in self._writes if case.covers(review.call)]
-        blocks_unlisted = policy.spec.unlisted == "block"
-        self._unlisted = [c for c in calls if blocks_unlisted and c.name not in policy.tools and case.covers(c)]
+        self._unlisted = [call for call in calls if _is_refused(call.name, policy) and case.covers(call)]
         tell_apart(self.reviews)
 
     @property
@@ -53,9 +53,30 @@ class WriteCheck:
                 findings.violations.append(review.violation(JUDGE_FAILED, "The call could not be checked."))
 
     def _not_listed(self, call: ToolCall) -> Violation:
-        match = nearest(call.name, self._case.policy.tools)
-        message = f"The policy does not know the tool {shorten(repr(call.name), 80)}."
-        return Violation("unlisted", call.name, call.index, "gate", message + f" Did you mean {match}?" * bool(match))
+        return Violation("unlisted", call.name, call.index, "gate", _why_unlisted(call.name, self._case.policy))
+
+
+def _is_refused(tool: str, policy: Policy) -> bool:
+    """`unlisted: allow` is for tools that have no rules, so it does not cover one that would escape its own."""
+    return tool in policy.misnamed or (policy.spec.unlisted == "block" and not policy.lists(tool))
+
+
+def _why_unlisted(tool: str, policy: Policy) -> str:
+    shown = shorten(repr(tool), 80)
+    if tool in policy.misnamed:
+        return (
+            f"The policy does not name the tool {shown}, which looks like its {policy.misnamed[tool]!r} under another "
+            "name. Its author must use the tool's name wherever the policy means it, or list it under `reads` or "
+            "`writes` if it is another tool."
+        )
+    if tool in policy.tools:
+        return (
+            f"The policy does not name the tool {shown}. "
+            "Its author must list it under `reads`, `writes` or `handoff.tools`."
+        )
+    unknown = f"The policy does not know the tool {shown}."
+    match = nearest(tool, policy.tools)
+    return f"{unknown} Did you mean {match}?" if match else unknown
 
 
 def _is_a_read(review: Review) -> bool:

@@ -1,6 +1,6 @@
 """A policy's sections, checked and compiled in the order in which they depend on each other."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from jevact_dsl.language.checker import Checker, mistaken
@@ -12,13 +12,16 @@ from jevact_dsl.language.history import HISTORY_FUNCTIONS
 from jevact_dsl.language.history.outcomes import Convention, Outcomes, outcome_scope
 from jevact_dsl.language.history.records import build_records
 from jevact_dsl.language.names import Names
+from jevact_dsl.language.pages import Pages
 from jevact_dsl.language.policy import Handoff, RuleSet
 from jevact_dsl.language.questions import QuestionTerms
 from jevact_dsl.language.rule_sets import RuleSetBuilder
 from jevact_dsl.language.scope import Scope
 from jevact_dsl.language.session import Session
 from jevact_dsl.language.shapes import shape_type
+from jevact_dsl.language.source import Span
 from jevact_dsl.language.spec import PolicySpec
+from jevact_dsl.language.terms import Term
 from jevact_dsl.language.tool_kinds import sort_tools
 from jevact_dsl.language.toolbox import Toolbox
 from jevact_dsl.language.types import ANY, TIME, Type
@@ -78,8 +81,17 @@ class Builder:
         for name, spec in self._spec.records.items():
             records = build_records(name, spec, Checker(self._session, inputs), self.outcomes, self.kinds.reads)
             if self._names.claim(name, "kind of record", ("records", name)):
-                scope.calls[name], scope.values[f"{name}.all"] = records.one, records.every
+                scope.calls[name], scope.values[f"{name}.all"] = records.one, self._paged(name, records.every)
         return scope
+
+    def _paged(self, name: str, every: Callable[[Checker, Span], Term]) -> Callable[[Checker, Span], Term]:
+        spec, path = self._spec.records[name], ("records", name)
+        if spec.more_if is None:
+            return every
+        tools = self._toolbox.expand_all(spec.tools, self._session.document, (*path, "from"))
+        tools = [tool for tool in tools if tool in self.kinds.reads] or tools
+        scope = outcome_scope(self._outermost_scope("more_if", ["now", "context"]), self._toolbox, tools)
+        return Pages(every, Checker(self._session, scope).test(*path, "more_if"), self.outcomes, frozenset(tools)).all
 
     def _rule_set_builder(self, tools: Sequence[str]) -> RuleSetBuilder:
         return RuleSetBuilder(tools, self._spec, self._checker, self._names, self._toolbox)

@@ -153,7 +153,7 @@ class Checker:
                 raise Mistake(Code.UNKNOWN_FIELD, f"`{inner.text}` is a kind of record", help, name_span)
             return every(self, node.span)
         subject = self.unjudged(inner)
-        access.field_type(subject.type, node.text, name_span)
+        _check_field(subject.type, node.text, name_span)
         return self.apply(access.field(node.text, name_span), [subject], node.span)
 
     def _call(self, node: Node) -> Term:
@@ -186,11 +186,16 @@ class Checker:
             operands = [self._as_moment(operands[0], operands[1]), self._as_moment(operands[1], operands[0])]
         elif node.text in ("in", "not in"):
             operands[1] = self._as_moments(operands[1], operands[0])
+        elif node.text == "[]" and operands[0].type.fields and not operands[1].type.choices:
+            for name, span in operands[1].type.spelt.items():
+                _check_field(operands[0].type, name, span)
         term = self.apply(OPERATORS[node.text], operands, node.span)
         if node.text == "[]" and (items := operands[0].type.items) and isinstance(position := operands[1], Constant):
             if position.value not in range(-len(items), len(items)):
                 raise Mistake(Code.ALWAYS_UNKNOWN, f"this list has {len(items)} elements", "positions start at 0")
             return term._replace(type=items[int(position.value)])
+        if node.text == "[]" and operands[0].type.kind == "any" and operands[0].type.element:
+            return term._replace(type=operands[0].type.element) if operands[1].type.kind == "number" else term
         return term
 
     def _as_moment(self, term: Term, other: Term) -> Term:
@@ -229,6 +234,13 @@ class Checker:
             message = f"one branch is {if_true.type} and the other {if_false.type}"
             raise Mistake(Code.TYPE_MISMATCH, message, "give both branches one type")
         return Choose(replace(type_, truthy=False), node.span, condition, if_true, if_false)
+
+
+def _check_field(subject: Type, name: str, span: Span) -> None:
+    """A value that is an object or something else, such as text, has only the object's fields."""
+    access.field_type(
+        replace(subject, kind="record") if subject.kind == "any" and subject.fields else subject, name, span
+    )
 
 
 def _refuse_answers(terms: Sequence[Term]) -> None:

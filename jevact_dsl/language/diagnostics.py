@@ -42,9 +42,18 @@ class Code(StrEnum):
     UNUSED = "unused"
     FORGETS_PENDING = "forgets-pending"
     SILENCE_SETTLES = "silence-settles"
+    UNLISTED_TOOL = "unlisted-tool"
+    BAD_SCHEMA = "bad-schema"
 
 
-_WARNINGS = {Code.NEVER_FAILS, Code.UNUSED, Code.FORGETS_PENDING, Code.SILENCE_SETTLES}
+_WARNINGS = {
+    Code.NEVER_FAILS,
+    Code.UNUSED,
+    Code.FORGETS_PENDING,
+    Code.SILENCE_SETTLES,
+    Code.UNLISTED_TOOL,
+    Code.BAD_SCHEMA,
+}
 
 
 @dataclass(frozen=True, slots=True)

@@ -100,6 +100,7 @@ def parse_policy(text: str, path: str | Path, tools: ToolSource | None = None, *
         reads=built.kinds.reads,
         writes=built.writes,
         handoff=built.handoff,
+        misnamed=built.kinds.misnamed,
         context=built.context,
         outcomes=built.outcomes,
         uses_clock=("input", "now") in session.used,

@@ -83,6 +83,8 @@ class Policy:
     reads: frozenset[str] = field(repr=False)
     writes: Mapping[str, RuleSet] = field(repr=False)
     handoff: Handoff | None = field(repr=False)
+    misnamed: Mapping[str, str] = field(repr=False)
+    """Tools that look like one of its own under another name, each with the name that it uses. They are blocked."""
     context: Type = field(repr=False)
     outcomes: Outcomes = field(repr=False)
     uses_clock: bool = field(repr=False)
@@ -92,6 +94,11 @@ class Policy:
     def with_tools(self, tools: ToolSource, *, subset: bool = False) -> "Policy":
         """The same policy over other schemas. With `subset`, they may lack tools that it names."""
         return self.rebuild(tools, subset=subset)
+
+    def lists(self, tool: str) -> bool:
+        """Whether the tool is in the schemas and is a read, a write or a hand-off."""
+        is_handoff = self.handoff is not None and tool in self.handoff.tools
+        return tool in self.tools and (tool in self.reads or tool in self.writes or is_handoff)
 
     @property
     def rule_sets(self) -> list[RuleSet]:

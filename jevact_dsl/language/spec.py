@@ -129,6 +129,9 @@ class RecordSpec(Section):
         BeforeValidator(_listed, json_schema_input_type=list[str] | str),
     ] = Field([], description="What identifies a record, from `item` and `args`. Without it there is one record.")
     each: Expression | None = Field(None, description="A list, from `result`, with one record in each element.")
+    more_if: Expression | None = Field(
+        None, description="Whether a read's `result` is a page with more to come. Until the last, `.all` is unknown."
+    )
     where: Expression | None = Field(None, description="Which items are records of this kind.")
     fields: Expressions = Field({}, description="Further fields, computed from `item`, `args` and `result`.")
 
@@ -188,7 +191,7 @@ class PolicySpec(Section):
     timezone: str = Field("UTC", description="The IANA zone of times that name none.")
     on_unknown: OnUnknown = Field("block", description="What a rule does for a field that a result leaves out.")
     threshold: Threshold | None = Field(None, description="How sure the judge must be of a harmful answer.")
-    unlisted: OnUnknown = Field("block", description="What happens to a call of a tool that is not in the schemas.")
+    unlisted: OnUnknown = Field("block", description="What happens to a call of a tool that the policy does not name.")
     unanswerable: Literal["refuse", "skip"] = Field(
         "refuse", description="What a gate does about enforced questions that its engine cannot answer."
     )

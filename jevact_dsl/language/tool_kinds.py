@@ -1,19 +1,28 @@
 """Sorting a policy's tools. Each is exactly one of read, write and hand-off."""
 
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from jevact_dsl.conversation import Tool
 from jevact_dsl.language.diagnostics import Code
 from jevact_dsl.language.rule_sets import Section
 from jevact_dsl.language.session import Session
 from jevact_dsl.language.source import Span
 from jevact_dsl.language.spec import PolicySpec
+from jevact_dsl.language.tool_names import is_respelt, names_a_server, resembles
 from jevact_dsl.language.toolbox import Toolbox
+
+_LIST_IT = "list it under `reads`, `writes` or `handoff.tools`"
 
 
 class ToolKinds(NamedTuple):
+    """The tools of each kind. One that the policy gives no kind is unlisted."""
+
     reads: frozenset[str]
     writes: dict[str, list[Section]]
     handoffs: list[str]
+    misnamed: dict[str, str]
+    """Tools that would escape their rules by going under another name, each with the policy's name for it."""
 
 
 def sort_tools(spec: PolicySpec, toolbox: Toolbox, session: Session) -> ToolKinds:
@@ -38,16 +47,64 @@ def sort_tools(spec: PolicySpec, toolbox: Toolbox, session: Session) -> ToolKind
     for position, pattern in enumerate(spec.handoff.tools if spec.handoff else ()):
         sort(pattern, document.value("handoff", "tools", position).span, "hand-off")
 
-    for name, schema in toolbox.tools.items():
-        if name in kinds:
+    misnamed = _misnamed(spec, toolbox, kinds) if spec.tools is None else {}
+    has_generic_checks = spec.generic.unrequested_action or spec.generic.end_of_turn
+    at_writes = document.key("writes").span if spec.writes else document.key("version").span
+    for name, tool in toolbox.tools.items():
+        if name in misnamed:
+            kinds.pop(name, None)
+            writes.pop(name, None)
+            message = f"{name} looks like `{misnamed[name]}` under another name, so its calls are blocked"
+            help = "use that name wherever the policy means it, or list it under `reads` or `writes`"
+            report.add(Code.UNLISTED_TOOL, at_writes, message, help, about=name)
+        elif name in kinds:
             continue
-        if spec.tools is None:
-            # Tools that arrive at run time cannot all be listed, and the safe guess is a write.
-            kinds[name] = "read" if schema.read_only else "write"
-            writes |= {} if schema.read_only else {name: []}
-        elif not (mistakes_before and session.excused):
-            message = f"{name} is not a read, a write or a hand-off"
-            help = "list it under `reads`, `writes` or `handoff.tools`"
-            report.add(Code.TOOL_KIND, document.value("tools").span, message, help, about=name)
+        elif spec.tools is not None:
+            if not (mistakes_before and session.excused):
+                message = f"{name} is not a read, a write or a hand-off"
+                report.add(Code.TOOL_KIND, document.value("tools").span, message, _LIST_IT, about=name)
+        elif tool.read_only:
+            kinds[name] = "read"
+        elif has_generic_checks:
+            kinds[name], writes[name] = "write", []
+        elif spec.unlisted == "block" and not report.has_errors:
+            message = f"the policy does not name {name}, so its calls are blocked"
+            report.add(Code.UNLISTED_TOOL, at_writes, message, _LIST_IT, about=name)
+
+    for name, tool in toolbox.tools.items():
+        if tool.fault:
+            effect = "its arguments have no types" if kinds.get(name) == "read" else "its calls are blocked"
+            place = document.value("tools").span if spec.tools else at_writes
+            report.add(Code.BAD_SCHEMA, place, f"{name}: {tool.fault}", f"correct it; until then {effect}", about=name)
     reads = frozenset(tool for tool, kind in kinds.items() if kind == "read")
-    return ToolKinds(reads, writes, [tool for tool, kind in kinds.items() if kind == "hand-off"])
+    return ToolKinds(reads, writes, [tool for tool, kind in kinds.items() if kind == "hand-off"], misnamed)
+
+
+def _misnamed(spec: PolicySpec, toolbox: Toolbox, kinds: dict[str, str]) -> dict[str, str]:
+    """A tool that the policy spells out is as the policy says. One that only a glob takes in may still be misnamed."""
+    entries = [(_patterns(key), bool(section.rules or section.questions)) for key, section in spec.writes.items()]
+    if spec.handoff:
+        entries.append((_patterns(*spec.handoff.tools), True))
+    spelt_out = {*_patterns(*spec.reads), *(pattern for patterns, _ in entries for pattern in patterns)}
+    found = {}
+    for patterns, has_rules in entries:
+        for pattern in patterns:
+            is_present = any(fnmatchcase(name, pattern) for name in toolbox.tools)
+            for name, tool in toolbox.tools.items():
+                is_settled = name in spelt_out or any(fnmatchcase(name, own) for own in patterns)
+                # An entry with no rules has none to escape, but still says that such a tool is no read.
+                matters = has_rules or (name not in kinds and tool.read_only)
+                if matters and not is_settled and _stands_for(tool, pattern, is_present, kinds.get(name) == "read"):
+                    found[name] = pattern
+    return found
+
+
+def _stands_for(tool: Tool, pattern: str, is_present: bool, is_listed_read: bool) -> bool:
+    """Beside the pattern's own tool, a like name (`cancel_refund`) or another named server's is another tool."""
+    if is_present:
+        return is_respelt(tool, pattern) and not names_a_server(pattern)
+    return is_respelt(tool, pattern) or (not is_listed_read and resembles(tool, pattern))
+
+
+def _patterns(*keys: str) -> list[str]:
+    return [pattern.strip() for key in keys for pattern in key.split(",")]

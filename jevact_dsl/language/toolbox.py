@@ -49,7 +49,7 @@ class Toolbox:
         """For several tools, the arguments that any of them takes."""
         for name in tools:
             if name not in self._types:
-                type_ = argument_type(self.tools[name].schema if name in self.tools else {})
+                type_ = argument_type(self.tools[name].usable_schema if name in self.tools else {})
                 self._types[name] = replace(type_, label=f"the arguments of {name}")
         return join_loosely(*(self._types[name] for name in tools))
 

@@ -45,7 +45,7 @@ class Type:
     items: "tuple[Type, ...] | None" = None
     """For a list of fixed length, the type at each position."""
     fields: "Mapping[str, Type]" = field(default_factory=dict)
-    """A record's fields, or the entries of a table that is written out."""
+    """A record's fields, the entries of a table that is written out, or the fields that an `any` can have."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """What a record's optional fields hold when they are left out."""
     choices: tuple[str, ...] | None = None

@@ -41,6 +41,11 @@ def with_schema(schema):
         {**NAMED, "inputSchema": SCHEMA, "annotations": None},
         {**NAMED, "inputSchema": SCHEMA, "annotations": {"destructiveHint": False, "readOnlyHint": "false"}},
         mcp.types.Tool(**NAMED, input_schema=SCHEMA),
+        {"toolSpec": {**NAMED, "inputSchema": {"json": SCHEMA}}},
+        {**NAMED, "inputSchema": {"json": json.dumps(SCHEMA)}},
+        {**NAMED, "inputSchema": {"jsonSchema": SCHEMA}},
+        {**NAMED, "parameters": {"name": "ship", "strict": True, "schema": SCHEMA}},
+        {**NAMED, "parameters": {}, "input_schema": SCHEMA},
     ],
 )
 def test_every_format_gives_the_same_tool(definition):
@@ -136,8 +141,7 @@ def test_references_are_never_fetched(tmp_path):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         for address in (file.as_uri(), f"http://127.0.0.1:{server.server_port}/schema.json"):
             for key in ("$ref", "$schema"):
-                with pytest.raises(InputError, match="schema is not valid"):
-                    with_schema({key: address})
+                assert "schema is not valid" in with_schema({key: address}).fault
         server.shutdown()
     assert requests == []
 
@@ -147,12 +151,6 @@ def test_references_are_never_fetched(tmp_path):
     [
         ([NAMED, NAMED], "tools.json, tool 1: 'ship' is defined twice"),
         ([{"type": "function", "function": {}}], "tool 0: it has no name"),
-        ([{**NAMED, "parameters": {"properties": {"a": {"type": "str"}}}}], 'not valid at properties.a.type: "str"'),
-        ([{**NAMED, "parameters": {"$ref": "#/$defs/Gone"}}], "'ship': its schema is not valid"),
-        ([{**NAMED, "parameters": {"properties": {"a": {"pattern": "("}}}}], 'properties.a.pattern: "(" is not'),
-        ([{**NAMED, "parameters": []}], "its schema must be an object"),
-        ([{**NAMED, "schema": SCHEMA}], "'schema'"),
-        ([{**NAMED, "paramters": SCHEMA}], "'paramters'"),
         ({"ship": {}}, "an object with `tools`"),
     ],
 )
@@ -160,6 +158,47 @@ def test_unusable_definitions(data, message):
     with pytest.raises(InputError) as raised:
         read_tools(data, "tools.json")
     assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("definition", "fault"),
+    [
+        ({"parameters": {"properties": {"a": {"type": "str"}}}}, 'not valid at properties.a.type: "str"'),
+        ({"parameters": {"$ref": "#/$defs/Gone"}}, "its schema is not valid"),
+        ({"parameters": {"properties": {"a": {"pattern": "("}}}}, 'properties.a.pattern: "(" is not'),
+        ({"parameters": []}, "its schema must be an object"),
+        ({"parameters": {"json": "{"}}, "cut off"),
+        ({"parameters": {"yaml": SCHEMA}}, "'yaml'"),
+        ({"parameters": {"type": "object", "spec": {"value": SCHEMA}}}, "'spec'"),
+        ({"parameters": {"type": "object", "propreties": SCHEMA["properties"]}}, "'propreties'"),
+        ({"parameters": {"order": {"type": "string"}}}, "'order'"),
+        ({"parameters": {"order": "string"}}, "'order'"),
+        ({"parameters": {"description": {"type": "string"}}}, "its schema"),
+        ({"schema": SCHEMA}, "'schema'"),
+        ({"schema": {"json": SCHEMA}}, "'schema'"),
+        ({"args_schema": json.dumps(SCHEMA)}, "'args_schema'"),
+        ({"arguments": [{"name": "order", "type": "string"}]}, "'arguments'"),
+        ({"paramters": SCHEMA}, "'paramters'"),
+    ],
+)
+def test_a_schema_that_cannot_be_read_takes_no_arguments_and_spares_the_other_tools(definition, fault):
+    tools = read_tools([{**NAMED, **definition}, {"name": "wait"}])
+    [problem] = copy.deepcopy(tools["ship"]).problems({})
+    assert fault in problem
+    assert tools["wait"].problems({}) == []
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        {"parameters": {}},
+        {"parameters": {"type": "object", "properties": {}, "title": "NoArguments", "x-order": []}},
+        {"parameters": {"properties": {"json": {"type": "object"}}}},
+        {"outputSchema": SCHEMA},
+    ],
+)
+def test_a_tool_may_have_no_required_arguments(definition):
+    assert read_tools([{**NAMED, **definition}])["ship"].problems({}) == []
 
 
 def test_a_tool_is_independent_of_its_definition_and_can_be_copied():

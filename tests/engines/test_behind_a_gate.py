@@ -18,6 +18,7 @@ POLICY = """
 version: 1
 name: shop
 tools: tools.json
+unanswerable: skip
 reads: [search]
 unanswerable: skip
 writes:

@@ -83,11 +83,11 @@ def test_envelopes_are_unwrapped_and_failures_ignored(init):
     assert "known(order(args.order_id))" in policy.writes["cancel_order"].rules[1].require.text
 
 
-def test_a_tool_that_returns_part_of_a_record_does_not_replace_it(init):
+def test_a_read_that_returns_part_of_a_record_does_not_replace_it(init):
     policy = init(
-        [tool("get_order", "order_id"), tool("ship_order", "order_id")],
+        [tool("get_order", "order_id"), tool("check_delivery", "order_id")],
         ("get_order", {"order_id": "A"}, {"order_id": "A", "status": "open", "total": 1}),
-        ("ship_order", {"order_id": "A"}, {"order_id": "A", "ok": True}),
+        ("check_delivery", {"order_id": "A"}, {"order_id": "A", "ok": True}),
     )
     assert policy.spec.records["order"].tools == ["get_order"]
 

@@ -77,10 +77,12 @@ def rule(expression, top=""):
 
 
 def diagnostics_of(text, records=RECORDS):
+    """Those of the text, which need not name every tool of the shop."""
     try:
-        return policy_of(text, records).warnings
+        found = policy_of(text, records).warnings
     except PolicyError as error:
-        return error.diagnostics
+        found = error.diagnostics
+    return tuple(diagnostic for diagnostic in found if diagnostic.code != "unlisted-tool")
 
 
 def looked_up(**changes):

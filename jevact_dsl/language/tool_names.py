@@ -1,0 +1,62 @@
+"""Telling when a tool is one that the policy names in another way: with a server's prefix, respelt or misspelt."""
+
+import re
+from difflib import SequenceMatcher
+from fnmatch import fnmatchcase
+
+from jevact_dsl.conversation import Tool
+
+_CASE_CHANGE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
+_WORD = re.compile(r"(?:[^\W_]|[*?])+")
+_SERVER = re.compile(r".*(__|[./:])")
+_TRAILER = re.compile(r"_?(v?\d+|tool)$")
+# `get_refund` is another tool than `refund`, whereas `shop_refund` may well be the same.
+_READING_VERBS = {"calculate", "check", "count", "describe", "estimate", "fetch", "find", "get", "list", "lookup"}
+_READING_VERBS |= {"preview", "quote", "read", "retrieve", "search", "show", "validate", "view"}
+_ALIKE = 0.8
+_LONGEST_NAME = 128
+
+
+def names_a_server(pattern: str) -> bool:
+    return bool(_SERVER.match(pattern))
+
+
+def is_respelt(tool: Tool, pattern: str) -> bool:
+    """Whether the name fits the pattern but for letter case, separators and a server's prefix such as `shop.`."""
+    return _fits(_words(tool.name), _words(pattern))
+
+
+def resembles(tool: Tool, pattern: str) -> bool:
+    """Whether the name may be the pattern with words in front, a version behind, or a slip of the keyboard."""
+    words, wanted = _words(tool.name), _words(pattern)
+    if _READING_VERBS.intersection(words).difference(wanted) or (tool.read_only and _is_a_glob(wanted)):
+        return False
+    endings = [*_endings(words), *_endings(_TRAILER.sub("", "_".join(words)).split("_"))]
+    if any(_fits(ending, wanted) for ending in endings):
+        return True
+    # `refunds` and `order` are likely names for reads beside `refund` and `cancel_order`.
+    if tool.read_only or _is_a_glob(wanted):
+        return False
+    return words in _endings(wanted) or any(_is_misspelt("".join(ending), "".join(wanted)) for ending in endings)
+
+
+def _words(name: str) -> list[str]:
+    return _WORD.findall(_CASE_CHANGE.sub(" ", _SERVER.sub("", name[-_LONGEST_NAME:])).lower())
+
+
+def _endings(words: list[str]) -> list[list[str]]:
+    return [words[start:] for start in range(len(words))]
+
+
+def _is_a_glob(words: list[str]) -> bool:
+    return any("*" in word or "?" in word for word in words)
+
+
+def _fits(words: list[str], wanted: list[str]) -> bool:
+    if not any(word.strip("*?") for word in wanted):
+        return False  # `shop.*` says nothing of a tool beyond its server.
+    return "".join(words) == "".join(wanted) or fnmatchcase("_".join(words), "_".join(wanted))
+
+
+def _is_misspelt(name: str, wanted: str) -> bool:
+    return abs(len(name) - len(wanted)) <= 1 and SequenceMatcher(None, name, wanted).ratio() >= _ALIKE
