@@ -1,67 +1,47 @@
 """Whether a value occurs in what the user wrote or the tools returned."""
 
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cache, cached_property
+from functools import cache
 from itertools import accumulate
 from typing import Any
 
 from jevact_dsl.conversation import Role, Turn
 from jevact_dsl.language.checker import Checker
-from jevact_dsl.language.display import scalar_text
-from jevact_dsl.language.frame import Frame
+from jevact_dsl.language.display import scalar_text, shorten
+from jevact_dsl.language.frame import Frame, Situation
 from jevact_dsl.language.functions.signature import Form, Function
+from jevact_dsl.language.history.cuts import missing_history
 from jevact_dsl.language.history.fold import fold
 from jevact_dsl.language.history.outcomes import Outcomes
+from jevact_dsl.language.search.characters import ALPHANUMERIC, SCRIPT_WORD, caseless, plain
+from jevact_dsl.language.search.index import Index, Search
+from jevact_dsl.language.search.terms import Sought, number_term, seek_text
 from jevact_dsl.language.syntax import Node
 from jevact_dsl.language.terms import Term
 from jevact_dsl.language.types import BOOL
-from jevact_dsl.language.values import Value
-
-# Thai, Lao, kana and Han put no spaces between words, so each of their characters is a token.
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+from jevact_dsl.language.values import Cause, Unknown, Value
 
 
 @cache
 def _token() -> re.Pattern[str]:
-    return re.compile(rf"[^\W_{_UNSPACED}]+|[^\W_]")
-
-
-@cache
-def _number() -> re.Pattern[str]:
-    letter = rf"[^\W_{_UNSPACED}]"
-    return re.compile(rf"(?<!{letter})(?<!\d\.)(?>(?:\d{{1,3}}(?:,\d{{3}})+(?!\d)|\d+)(?:\.\d+)?)(?!{letter})")
+    return re.compile(rf"{SCRIPT_WORD}|{ALPHANUMERIC}+")
 
 
 def tokens_of(text: str) -> list[str]:
-    return _token().findall(unicodedata.normalize("NFKC", text).casefold())
+    """The runs of letters and digits, without their case."""
+    return list(map(caseless, _token().findall(plain(text))))
 
 
 class Words:
-    """A text without its case, spaces and punctuation, and the places where its tokens begin and end."""
+    """A text without its case, spaces and punctuation, for keywords that only prompt a closer look."""
 
-    def __init__(self, data: Any) -> None:
-        self._data = data
-
-    @property
-    def _text(self) -> str:
-        return "\n".join(scalars_in(self._data))
-
-    @cached_property
-    def _joined(self) -> str:
-        return "".join(tokens_of(self._text))
-
-    @cached_property
-    def _edges(self) -> frozenset[int]:
-        return frozenset(accumulate(map(len, tokens_of(self._text)), initial=0))
-
-    @cached_property
-    def numbers(self) -> frozenset[Decimal]:
-        spelt = _number().findall(unicodedata.normalize("NFKC", self._text))
-        return frozenset(Decimal(number.replace(",", "")) for number in spelt)
+    def __init__(self, text: str) -> None:
+        tokens = tokens_of(text)
+        self._joined = "".join(tokens)
+        self._edges = frozenset(accumulate(map(len, tokens), initial=0))
 
     def holds(self, joined: str) -> bool:
         start = self._joined.find(joined)
@@ -82,15 +62,17 @@ def scalars_in(data: Any) -> Iterator[str]:
         yield str(data)
 
 
-def words_of(turn: Turn) -> Words:
-    if Words not in turn.memo:
-        turn.memo[Words] = Words(turn.result.value if turn.result else turn.text)
-    words: Words = turn.memo[Words]
-    return words
+def _index_of(turn: Turn) -> Index:
+    if Index not in turn.memo:
+        turn.memo[Index] = Index.of(turn.result.value if turn.result else turn.text, by_program=turn.role == "tool")
+    index: Index = turn.memo[Index]
+    return index
 
 
 @dataclass(frozen=True, slots=True)
 class WordFunction:
+    """A function that looks for a whole value in the turns of some roles."""
+
     name: str
     summary: str
     roles: tuple[Role, ...]
@@ -100,35 +82,49 @@ class WordFunction:
         return f"{self.name}(x)"
 
     def invoke(self, outcomes: Outcomes, checker: Checker, node: Node) -> Term:
-        def run(frame: Frame, value: Value) -> bool:
-            texts = self._texts(outcomes, frame)
-            frame.spend(len(texts) >> 4)
-            if isinstance(value, int | Decimal):
-                return any(abs(value) in words.numbers for words in texts)
-            joined = "".join(tokens_of(scalar_text(value, frame.situation.zone)))
-            return bool(joined) and any(words.holds(joined) for words in reversed(texts))
+        operands = [checker.check(part) for part in node.parts]
+        # A policy that spells out 'fraud' means the word, which "fraud-related" has. An argument names one thing.
+        keywords = {text for operand in operands for text in operand.type.spelt if text.replace(" ", "").isalpha()}
+
+        def run(frame: Frame, value: Value) -> bool | Unknown:
+            text = scalar_text(value, frame.situation.zone)
+            frame.spend_on(text)
+            sought = Sought([number_term(value)], []) if isinstance(value, int | Decimal) else seek_text(text)
+            found = self._search(outcomes, frame.situation).finds(sought, frame.spend)
+            if found is None:
+                return True if text in keywords else _ambiguous(text)
+            return found or missing_history(frame.situation) or False
 
         function = Function(self.name, self.usage, self.summary, [Form("str|number|date", BOOL, run)], pure=False)
-        return checker.apply(function, [checker.check(part) for part in node.parts], node.span)
+        return checker.apply(function, operands, node.span)
 
-    def _texts(self, outcomes: Outcomes, frame: Frame) -> tuple[Words, ...]:
+    def _search(self, outcomes: Outcomes, situation: Situation) -> Search:
         def counts(turn: Turn) -> bool:
             if turn.role not in self.roles or turn.result is None:
                 return turn.role in self.roles
             # An error often repeats the very value that the agent made up.
-            outcome = outcomes.of(turn, frame.situation)
-            return outcome is not None and not outcome.failed
+            outcome = outcomes.of(turn, situation)
+            return outcome is not None and outcome.succeeded
 
-        def advance(found: tuple[Words, ...], turns: Sequence[Turn]) -> tuple[Words, ...]:
-            return found + tuple(map(words_of, filter(counts, turns)))
+        def advance(found: tuple[Index, ...], turns: Sequence[Turn]) -> tuple[Index, ...]:
+            return found + tuple(map(_index_of, filter(counts, turns)))
 
-        return fold(frame.situation, (outcomes, self.name), (), advance)
+        key = Search, outcomes, self.name
+        if key not in situation.cache:
+            situation.cache[key] = Search(fold(situation, (outcomes, self.name), (), advance))
+        search: Search = situation.cache[key]
+        return search
+
+
+def _ambiguous(text: str) -> Unknown:
+    reason = f"{shorten(text, 60)} is only one reading of what was written; ask which value is meant"
+    return Unknown(reason, cause=Cause.UNREADABLE)
 
 
 WORD_FUNCTIONS = [
     WordFunction(
         "mentioned",
-        "whether x occurs as whole tokens in a user's message or a successful result, ignoring case and punctuation",
+        "whether x occurs as a whole value in a user's message or a successful result, in any letter case",
         ("user", "tool"),
     ),
     WordFunction("user_said", "the same, in a user's message only", ("user",)),
