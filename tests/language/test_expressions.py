@@ -44,7 +44,7 @@ def test_true(expression):
     assert outcome(f"not ({expression})", *looked_up()) is False
 
 
-VALUES = {"T": "args.amount > 0", "F": "args.amount < 0", "U": "order('B').total > 0"}
+VALUES = {"T": "args.amount > 0", "F": "args.amount < 0", "U": "order('A-100').total > 0"}
 SHOWN = {"T": True, "F": False, "U": "unknown"}
 
 
@@ -53,25 +53,35 @@ SHOWN = {"T": True, "F": False, "U": "unknown"}
 def test_logic_is_kleenes(left, right):
     a, b = VALUES[left], VALUES[right]
     lowest, highest = (SHOWN[pick(left, right, key="FUT".index)] for pick in (min, max))
-    assert outcome(f"{a} and {b}") == outcome(f"all([{a}, {b}])") == lowest
-    assert outcome(f"{a} or {b}") == outcome(f"any([{a}, {b}])") == highest
+    history = looked_up(total=...)
+    assert outcome(f"{a} and {b}", *history) == outcome(f"all([{a}, {b}])", *history) == lowest
+    assert outcome(f"{a} or {b}", *history) == outcome(f"any([{a}, {b}])", *history) == highest
 
 
 @pytest.mark.parametrize(
     ("expression", "order"),
     [
         ("order(args.order_id).status != 'cancelled'", {"status": ...}),
-        ("order(args.order_id).status != 'cancelled'", {"status": "CANCELLED"}),
+        ("len([1 for line in order(args.order_id).lines if line.price > 5]) == 0", {"lines": [{"sku": "pen"}]}),
+    ],
+)
+def test_a_field_that_a_result_leaves_out_is_unknown(expression, order):
+    assert outcome(expression, *looked_up(**order)) == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("expression", "order"),
+    [
+        ("order(args.order_id).status != 'cancelled'", {"status": "withdrawn"}),
         ("order(args.order_id).total > 0", {"total": "n/a"}),
         ("order(args.order_id).total > 0", {"total": None}),
         ("order(args.order_id).placed < now", {"placed": "03/04/2025"}),
         ("max(line.price for line in order(args.order_id).lines) > 0", {"lines": []}),
-        ("len([1 for line in order(args.order_id).lines if line.price > 5]) == 0", {"lines": [{"sku": "pen"}]}),
         ("not order('B').status == 'open'", {}),
     ],
 )
-def test_what_the_records_do_not_show_is_unknown(expression, order):
-    assert outcome(expression, *looked_up(**order)) == "unknown"
+def test_what_else_the_records_do_not_show_is_unknown_and_blocks(expression, order):
+    assert outcome(expression, *looked_up(**order)) == "unknown, and blocked"
 
 
 @pytest.mark.parametrize(

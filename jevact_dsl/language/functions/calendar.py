@@ -5,13 +5,13 @@ from datetime import date, datetime, timedelta
 from jevact_dsl.language.frame import Frame
 from jevact_dsl.language.functions.arithmetic import TICK, divide, scale
 from jevact_dsl.language.functions.signature import Form, Function
-from jevact_dsl.language.times import to_date, to_time
+from jevact_dsl.language.times import to_day, to_time
 from jevact_dsl.language.types import DATE, DURATION, NUMBER, TIME
 from jevact_dsl.language.values import Value
 
 
 def _date(frame: Frame, value: Value) -> date:
-    return to_date(value, frame.situation.zone)
+    return to_day(value, frame.situation.zone)
 
 
 def _time(frame: Frame, value: Value) -> datetime:

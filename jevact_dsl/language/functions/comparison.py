@@ -9,12 +9,13 @@ from typing import Any
 from jevact_dsl.language.diagnostics import Code, Mistake, suggest
 from jevact_dsl.language.frame import Frame
 from jevact_dsl.language.functions.signature import Form, Function, conversion_help
+from jevact_dsl.language.functions.text_order import TextKey, any_order, comparable
 from jevact_dsl.language.logic import Truth, combine, negate
 from jevact_dsl.language.types import STR, Type, noun
 from jevact_dsl.language.values import KINDS, Failure, Undecided, Unknown, Value, kind_of
 
 ORDERED = ("number", "str", "date", "time", "duration")
-_ORDERED_TYPES = (int, Decimal, str, date, datetime, timedelta)
+_ORDERED_TYPES = (int, Decimal, date, datetime, timedelta)
 
 
 def equal(frame: Frame, left: Value, right: Value) -> Truth:
@@ -37,7 +38,9 @@ def equal(frame: Frame, left: Value, right: Value) -> Truth:
     return bool(left == right)
 
 
-def sort_key(frame: Frame, value: Value) -> Any:
+def sort_key(frame: Frame, value: Value, *, numbers_first: bool) -> Any:
+    if type(value) is str:
+        return TextKey(value, numbers_first=numbers_first)
     if type(value) in _ORDERED_TYPES:
         return value
     if type(value) is Unknown:
@@ -45,7 +48,7 @@ def sort_key(frame: Frame, value: Value) -> Any:
     if type(value) is not tuple:
         raise Failure(f"cannot put {noun(kind_of(value))} in order", inside=True)
     frame.spend(len(value))
-    return tuple([sort_key(frame, element) for element in value])
+    return tuple([sort_key(frame, element, numbers_first=numbers_first) for element in value])
 
 
 def identity(frame: Frame, value: Value) -> Any:
@@ -59,6 +62,14 @@ def identity(frame: Frame, value: Value) -> Any:
     if kind == "map":
         return kind, tuple(sorted(identity(frame, tuple(value.items()))[1]))
     return kind, 0 if value is None else value
+
+
+def identity_order(stand_in: Any) -> Any:
+    """The sort key of what `identity` gives."""
+    kind, value = stand_in
+    if kind in ("list", "map"):
+        return kind, tuple(map(identity_order, value))
+    return kind, any_order(value) if kind == "str" else value
 
 
 def check_comparable(left: Type, right: Type) -> None:
@@ -138,7 +149,13 @@ def table_key(key: Value, operand: int, table: dict[Value, Value]) -> Value:
 
 
 def _ordering(symbol: str, compare: Callable[[Any, Any], bool]) -> Function:
-    forms = [Form(f"{kind} {kind}", Type("bool"), lambda _, left, right: compare(left, right)) for kind in ORDERED]
+    def values(_: Frame, left: Value, right: Value) -> bool:
+        return compare(left, right)
+
+    def texts(_: Frame, left: str, right: str) -> bool:
+        return compare(*comparable(left, right))
+
+    forms = [Form(f"{kind} {kind}", Type("bool"), texts if kind == "str" else values) for kind in ORDERED]
     return Function(symbol, f"a {symbol} b", "compares numbers, texts, dates, times or durations", forms)
 
 

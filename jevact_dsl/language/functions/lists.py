@@ -9,7 +9,14 @@ from typing import Any
 
 from jevact_dsl.language.diagnostics import Code, Mistake
 from jevact_dsl.language.frame import Frame
-from jevact_dsl.language.functions.comparison import ORDERED, check_comparable, equal, identity, sort_key
+from jevact_dsl.language.functions.comparison import (
+    ORDERED,
+    check_comparable,
+    equal,
+    identity,
+    identity_order,
+    sort_key,
+)
 from jevact_dsl.language.functions.signature import Form, Function, require_elements
 from jevact_dsl.language.types import NUMBER, Type, join, join_loosely, list_of, tuple_of
 from jevact_dsl.language.values import EXACT, Failure, Value, all_known, kind_of
@@ -32,10 +39,10 @@ def _sum(frame: Frame, values: Values) -> Value:
     return reduce(EXACT.add, values, Decimal(0))
 
 
-def _ordered(frame: Frame, values: Values) -> Values:
+def _ordered(frame: Frame, values: Values, *, numbers_first: bool = True) -> Values:
     frame.spend(len(values))
     try:
-        return tuple(sorted(all_known(values), key=partial(sort_key, frame)))
+        return tuple(sorted(all_known(values), key=partial(sort_key, frame, numbers_first=numbers_first)))
     except TypeError:
         raise Failure("the elements are of different kinds", inside=True) from None
 
@@ -48,7 +55,7 @@ def _extreme(name: str, position: int, summary: str) -> Function:
     def pick(frame: Frame, values: Values) -> Value:
         if not values:
             raise Failure("the list is empty")
-        return _ordered(frame, values)[position]
+        return _ordered(frame, values, numbers_first=False)[position]
 
     def type_of_several(first: Type, *others: Type) -> Type:
         for other in others:
@@ -79,7 +86,7 @@ def _count_equal_type(values: Type, wanted: Type) -> Type:
 
 def _set(frame: Frame, values: Values) -> Values:
     distinct = dict(zip(identity(frame, values)[1], values, strict=True))
-    return tuple(distinct[key] for key in sorted(distinct))
+    return tuple(distinct[key] for key in sorted(distinct, key=identity_order))
 
 
 def _flatten(frame: Frame, lists: Values) -> Values:
