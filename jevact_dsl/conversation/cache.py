@@ -8,6 +8,7 @@ from typing import Any
 
 from jevact_dsl import limits
 from jevact_dsl.conversation.fields import is_pydantic
+from jevact_dsl.conversation.footprint import footprint
 from jevact_dsl.conversation.model import Conversation, Turn
 from jevact_dsl.conversation.pieces import Call, Result
 from jevact_dsl.conversation.reader import Mark, Reader, checked_messages
@@ -17,8 +18,15 @@ from jevact_dsl.conversation.snapshot import take_snapshot, unchanged_prefix
 # the old reading. A short one is more likely another user's, after the same greeting.
 _LONG = 32
 _FEW = 8
-# Parsed results and the turns' memos take a few times the room of the text.
+# Until a conversation is measured: parsed results and the turns' memos take a few times the room of the text.
 _BYTES_FOR_EACH_COPIED = 4
+# Measuring a long conversation at each check would cost more than the check. A read pays for measuring this much again.
+_REMEASURED_FOR_EACH_NEW_BYTE = 4
+_REMEASURED_FOR_EACH_READ = 4096
+# A check is over once its thread reads again, or, since that thread may have ended, once this many others have begun.
+_CHECKS_AT_ONCE = 16
+# A message's place in `_by_hint`.
+_HINT_BYTES = 300
 _TELLING_KEYS = ("content", "text", "output", "tool_calls", "call_id", "id")
 
 
@@ -31,12 +39,19 @@ class _Reading:
     snapshots: list[Any] = field(default_factory=list)
     hints: list[int] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
-    """Running totals."""
+    """Running totals of the estimated bytes."""
+
+    @property
+    def estimate(self) -> int:
+        return sum(self.sizes[-1:])
 
 
 @dataclass(eq=False, slots=True)
 class _Entry:
     reading: _Reading
+    size: int = 0
+    """The bytes that it held when last measured, and an estimate for the messages since."""
+    measured: int = 0
 
 
 class ConversationCache:
@@ -52,6 +67,9 @@ class ConversationCache:
         self._entries: OrderedDict[_Entry, None] = OrderedDict()
         self._by_hint: dict[int, dict[_Entry, None]] = {}
         self._bytes = 0
+        self._unmeasured: dict[_Entry, int] = {}
+        """The entries that were checked since they were measured, each with the thread that last read it."""
+        self._measuring_debt = 0
 
     def read(self, messages: Sequence[Any]) -> Conversation:
         messages = list(checked_messages(messages))
@@ -59,11 +77,41 @@ class ConversationCache:
             entry, same = self._find(messages)
             old = entry.reading if entry else _Reading()
         if same == len(messages) and same and (mark := old.marks[same - 1]):
+            self._account(entry, 0)
             return Conversation(old.turns[: mark.turns])
         new = _continued(old, same, messages)
         with self._lock:
-            self._keep(entry, old, same, new)
+            entry = self._keep(entry, old, same, new)
+        self._account(entry, new.estimate - sum(new.sizes[:same][-1:]))
         return Conversation(new.turns)
+
+    def _account(self, current: _Entry | None, new_bytes: int) -> None:
+        """Measures the conversations of earlier checks: only a check's end shows what the policy keeps of one."""
+        with self._lock:
+            paid = _REMEASURED_FOR_EACH_READ + new_bytes * _REMEASURED_FOR_EACH_NEW_BYTE
+            self._measuring_debt = max(0, self._measuring_debt - paid)
+            if current is not None and current in self._entries:
+                self._unmeasured[current] = threading.get_ident()
+        while entry := self._next_to_measure(current):
+            reading = entry.reading
+            size = footprint(reading, reading.turns) + _HINT_BYTES * len(reading.hints)
+            with self._lock:
+                if entry in self._entries and entry.reading is reading:
+                    self._bytes += size - entry.size
+                    entry.size = entry.measured = size
+                    self._evict()
+
+    def _next_to_measure(self, current: _Entry | None) -> _Entry | None:
+        with self._lock:
+            if self._measuring_debt:
+                return None
+            for entry, thread in self._unmeasured.items():
+                is_over = thread == threading.get_ident() or len(self._unmeasured) > _CHECKS_AT_ONCE
+                if is_over and entry is not current:
+                    del self._unmeasured[entry]
+                    self._measuring_debt = entry.measured
+                    return entry
+        return None
 
     def _find(self, messages: list[Any]) -> tuple[_Entry | None, int]:
         """The entry with the longest unchanged prefix, and that prefix's length."""
@@ -83,22 +131,29 @@ class ConversationCache:
             self._entries.move_to_end(best)
         return best, longest
 
-    def _keep(self, entry: _Entry | None, old: _Reading, same: int, new: _Reading) -> None:
-        if not new.sizes or new.sizes[-1] > self._most_bytes:
-            return
+    def _keep(self, entry: _Entry | None, old: _Reading, same: int, new: _Reading) -> _Entry | None:
+        if not new.sizes or new.estimate > self._most_bytes:
+            return None
         lost = len(old.marks) - same
         current = entry is not None and entry in self._entries and entry.reading is old
         if entry is None or not current or not (lost == 0 or (lost <= _FEW and same >= _LONG)):
             entry, same = _Entry(_Reading()), 0
             self._entries[entry] = None
         self._replace(entry, new, same)
+        self._evict()
+        return entry
+
+    def _evict(self) -> None:
         while len(self._entries) > self._most_entries or self._bytes > self._most_bytes:
             oldest, _ = self._entries.popitem(last=False)
+            self._unmeasured.pop(oldest, None)
             self._replace(oldest, _Reading(), 0)
+            self._bytes -= oldest.size
 
     def _replace(self, entry: _Entry, new: _Reading, same: int) -> None:
         old, entry.reading = entry.reading, new
-        self._bytes += sum(new.sizes[-1:]) - sum(old.sizes[-1:])
+        entry.size += new.estimate - old.estimate
+        self._bytes += new.estimate - old.estimate
         for hint in old.hints[same:]:
             holders = self._by_hint.get(hint, {})
             holders.pop(entry, None)

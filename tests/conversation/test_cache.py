@@ -1,4 +1,5 @@
 import copy
+import gc
 import json
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +11,10 @@ from openai.types.chat import ChatCompletionMessage
 
 from jevact_dsl.conversation import ConversationCache, read_conversation
 from jevact_dsl.errors import InputError
+from jevact_dsl.testing import call, ran
 from tests.conversation import builders as b
 from tests.conversation.builders import agent, calling, chat_call, tool, tool_use, user
+from tests.support.shop import NOW, gate_of, refund, rule
 
 
 def conversation(who, exchanges):
@@ -122,6 +125,48 @@ def test_memory_stays_under_the_size():
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 1_000_000
+
+
+RESULTS = {
+    "rows": lambda who: [{"n": who + number, "a": [], "b": {"c": 0.5}} for number in range(40)],
+    "keys": lambda who: {f"key {who} {number}": 1 for number in range(100)},
+    "prose": lambda who: " ".join(f"Word {who}-{number} \U0001f642" for number in range(100)),
+}
+
+
+@pytest.mark.parametrize("kind", RESULTS)
+@pytest.mark.parametrize("expression", ["true", "mentioned(args.amount) or len(calls('get_order')[0].result) > 0"])
+def test_memory_stays_near_the_size_whatever_the_policy_keeps(monkeypatch, kind, expression):
+    size = 400_000
+    monkeypatch.setattr(ConversationCache.__init__, "__defaults__", (1024, size))
+    gate, _ = gate_of(rule(f"args.amount > 0 and ({expression})"))
+
+    def converse(who):
+        history = [user(f"I am {who}"), *ran(call("get_order", order_id="A"), RESULTS[kind](who))]
+        gate.check([*history, call("get_order", order_id="B")], now=NOW)
+        gate.check([*history, refund()], now=NOW)
+
+    converse(0)
+    tracemalloc.start()
+    for who in range(1, 30):
+        converse(who)
+    gc.collect()
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert 0.3 * size < held < 1.15 * size
+
+
+def test_what_ended_threads_left_in_the_memos_is_counted():
+    cache = ConversationCache(size=5_000_000)
+
+    def check(who):
+        cache.read([user(f"I am {who}")]).turns[0].memo["work"] = bytes(100_000)
+
+    first = cache.read([user("I am first")])
+    for who in range(100):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(check, who).result()
+    assert shared_turns(first, cache.read([user("I am first")])) == 0
 
 
 def test_threads_share_a_cache():
