@@ -65,9 +65,9 @@ def _why_unlisted(tool: str, policy: Policy) -> str:
     shown = shorten(repr(tool), 80)
     if tool in policy.misnamed:
         return (
-            f"The policy does not name the tool {shown}, which looks like its {policy.misnamed[tool]!r} under another "
-            "name. Its author must use the tool's name wherever the policy means it, or list it under `reads` or "
-            "`writes` if it is another tool."
+            f"The tool {shown} looks like the policy's {policy.misnamed[tool]!r} under another name, and would escape "
+            "its rules. The policy's author must use the tool's name wherever it is meant, or list it under `reads` "
+            "or `writes` if it is another tool."
         )
     if tool in policy.tools:
         return (
@@ -82,4 +82,4 @@ def _why_unlisted(tool: str, policy: Policy) -> str:
 def _is_a_read(review: Review) -> bool:
     # Arguments that break the schema may be read otherwise by the tool than by `read_if`.
     tests = review.rules.read_if
-    return bool(tests) and not review.refusal and any(test.evaluate(review.frame) is True for test in tests)
+    return bool(tests) and not review.refusal and any(review.truth_of(test) is True for test in tests)

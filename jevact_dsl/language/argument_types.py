@@ -103,7 +103,7 @@ def _any_of(types: Sequence[Type]) -> Type:
     """The type of a value that has one of these. A field is optional unless every arm that is an object requires it."""
     joined = ANY if any(map(_is_open, types)) else _joined(types, _any_of)
     objects = [type_ for type_ in types if type_.fields or type_.kind in ("record", "map")]
-    defaults = {}
+    defaults: dict[str, Any] = {}
     for name in joined.fields:
         given = [arm.defaults.get(name) for arm in objects if name in arm.defaults or name not in arm.fields]
         if any(default != given[0] for default in given):

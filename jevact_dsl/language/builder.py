@@ -22,7 +22,7 @@ from jevact_dsl.language.shapes import shape_type
 from jevact_dsl.language.source import Span
 from jevact_dsl.language.spec import PolicySpec
 from jevact_dsl.language.terms import Term
-from jevact_dsl.language.tool_kinds import sort_tools
+from jevact_dsl.language.tool_kinds import sort_tools, uncounted_writes
 from jevact_dsl.language.toolbox import Toolbox
 from jevact_dsl.language.types import ANY, TIME, Type
 
@@ -34,7 +34,7 @@ class Builder:
         self.kinds = sort_tools(spec, toolbox, session)
         self.context = shape_type(spec.context, ("context",), session.document, session.report)
         self._defines = self._read_defines()
-        self.outcomes = Outcomes(toolbox, self._conventions())
+        self.outcomes = Outcomes(toolbox, self._conventions(), self.kinds.reads)
         self._checker = Checker(session, self._history_scope())
         if spec.generic.unrequested_action:
             self._names.taken[UNREQUESTED_ACTION] = "a generic check"
@@ -42,6 +42,7 @@ class Builder:
             self._names.claim(name, "shared question", ("questions", name))
         self.writes = {tool: self._write(tool) for tool in self.kinds.writes}
         self.handoff = self._handoff()
+        self.misnamed = self.kinds.misnamed | uncounted_writes(self.kinds, toolbox, session)
         self._check_what_is_unused()
 
     def _read_defines(self) -> list[Define]:

@@ -4,7 +4,8 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from jevact_dsl.conversation import Tool
-from jevact_dsl.language.diagnostics import Code
+from jevact_dsl.language.diagnostics import Code, Report
+from jevact_dsl.language.history import HISTORY_FUNCTIONS
 from jevact_dsl.language.rule_sets import Section
 from jevact_dsl.language.session import Session
 from jevact_dsl.language.source import Span
@@ -42,21 +43,19 @@ def sort_tools(spec: PolicySpec, toolbox: Toolbox, session: Session) -> ToolKind
         sort(pattern, document.value("reads", position).span, "read")
     writes: dict[str, list[Section]] = {}
     for patterns, section in spec.writes.items():
-        for tool in sort(patterns, document.key("writes", patterns).span, "write"):
-            writes.setdefault(tool, []).append(Section(("writes", patterns), section))
+        for name in sort(patterns, document.key("writes", patterns).span, "write"):
+            writes.setdefault(name, []).append(Section(("writes", patterns), section))
     for position, pattern in enumerate(spec.handoff.tools if spec.handoff else ()):
         sort(pattern, document.value("handoff", "tools", position).span, "hand-off")
 
     misnamed = _misnamed(spec, toolbox, kinds) if spec.tools is None else {}
     has_generic_checks = spec.generic.unrequested_action or spec.generic.end_of_turn
-    at_writes = document.key("writes").span if spec.writes else document.key("version").span
+    at_writes = document.key("writes" if spec.writes else "version").span
     for name, tool in toolbox.tools.items():
         if name in misnamed:
             kinds.pop(name, None)
             writes.pop(name, None)
-            message = f"{name} looks like `{misnamed[name]}` under another name, so its calls are blocked"
-            help = "use that name wherever the policy means it, or list it under `reads` or `writes`"
-            report.add(Code.UNLISTED_TOOL, at_writes, message, help, about=name)
+            _warn_of_misnaming(name, misnamed[name], at_writes, report)
         elif name in kinds:
             continue
         elif spec.tools is not None:
@@ -78,6 +77,28 @@ def sort_tools(spec: PolicySpec, toolbox: Toolbox, session: Session) -> ToolKind
             report.add(Code.BAD_SCHEMA, place, f"{name}: {tool.fault}", f"correct it; until then {effect}", about=name)
     reads = frozenset(tool for tool, kind in kinds.items() if kind == "read")
     return ToolKinds(reads, writes, [tool for tool, kind in kinds.items() if kind == "hand-off"], misnamed)
+
+
+def uncounted_writes(kinds: ToolKinds, toolbox: Toolbox, session: Session) -> dict[str, str]:
+    """Writes that would escape a limit which counts them by another name, as `calls('refund')` does `shop.refund`."""
+    found = {}
+    for function, asked in sorted(session.used):
+        if function not in HISTORY_FUNCTIONS or asked in toolbox.tools:
+            continue
+        for name, sections in kinds.writes.items():
+            if name not in toolbox.tools or (function, name) in session.used:
+                continue
+            tool, own = toolbox.tools[name], _patterns(*(str(section.path[-1]) for section in sections))
+            if is_respelt(tool, asked) or (resembles(tool, asked) and any(fnmatchcase(asked, p) for p in own)):
+                found[name] = asked
+                _warn_of_misnaming(name, asked, session.document.key("writes").span, session.report)
+    return found
+
+
+def _warn_of_misnaming(tool: str, pattern: str, place: Span, report: Report) -> None:
+    message = f"{tool} looks like `{pattern}` under another name, so its calls are blocked"
+    help = "use that name wherever the policy means it, or list it under `reads` or `writes`"
+    report.add(Code.UNLISTED_TOOL, place, message, help, about=tool)
 
 
 def _misnamed(spec: PolicySpec, toolbox: Toolbox, kinds: dict[str, str]) -> dict[str, str]:

@@ -20,7 +20,6 @@ name: shop
 tools: tools.json
 unanswerable: skip
 reads: [search]
-unanswerable: skip
 writes:
   cancel:
     questions:

@@ -64,7 +64,7 @@ def test_a_hint_generic_checks_or_the_setting_let_it_through():
 def test_another_name_never_switches_rules_off(key, name, setting):
     [violation] = check(limit_on(key) + setting, name).violations
     assert violation.rule == "unlisted"
-    assert f"looks like its {key!r}" in violation.message
+    assert f"looks like the policy's {key!r}" in violation.message
 
 
 @given(server=st.from_regex(r"[a-z][a-z0-9]{0,8}", fullmatch=True), separator=st.sampled_from(["__", ".", "/", ":"]))
@@ -100,6 +100,15 @@ def test_naming_the_tool_settles_it():
     assert rules_of(check(limit_on("refund, shop__refund"), "shop__refund")) == ["limit"]
     assert rules_of(check(limit_on("*refund"), "shop__refund")) == ["limit"]
     assert check(limit_on("refund") + "reads: [sandbox__refund]", "sandbox__refund").allowed
+
+
+@pytest.mark.parametrize(("key", "name"), [("shop__refund", "shop__refund"), ("*refund", "shop_refund")])
+def test_a_limit_must_count_the_tool_by_its_name_too(key, name):
+    def once(counted):
+        return f"writes:\n  '{key}':\n    rules:\n      once: len(calls({counted!r}) + pending({counted!r})) < 1\n"
+
+    assert rules_of(check(once("refund"), name)) == ["unlisted"]
+    assert check(once(["refund", name]), name).allowed
 
 
 def test_validate_lists_the_tools_that_would_be_blocked(jevact, tmp_path):

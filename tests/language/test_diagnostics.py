@@ -174,7 +174,11 @@ def test_tools_that_arrive_at_run_time_may_be_named():
 def test_every_code_is_tested_and_documented():
     page = (Path(__file__).parents[2] / "docs/diagnostics.md").read_text()
     of_tools = {"unlisted-tool", "bad-schema"}  # These are tested with the gate.
-    assert {case[1] for case in CASES} | of_tools == set(Code) == set(re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE))
+    assert (
+        {case[1] for case in CASES} | of_tools
+        == set(Code)
+        == set(re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE))
+    )
 
 
 def write(folder, text, encoding="utf-8", newline=None):
