@@ -32,7 +32,13 @@ def _read_price(text: str) -> float:
 
 @click.command("compile")
 @click.argument("prose")
-@click.option("--tools", required=True, metavar="FILE", help="OpenAI, Anthropic or MCP tool schemas.")
+@click.option(
+    "--tools",
+    required=True,
+    multiple=True,
+    metavar="FILE",
+    help="OpenAI, Anthropic or MCP tool schemas. May be repeated.",
+)
 @click.option("--logs", multiple=True, metavar="RUNS", help="Recorded runs. The model sees excerpts. May be repeated.")
 @click.option("--llm", required=True, metavar="LLM", help="openai:MODEL (at OPENAI_BASE_URL, if set) or files:DIR.")
 @click.option("-o", "--output", required=True, type=click.Path(file_okay=False, path_type=Path), help="The folder.")
@@ -54,7 +60,7 @@ def _read_price(text: str) -> float:
 @format_option
 def command(
     prose: str,
-    tools: str,
+    tools: tuple[str, ...],
     logs: tuple[str, ...],
     llm: str,
     output: Path,
@@ -77,6 +83,9 @@ def command(
     engine = engine or (configured_engine() if logs else None)
     folder = OutputFolder(output, force=force)
     compilation = Compilation.of(prose, tools, folder, now)
+    for name, tool in compilation.checks.tools.items():
+        if tool.fault:
+            warn(f"warning: {name}: {tool.fault}; until that is corrected it can only be a read")
     model = _model(llm, folder.cache, jobs, wait)
     logged = Logs(logs, limits.COMPILE_RUNS)
     runs = list(logged.usable())

@@ -9,13 +9,13 @@ from jevact_dsl.cli.judge_options import engine_option, record_option
 from jevact_dsl.cli.logs import Logs, jobs_option, sample_option, seed_option
 from jevact_dsl.cli.output import format_option, say, say_json
 from jevact_dsl.cli.tune_output import print_tuned
+from jevact_dsl.conversation import Tool
 from jevact_dsl.evaluation.replay import replay_runs
 from jevact_dsl.evaluation.tuning import BUDGET, MIN_CASES, tune_on
-from jevact_dsl.files import write_text
 from jevact_dsl.gate import Gate
 from jevact_dsl.judge.recording import Recorder
 from jevact_dsl.judge.registry import load_judge
-from jevact_dsl.judge.tuning import Tuning, dump_tuning
+from jevact_dsl.judge.tuning import Tuning
 from jevact_dsl.language.loading import load_policy
 
 
@@ -63,7 +63,7 @@ def command(
     output: str,
     engine: str | None,
     record: str | None,
-    tools: str | None,
+    tools: dict[str, Tool] | None,
     now: str | None,
     budget: float,
     min_cases: int,
@@ -83,7 +83,7 @@ def command(
     with Gate(loaded, Recorder(judge, record) if record else judge, tuning=Tuning()) as gate:
         replayed = logs.follow(replay_runs([gate], logs.runs, now=now, jobs=jobs, ask_everything=True))
         tuned = tune_on(gate, replayed, budget=budget, min_cases=min_cases, seed=seed)
-    write_text(output, dump_tuning(tuned.tuning))
+    tuned.write(output)
     if as_json:
         say_json({**tuned.to_dict(), "problems": logs.problems_as_dicts()})
     else:

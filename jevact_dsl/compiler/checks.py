@@ -53,7 +53,8 @@ class Checks:
         for diagnostic, path in locate(text, diagnostics):
             if diagnostic.code == Code.UNUSED and len(path) == 2:
                 loaded.unused.append(path)
-            else:
+            # The model cannot mend a schema, and is told of an unsorted tool by the check of its answer.
+            elif diagnostic.code not in (Code.BAD_SCHEMA, Code.UNLISTED_TOOL):
                 found = loaded.errors if diagnostic.severity == "error" else loaded.warnings
                 found.append(describe(diagnostic, path[2:] if path[:1] == ("writes",) else path))
         return loaded

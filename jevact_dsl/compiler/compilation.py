@@ -48,15 +48,15 @@ class Compilation:
     now: str | None
 
     @classmethod
-    def of(cls, prose_file: str, tools_file: str, folder: OutputFolder, now: str | None) -> "Compilation":
+    def of(cls, prose_file: str, tool_files: Sequence[str], folder: OutputFolder, now: str | None) -> "Compilation":
         """Refuses what cannot work before any model is paid."""
-        prose, (schemas, tools) = read_text(prose_file, limits.COMPILE_PROSE_BYTES), read_schemas(tools_file)
+        prose, (schemas, tools) = read_text(prose_file, limits.COMPILE_PROSE_BYTES), read_schemas(*tool_files)
         if not prose.strip():
             raise InputError(f"{prose_file} is empty")
         read_now(now, UTC)
         copies = {PROSE_FILE: prose, TOOLS_FILE: schemas}
         folder.protect({**copies, POLICY_FILE: None, REPORT_FILE: None})
-        return cls(Checks(Prose(prose), tools), copies, [Path(prose_file), Path(tools_file)], folder, now)
+        return cls(Checks(Prose(prose), tools), copies, [Path(prose_file), *map(Path, tool_files)], folder, now)
 
     def ask(self, dialogue: Dialogue, runs: Sequence[Run]) -> Compiled:
         return asyncio.run(Pipeline(self.checks, dialogue, runs, self.now).run())

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from jevact_dsl.compiler.model import Answer, Model, Prompt, Unanswered, estimated
-from jevact_dsl.files import read_text
+from jevact_dsl.files import read_text, write_text
 
 _POLL_SECONDS = 0.5
 
@@ -22,10 +22,7 @@ class FileModel(Model):
         files = Unanswered(self.folder / f"{prompt.key}.prompt.md", self.folder / f"{prompt.key}.answer.md")
         if not files.prompt.exists():
             self.folder.mkdir(parents=True, exist_ok=True)
-            # Whoever watches the folder, or runs the command again after an interruption, must find it whole.
-            partial = files.prompt.with_suffix(".partial")
-            partial.write_text(prompt.text, encoding="utf-8", errors="replace")
-            partial.replace(files.prompt)
+            write_text(files.prompt, prompt.text)
         if not files.answer.exists():
             if self._on_wait is None:
                 raise files

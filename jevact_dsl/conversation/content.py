@@ -14,21 +14,21 @@ from jevact_dsl.conversation.fields import (
     text_field,
     well_formed,
 )
-from jevact_dsl.conversation.pieces import Call, Result, call_name, result_piece
+from jevact_dsl.conversation.pieces import Call, Compaction, Result, call_name, result_piece
 from jevact_dsl.errors import InputError
 
 FORMATS = "jevact reads OpenAI Chat, OpenAI Responses, Anthropic, tau-bench and tau2 messages"
 
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
-_PROVIDERS_OWN = {"server_tool_use", "mcp_tool_listing", "tool_addition", "tool_removal", "compaction"}
+_PROVIDERS_OWN = {"server_tool_use", "mcp_tool_listing", "tool_addition", "tool_removal"}
 _CALL_LIKE_TYPE = re.compile(r"call|tool|function|invo[ck]|action|command|exec|approval", re.IGNORECASE)
 _CALL_LIKE_KEY = re.compile(r"call|tool|function|^(arguments|args|input|parameters|params|action)$", re.IGNORECASE)
 
 
-def agent_content(content: Any) -> tuple[list[str], list[Call | Result]]:
+def agent_content(content: Any) -> tuple[list[str], list[Call | Result | Compaction]]:
     """The texts and the calls, with the results of those that the provider ran."""
     texts: list[str] = []
-    actions: list[Call | Result] = []
+    actions: list[Call | Result | Compaction] = []
     remote: dict[str, Call] = {}
     for kind, part in _parts(content):
         if kind in _TEXT_KEYS:
@@ -43,20 +43,24 @@ def agent_content(content: Any) -> tuple[list[str], list[Call | Result]]:
             if result.id in remote:
                 remote.pop(result.id).hosted = result.hosted = True
                 actions.append(result)
+        elif kind == "compaction":
+            actions.append(Compaction())
         elif not kind.endswith("_tool_result"):
             _refuse_if_call_like(kind, part, "an assistant")
     return texts, actions
 
 
-def spoken_content(content: Any, role: str) -> tuple[list[str], list[Result]]:
+def spoken_content(content: Any, role: str) -> tuple[list[str], list[Result | Compaction]]:
     """A user's or system message's texts, and the tool results that it carries."""
     texts: list[str] = []
-    results: list[Result] = []
+    results: list[Result | Compaction] = []
     for kind, part in _parts(content):
         if kind in _TEXT_KEYS:
             texts.append(text_field(part, _TEXT_KEYS[kind]))
         elif kind == "tool_result":
             results.append(_tool_result(part))
+        elif kind == "compaction":
+            results.append(Compaction())
         elif kind not in _PROVIDERS_OWN:
             _refuse_if_call_like(kind, part, f"a {role}")
             texts.append(_placeholder(kind))

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jevact_dsl.errors import InputError
+from jevact_dsl.files import RepeatedKeys
 
 Fields = Mapping[Any, Any]
 
@@ -35,6 +36,8 @@ def require_object(value: Any, what: str) -> Fields:
     fields = fields_of(value)
     if fields is None:
         raise InputError(f"{what} must be an object, not {kind_of(value)}")
+    if type(fields) is RepeatedKeys:
+        raise InputError(f"{what} repeats the key {quoted(fields.key)}")
     return fields
 
 

@@ -2,7 +2,7 @@
 
 from jevact_dsl.conversation.content import FORMATS, refuse_misplaced_arguments
 from jevact_dsl.conversation.fields import Fields, fields_of, id_field, quoted, text_field
-from jevact_dsl.conversation.pieces import AgentText, Call, Piece, Result, call_name, result_piece
+from jevact_dsl.conversation.pieces import AgentText, Call, Compaction, Piece, Result, call_name, result_piece
 from jevact_dsl.errors import InputError
 
 # Item type -> the tool's name in a policy, and the field that holds its arguments.
@@ -21,7 +21,7 @@ _WORKINGS = {
 _BOOKKEEPING = {
     *("program_output", "tool_search_output", "clock_call_output", "video_metadata_call_output"),
     *("video_read_call_output", "reasoning_deadline", "current_time_reminder", "additional_tools"),
-    *("configuration_update", "compaction", "compaction_trigger"),
+    *("configuration_update", "compaction_trigger"),
 }
 
 
@@ -30,6 +30,8 @@ def item_pieces(kind: str, item: Fields) -> list[Piece]:
         return [result_piece(item, id_field(item, "call_id", "id"), item.get("output"))]
     if kind == "mcp_approval_response":
         return [_approval(item)]
+    if kind == "compaction":
+        return [Compaction()]
     if kind in _BOOKKEEPING:
         return []
     opening = AgentText("", continues=True)

@@ -8,6 +8,7 @@ from jevact_dsl.conversation.fields import Fields, fields_of, id_field, quoted, 
 from jevact_dsl.conversation.items import custom_call, function_call, item_pieces
 from jevact_dsl.conversation.model import FEEDBACK_HEADER
 from jevact_dsl.conversation.pieces import AgentText, Call, Piece, Speech, result_piece
+from jevact_dsl.conversation.summaries import holds_summary, opens_as_summary
 from jevact_dsl.errors import InputError
 
 _CALL_KEYS = ("tool_calls", "function_call")
@@ -119,7 +120,9 @@ def _tool(message: Fields) -> list[Piece]:
 def _result(message: Fields) -> Piece:
     structured = message.get("structuredContent")
     content = message.get("content") if structured is None else structured
-    return result_piece(message, id_field(message, "tool_call_id", "call_id", "id"), content)
+    piece = result_piece(message, id_field(message, "tool_call_id", "call_id", "id"), content)
+    piece.structured = structured is not None
+    return piece
 
 
 def _speech(message: Fields, role: str) -> list[Piece]:
@@ -128,7 +131,10 @@ def _speech(message: Fields, role: str) -> list[Piece]:
     # Anthropic lets feedback follow the user's own words in one message.
     split = next((at for at, text in enumerate(texts) if text.lstrip().startswith(FEEDBACK_HEADER)), len(texts))
     words, feedback = _joined(texts[:split]), _joined(texts[split:])
-    if words.strip() or not (results or feedback):
+    if opens_as_summary(words) or (role != "user" and holds_summary(words)):
+        # A model wrote it, so it is not the user speaking.
+        pieces.append(Speech("system", words, is_summary=True))
+    elif words.strip() or not (results or feedback):
         pieces.append(Speech("user" if role == "user" else "system", words))
     if feedback:
         pieces.append(Speech("system", feedback.lstrip()))

@@ -36,6 +36,8 @@ class ToolResult:
     """Whether the message format marks the call as failed."""
     running: bool = False
     """Whether this only reports progress, so that the call's final result is still to come."""
+    timed_out: bool = False
+    """Whether the format says that the caller stopped waiting, so that the call may or may not have had its effect."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +50,8 @@ class Turn:
     """The index in the caller's list of the turn's first message."""
     calls: tuple[ToolCall, ...] = ()
     result: ToolResult | None = None
+    cut: bool = False
+    """Whether it shows that earlier history was dropped: a summary, a compaction item, or a result with no call."""
     memo: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
     """Work already done on this turn. A turn is only ever reused after the same earlier turns, so an entry may
     depend on those too."""

@@ -11,6 +11,11 @@ from jevact_dsl.errors import InputError
 class Speech:
     role: Literal["system", "user"]
     text: str
+    is_summary: bool = False
+
+
+class Compaction:
+    """A provider's opaque stand-in for earlier history."""
 
 
 @dataclass(slots=True)
@@ -42,9 +47,12 @@ class Result:
     name: str = ""
     hosted: bool = False
     """Whether it came from the provider, in the middle of a proposal."""
+    timed_out: bool = False
+    structured: bool = False
+    """Whether the payload is MCP's `structuredContent`."""
 
 
-Piece = Speech | AgentText | Call | Result
+Piece = Speech | Compaction | AgentText | Call | Result
 
 
 def call_name(fields: Fields) -> str:
@@ -58,4 +66,6 @@ def result_piece(fields: Fields, call_id: str, payload: Any, hosted: bool = Fals
     """A result with the failure and progress marks of every format."""
     status = fields.get("status")
     flagged = fields.get("is_error") or fields.get("isError") or fields.get("error") or status in ("failed", "error")
-    return Result(call_id, payload, bool(flagged), status == "running", text_field(fields, "name"), hosted)
+    running = status in ("running", "in_progress", "calling")
+    timed_out = status in ("timeout", "timed_out", "incomplete", "cancelled")
+    return Result(call_id, payload, bool(flagged), running, text_field(fields, "name"), hosted, timed_out)

@@ -9,8 +9,9 @@ from jevact_dsl.conversation.arguments import read_arguments
 from jevact_dsl.conversation.fields import require_list
 from jevact_dsl.conversation.messages import message_pieces
 from jevact_dsl.conversation.model import Conversation, ToolCall, ToolResult, Turn
-from jevact_dsl.conversation.pieces import AgentText, Call, Piece, Result, Speech
+from jevact_dsl.conversation.pieces import AgentText, Call, Compaction, Piece, Result, Speech
 from jevact_dsl.conversation.results import read_result
+from jevact_dsl.conversation.summaries import opens_as_summary
 from jevact_dsl.conversation.waiting import Waiting
 from jevact_dsl.errors import InputError
 
@@ -47,6 +48,7 @@ class _Draft:
     message: int
     texts: list[str] = field(default_factory=list)
     calls: list[ToolCall] = field(default_factory=list)
+    cut: bool = False
 
 
 class Reader:
@@ -84,7 +86,9 @@ class Reader:
             self._call(piece, index)
         elif isinstance(piece, Speech):
             self._close(mark=first)
-            self._turns.append(Turn(piece.role, piece.text, index))
+            self._turns.append(Turn(piece.role, piece.text, index, cut=piece.is_summary))
+        elif isinstance(piece, Compaction):
+            self._cut(index)
         else:
             self._answer(piece, index, first)
 
@@ -92,7 +96,7 @@ class Reader:
         """The agent's turn, if nobody has spoken since. After a resume it has to be taken back from the turns."""
         if self._draft is None and self._turns and self._turns[-1].role == "agent":
             turn = self._turns.pop()
-            self._draft = _Draft(turn.message, [turn.text], list(turn.calls))
+            self._draft = _Draft(turn.message, [turn.text], list(turn.calls), turn.cut)
             self._waiting = self._waiting.with_latest(())
             self._forget_marks(len(self._turns))
         return self._draft
@@ -118,6 +122,16 @@ class Reader:
             draft = self._draft = _Draft(index)
             self._waiting = self._waiting.aged()
         draft.texts.append(piece.text)
+        # Once it has spoken, an agent may well be summing up for the user.
+        if opens_as_summary(piece.text) and all(turn.role != "agent" for turn in self._turns):
+            draft.cut = True
+
+    def _cut(self, index: int) -> None:
+        """A compaction may come in the middle of a proposal, which must stay one turn."""
+        if draft := self._open():
+            draft.cut = True
+        else:
+            self._turns.append(Turn("system", "", index, cut=True))
 
     def _call(self, piece: Call, index: int) -> None:
         assert self._draft is not None
@@ -139,9 +153,9 @@ class Reader:
         call = self._waiting.call_for(piece.id, piece.name)
         if call and not piece.running:
             self._waiting = self._waiting.without(call)
-        text, value, flagged = read_result(piece.payload)
-        result = ToolResult(call, value, flagged or piece.flagged, piece.running)
-        self._turns.append(Turn("tool", text, index, result=result))
+        text, value, flagged = read_result(piece.payload, piece.structured)
+        result = ToolResult(call, value, flagged or piece.flagged, piece.running, piece.timed_out)
+        self._turns.append(Turn("tool", text, index, result=result, cut=call is None))
 
     def _goes_before_the_proposal(self, piece: Result) -> bool:
         """A provider mixes the results of calls that it ran with the calls that it proposes, which must stay last."""
@@ -153,7 +167,7 @@ class Reader:
         draft, self._draft = self._draft, None
         if draft is None:
             return
-        turn = Turn("agent", "\n".join(filter(None, draft.texts)), draft.message, tuple(draft.calls))
+        turn = Turn("agent", "\n".join(filter(None, draft.texts)), draft.message, tuple(draft.calls), cut=draft.cut)
         self._turns.append(turn)
         self._waiting = self._waiting.with_latest(turn.calls)
         if mark:

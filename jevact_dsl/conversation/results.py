@@ -10,6 +10,7 @@ from uuid import UUID
 
 from jevact_dsl import limits
 from jevact_dsl.conversation.fields import fields_of, kind_of, well_formed
+from jevact_dsl.conversation.python_text import read_python_text
 from jevact_dsl.errors import InputError
 
 
@@ -28,6 +29,7 @@ _MOST_DIGITS = 300
 # A message's parts may hold a framework's, which hold an MCP result. Unbounded, a crafted result takes 2^depth.
 _MOST_ENVELOPES = 3
 _JSON_START = re.compile(r'\ufeff?\s*(?=[\[{"\dtfn]|-\d)')
+_SPACE = re.compile(r"\s+")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _TEXT_KEYS = {"type", "text", "annotations", "meta", "_meta", "cache_control", "citations", "prompt_cache_breakpoint"}
@@ -50,7 +52,8 @@ _MCP_KEYS = {
 }
 
 
-def read_result(content: Any) -> Returned:
+def read_result(content: Any, structured: bool = False) -> Returned:
+    """`structured` says that the content is MCP's `structuredContent`."""
     if content is None:
         return Returned("", "")
     if isinstance(content, str):
@@ -60,6 +63,8 @@ def read_result(content: Any) -> Returned:
     except _TooDeep:
         text = _dumps(content)
         return Returned(text, text)
+    if structured:
+        return _from_structured(value, _MOST_ENVELOPES)
     return _unwrapped(value, _MOST_ENVELOPES) or _from_value(value)
 
 
@@ -68,16 +73,43 @@ def _from_value(value: Any) -> Returned:
 
 
 def _from_text(text: str, envelopes: int) -> Returned:
-    start = _JSON_START.match(text)
-    if not start:
-        return Returned(text, text)
     try:
-        value = _DECODER.decode(text[start.end() :])
-        if text.count("{") + text.count("[") > limits.NESTING or _ESCAPED_SURROGATE.search(text):
-            value = _copy(value, 1)
+        try:
+            value = _from_json(text)
+        except ValueError:
+            value = _copy(read_python_text(text), 1)
     except (ValueError, RecursionError, _TooDeep):
         return Returned(text, text)
+    if envelopes and isinstance(value, str) and value.startswith(("{", "[")):
+        return _from_text(value, envelopes - 1)  # A tool returned JSON, and its framework encoded that again.
     return _unwrapped(value, envelopes) or Returned(text, value)
+
+
+def _from_json(text: str) -> Any:
+    """Several objects in a row are a list, as MCP sends one: a block for each item. Raises ValueError."""
+    start = _JSON_START.match(text)
+    if not start:
+        raise ValueError
+    values, position = [], start.end()
+    while position < len(text):
+        value, position = _DECODER.raw_decode(text, position)
+        values.append(value)
+        if space := _SPACE.match(text, position):
+            position = space.end()
+    if len(values) > 1 and not all(isinstance(value, dict) for value in values):
+        raise ValueError
+    value = values[0] if len(values) == 1 else values
+    if text.count("{") + text.count("[") > limits.NESTING or _ESCAPED_SURROGATE.search(text):
+        return _copy(value, 1)
+    return value
+
+
+def _from_structured(structured: Any, envelopes: int) -> Returned:
+    """MCP's structured content must be an object, so servers put any other value under `result`."""
+    if not (isinstance(structured, dict) and structured.keys() == {"result"}):
+        return _from_value(structured)
+    inner = structured["result"]
+    return _from_text(inner, envelopes) if isinstance(inner, str) else _from_value(inner)
 
 
 def _unwrapped(value: Any, envelopes: int) -> Returned | None:
@@ -96,15 +128,23 @@ def _unwrapped(value: Any, envelopes: int) -> Returned | None:
 def _from_mcp(result: dict[str, Any], envelopes: int) -> Returned | None:
     flagged = bool(result.get("isError") or result.get("is_error"))
     structured = result.get("structuredContent", result.get("structured_content"))
-    if structured is not None:
-        return _from_value(structured)._replace(flagged=flagged)
     parts = result.get("content")
+    if structured is not None:
+        inner = _from_value(structured) if _repeats(parts, structured) else _from_structured(structured, envelopes)
+        return inner._replace(flagged=flagged or inner.flagged)
     typed = isinstance(parts, list) and all(isinstance(part, dict) and "type" in part for part in parts)
     marked = "isError" in result or "is_error" in result
     if isinstance(parts, list) and typed and (marked or (parts and all(map(_is_part, parts)))):
         inner = _from_parts(parts, envelopes)
         return inner._replace(flagged=flagged or inner.flagged)
     return Returned(_dumps(result), result, True) if flagged else None
+
+
+def _repeats(parts: Any, structured: Any) -> bool:
+    """Whether the text spells the whole structured content, whose `result` is then the tool's own field."""
+    if not (isinstance(parts, list) and len(parts) == 1 and _is_part(parts[0])):
+        return False
+    return bool(_from_parts(parts, 0).value == structured)
 
 
 def _is_text_part(part: dict[str, Any]) -> bool:
@@ -121,6 +161,8 @@ def _is_part(part: Any) -> bool:
 
 def _from_parts(parts: list[dict[str, Any]], envelopes: int) -> Returned:
     texts = [part["text"] for part in parts if isinstance(part.get("text"), str)]
+    if not parts:
+        return _from_value([])
     if not texts:
         return _from_value(" ".join(f"[{part['type']}]" for part in parts))
     if len(texts) > 1:

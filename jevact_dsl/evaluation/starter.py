@@ -16,7 +16,7 @@ from jevact_dsl.evaluation.starter_records import infer_records, sample_results
 from jevact_dsl.evaluation.starter_rules import given_ids, starter_cases
 from jevact_dsl.evaluation.starter_tools import SortedTools, sort_tools
 from jevact_dsl.evaluation.yaml_writer import to_yaml
-from jevact_dsl.files import parse_json, read_text
+from jevact_dsl.files import StagedFiles, parse_json, read_text
 
 POLICY, TESTS, TOOLS = "policy.yaml", "policy_test.yaml", "tools.json"
 
@@ -158,8 +158,9 @@ def refuse_to_overwrite(folder: Path, tool_files: Sequence[str | Path]) -> None:
 def write_starter(starter: Starter, folder: Path, tool_files: Sequence[str | Path]) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     paths = [folder / name for name in starter.files if not (name == TOOLS and _is_same(folder / name, tool_files))]
-    for path in paths:
-        path.write_text(starter.files[path.name], encoding="utf-8")
+    with StagedFiles() as files:
+        for path in paths:
+            files.write(path, starter.files[path.name])
     return paths
 
 

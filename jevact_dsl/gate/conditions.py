@@ -7,7 +7,7 @@ from jevact_dsl.gate.weighing import Distribution, Weighing
 from jevact_dsl.language.logic import Asked, Doubt, Truth, leaves, substitute
 from jevact_dsl.language.policy import Rule
 from jevact_dsl.language.spec import QuestionSpec
-from jevact_dsl.language.values import Unknown
+from jevact_dsl.language.values import Cause, Unknown
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +29,9 @@ class Condition:
     def demand(self, weighing: Weighing, *, trial: bool = False) -> Truth:
         """What the answers must satisfy. True and False need no judge, and no unknown is left in it."""
         live = self._live(weighing, trial)
-        # One such leaf makes the whole rule strict. Otherwise a harmful answer could hide it, and so help the rule.
-        strict = self.rule.on_unknown == "block" or any(type(leaf) is Unknown and leaf.own for leaf in leaves(live))
+        # One graver unknown makes the whole rule strict. Otherwise a harmful answer could hide it, and help the rule.
+        causes = [leaf.cause for leaf in leaves(live) if isinstance(leaf, Unknown)]
+        strict = self.rule.on_unknown == "block" or any(cause is not Cause.LEFT_OUT for cause in causes)
         return substitute(live, lambda leaf: not strict if isinstance(leaf, Unknown) else leaf)
 
     def fails(self, weighing: Weighing, *, trial: bool = False) -> bool:

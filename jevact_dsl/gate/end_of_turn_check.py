@@ -40,7 +40,7 @@ class EndOfTurnCheck:
         situation, errors, succeeded = self._case.situation, [], set()
         for turn in takewhile(lambda turn: turn.role != "user", reversed(situation.conversation.turns)):
             if outcome := self._case.policy.outcomes.of(turn, situation):
-                if not outcome.failed:
+                if outcome.succeeded:
                     succeeded.add(outcome.call.name)
                 elif outcome.call.name not in succeeded and _demands(turn):
                     errors.append(turn.text)

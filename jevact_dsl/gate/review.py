@@ -8,10 +8,12 @@ from jevact_dsl.gate.conditions import Condition, doubts_in
 from jevact_dsl.gate.decision import Explanation, RuleOutcome, UnknownRule, Violation
 from jevact_dsl.judge import YES_NO, Option, Question
 from jevact_dsl.language.display import in_words, to_json
+from jevact_dsl.language.expression import Expression
 from jevact_dsl.language.frame import Frame
-from jevact_dsl.language.logic import Asked, Doubt, Truth
+from jevact_dsl.language.history.calls import unsure_about
+from jevact_dsl.language.logic import Asked, Doubt, Truth, combine
 from jevact_dsl.language.policy import RuleSet
-from jevact_dsl.language.values import Unknown, Value
+from jevact_dsl.language.values import Cause, Unknown, Value
 
 _LONGEST_FACT = 120
 
@@ -41,11 +43,22 @@ class Review:
 
     @cached_property
     def conditions(self) -> list[Condition]:
+        rules = [] if self.refusal else [r for r in self.rules.rules if r.questions or not self.case.only_judged_rules]
         return [
-            Condition(rule, self.tool, self.index, rule.require.evaluate(self.frame), self.rules.questions)
-            for rule in (() if self.refusal else self.rules.rules)
-            if rule.questions or not self.case.only_judged_rules
+            Condition(rule, self.tool, self.index, self.truth_of(rule.require), self.rules.questions) for rule in rules
         ]
+
+    def truth_of(self, test: Expression) -> Truth:
+        """Where an earlier write may or may not have had its effect, a test must hold either way."""
+        truth: Truth = test.evaluate(self.frame)
+        if truth is False or not self.frame.unsure_writes:
+            return truth
+        otherwise = test.evaluate(self._frame_without_unsure_writes)
+        return combine(True, [truth, unsure_about(self.frame.unsure_writes[-1]) if otherwise is False else otherwise])
+
+    @cached_property
+    def _frame_without_unsure_writes(self) -> Frame:
+        return Frame(self.case.situation, self.call, unsure_writes_ran=False)
 
     @cached_property
     def _undecided(self) -> list[Condition]:
@@ -125,7 +138,7 @@ class Review:
                 condition.readings[doubt.asked] = raw
                 findings.answered(self._id(doubt.asked), weighing.calibrated(raw))
         if condition.fails(weighing):
-            if not self._is_beside_the_point(condition):
+            if not self._follows_from_another(condition):
                 findings.violations.append(self._failure(condition, trial=False))
                 return "failed"
         elif condition.has_shadow and condition.fails(weighing, trial=True):
@@ -139,30 +152,37 @@ class Review:
             findings.unasked(name, unread, self.tool, self.index)
         return "not asked" if waiting else "passed"
 
-    def _is_beside_the_point(self, condition: Condition) -> bool:
-        """A question that a wrong call leaves unaskable adds nothing to the rule that says what is wrong."""
-        if condition.rule.on_unknown == "block" or not doubts_in(condition.truth):
+    def _follows_from_another(self, condition: Condition) -> bool:
+        """A rule that lacks a record adds nothing to one that already blocks the call, such as `known(order)`."""
+        result = condition.result(self.case.weighing)
+        if condition.rule.on_unknown == "block" or not isinstance(result, Unknown) or result.cause is Cause.UNREADABLE:
             return False
-        is_blocked = any(other.truth is False and not other.rule.shadow for other in self._undecided)
-        return is_blocked and isinstance(condition.result(self.case.weighing), Unknown)
+        return any(other.truth is False and not other.rule.shadow for other in self._undecided)
 
     def _failure(self, condition: Condition, trial: bool) -> Violation:
         rule, weighing = condition.rule, self.case.weighing
         harmful = condition.harmful(weighing, trial=trial)
         result = condition.result(weighing, trial=trial)
-        if rule.message:
-            sentences = [rule.message.fill(self.frame)]
-        else:
-            sentences = list(dict.fromkeys(self._verdict(doubt, condition) for doubt in harmful))
-            sentences = sentences or [f"The policy requires `{rule.require.text}`."]
-            sentences += [f'The policy says: "{" ".join(rule.source.split())}"'] if rule.source else []
+        # A rule that only lacks its evidence may well be met, so its message would accuse the agent wrongly.
+        sentences = self._complaint(condition, harmful) if harmful or not isinstance(result, Unknown) else []
         if isinstance(result, Unknown):
-            sentences[-1] += "." * sentences[-1][-1:].isalnum()
-            sentences.append(f"It cannot be checked: {result.why}.")
+            sentences.append(f"The call cannot be checked: {result.why}.")
+        elif self.frame.unsure_writes and rule.require.evaluate(self._frame_without_unsure_writes) is not False:
+            name = self.frame.unsure_writes[-1].name
+            sentences.append(f"This counts an earlier call of {name}, which may have taken effect.")
+        message = " ".join([*map(_with_full_stop, sentences[:-1]), sentences[-1]])
         questions = tuple(dict.fromkeys(doubt.asked.name for doubt in harmful))
-        return Violation(
-            rule.name, self.tool, self.index, "judge" if harmful else "code", " ".join(sentences), questions
-        )
+        return Violation(rule.name, self.tool, self.index, "judge" if harmful else "code", message, questions)
+
+    def _complaint(self, condition: Condition, harmful: list[Doubt]) -> list[str]:
+        rule = condition.rule
+        if rule.message:
+            return [rule.message.fill(self.frame)]
+        sentences = list(dict.fromkeys(self._verdict(doubt, condition) for doubt in harmful))
+        sentences = sentences or [f"The policy requires `{rule.require.text}`."]
+        if rule.source:
+            sentences.append(f'The policy says: "{" ".join(rule.source.split())}"')
+        return sentences
 
     def _verdict(self, doubt: Doubt, condition: Condition) -> str:
         if message := condition.rule.question_messages.get(doubt.asked.name):
@@ -170,6 +190,10 @@ class Review:
         raw = condition.readings[doubt.asked]
         answer = max((option for option in raw if option in doubt.harmful), key=raw.__getitem__)
         return f'The answer to "{doubt.asked.text}" is: {answer}.'
+
+
+def _with_full_stop(sentence: str) -> str:
+    return f"{sentence}." if sentence[-1:].isalnum() else sentence
 
 
 def _is_plain(value: Value) -> bool:

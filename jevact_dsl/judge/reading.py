@@ -87,7 +87,7 @@ def _spoken(history: Sequence[Turn], scope: Scope) -> tuple[Part, ...]:
 def _instructions(history: Sequence[Turn]) -> tuple[Part, ...]:
     """The system prompt stands in for prose that the policy lacks. Anyone can type the feedback's header."""
     opening = takewhile(lambda turn: turn.role == "system", history)
-    return tuple(Part("Policy", turn.text) for turn in opening if FEEDBACK_HEADER not in turn.text)
+    return tuple(Part("Policy", turn.text) for turn in opening if FEEDBACK_HEADER not in turn.text and not turn.cut)
 
 
 def _surely_fits(state: State, tokens: int) -> bool:

@@ -40,7 +40,7 @@ def _texts(turn: Turn) -> list[tuple[Speaker, str]]:
     if turn.role == "user":
         return [("User", turn.text)]
     if turn.role != "agent":
-        return []
+        return [("Note", turn.text or "Earlier turns were dropped.")] if turn.cut else []
     said: list[tuple[Speaker, str]] = [("Agent", turn.text)] if turn.text.strip() else []
     return said + [("Tool call", call_text(call)) for call in turn.calls]
 

@@ -162,8 +162,6 @@ class Checker:
         if node.text == "surely" and len(node.parts) == 1:
             return self.apply(FUNCTIONS["surely"], [self.condition(node.parts[0], may_ask=False)], node.span)
         operands = [self.check(part) for part in node.parts]
-        if node.text in ("any", "all") and operands and operands[0].type.inner.own:
-            return self.apply(truth.quantifier(node.text, own_elements=True), operands, node.span)
         if node.text in FUNCTIONS:
             return self.apply(FUNCTIONS[node.text], operands, node.span)
         name_span = Span(node.span.fragment, node.span.start, node.span.start + len(node.text))

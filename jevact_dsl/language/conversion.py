@@ -10,7 +10,7 @@ from jevact_dsl import limits
 from jevact_dsl.language.display import scalar_text, shorten
 from jevact_dsl.language.times import to_date, to_time
 from jevact_dsl.language.types import Type, noun
-from jevact_dsl.language.values import EXACT, Unknown, Value
+from jevact_dsl.language.values import EXACT, Cause, Unknown, Value
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _LARGEST_INTEGER = 10**60
@@ -21,6 +21,7 @@ class Origin(NamedTuple):
 
     label: str
     own: bool = False
+    """Whether the agent or the application gave it. A field that they leave out is never excused."""
 
 
 Converter = Callable[[Any, Origin], Value]
@@ -50,7 +51,7 @@ def converter(type_: Type, zone: tzinfo, path: str = "") -> Converter:
             subject = f"`{path}` in {origin.label}" if path else origin.label
             shown = shorten(repr(data), 60) if isinstance(data, str | float | bool | Decimal) else "of another kind"
             cause = f" ({error})" if str(error) else ""
-            return Unknown(f"{subject} should be {expected}, but is {shown}{cause}", own=origin.own)
+            return Unknown(f"{subject} should be {expected}, but is {shown}{cause}", cause=Cause.UNREADABLE)
 
     return read
 
@@ -64,7 +65,7 @@ def _scalar(type_: Type, zone: tzinfo) -> Converter:
                 data = to_number(data)
             data = scalar_text(data, zone)
         if type_.choices and data not in type_.choices:
-            raise ValueError
+            return _choice_like(data, type_.choices)
         return str.__str__(data)
 
     def number(data: Any, _: Origin) -> int | Decimal:
@@ -88,6 +89,18 @@ def _scalar(type_: Type, zone: tzinfo) -> Converter:
     return by_kind.get(type_.kind, lambda data, origin: _untyped(data, origin, zone, limits.NESTING))
 
 
+def _choice_like(text: str, choices: tuple[str, ...]) -> str:
+    """The one choice that differs from the text only in letter case or in what joins its words."""
+
+    def plain(spelt: str) -> list[str]:
+        return re.split(r"[\s_-]+", spelt.strip().casefold())
+
+    alike = [choice for choice in choices if plain(choice) == plain(text)]
+    if len(alike) != 1:
+        raise ValueError
+    return alike[0]
+
+
 def _untyped(data: Any, origin: Origin, zone: tzinfo, depth: int) -> Value:
     if data is None or type(data) in (str, bool, Unknown, date, timedelta):
         return data
@@ -100,7 +113,7 @@ def _untyped(data: Any, origin: Origin, zone: tzinfo, depth: int) -> Value:
     try:
         return to_time(data, zone) if isinstance(data, datetime) else to_number(data)
     except ValueError:
-        return Unknown(f"{origin.label} holds a value that is too large or is not JSON", own=origin.own)
+        return Unknown(f"{origin.label} holds a value that is too large or is not JSON", cause=Cause.UNREADABLE)
 
 
 def _list(type_: Type, zone: tzinfo, path: str) -> Converter:
@@ -137,7 +150,8 @@ def _record(type_: Type, zone: tzinfo, path: str) -> Converter:
             if name in data or name in type_.defaults:
                 record[name] = convert(data[name] if name in data else type_.defaults[name], origin)
             else:
-                record[name] = Unknown(f"`{paths[name]}` is missing from {origin.label}", own=origin.own)
+                cause = Cause.ABSENT if origin.own else Cause.LEFT_OUT
+                record[name] = Unknown(f"`{paths[name]}` is missing from {origin.label}", cause=cause)
         return record
 
     return read

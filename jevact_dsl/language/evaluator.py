@@ -7,6 +7,7 @@ from jevact_dsl.language.frame import Frame
 from jevact_dsl.language.functions.signature import Behaviour
 from jevact_dsl.language.functions.truth import as_truth
 from jevact_dsl.language.logic import combine
+from jevact_dsl.language.partial_lists import on_partial_lists
 from jevact_dsl.language.terms import (
     Apply,
     Choose,
@@ -21,8 +22,8 @@ from jevact_dsl.language.terms import (
     Target,
     Term,
 )
-from jevact_dsl.language.types import Type, noun
-from jevact_dsl.language.values import KINDS, Failure, Undecided, Unknown, Value, kind_of
+from jevact_dsl.language.types import noun
+from jevact_dsl.language.values import KINDS, Cause, Failure, MissingField, Undecided, Unknown, Value, kind_of
 
 Watch = Callable[[Term, Evaluator], Evaluator]
 
@@ -84,7 +85,7 @@ class _Behaviours(dict[tuple[type, ...], Behaviour]):
         if function.lenient:
             behaviour = function.forms[0].run
         elif "unknown" in kinds:
-            behaviour = _pass_unknowns_on
+            behaviour = self._on_unknowns
         elif form := next((form for form in function.forms if form.accepts(kinds)), None):
             behaviour = form.run
         else:
@@ -92,35 +93,32 @@ class _Behaviours(dict[tuple[type, ...], Behaviour]):
         self[types] = behaviour
         return behaviour
 
+    def _on_unknowns(self, frame: Frame, *values: Value) -> Value:
+        unknowns = [value for value in values if type(value) is Unknown]
+        if not any(unknown.seen for unknown in unknowns):
+            return Unknown.of(unknowns)
 
-def _pass_unknowns_on(_: Frame, *values: Value) -> Unknown:
-    return Unknown.of(value for value in values if type(value) is Unknown)
+        def run(*whole: Value) -> Value:
+            try:
+                return self[tuple(map(type, whole))](frame, *whole)
+            except _WITHOUT_RESULT as error:
+                return _unknown(self._term, error)
+
+        return on_partial_lists(self._term.function.name, run, values, Unknown.of(unknowns))
 
 
 def _unknown(term: Apply, error: Exception) -> Unknown:
     if isinstance(error, Undecided):
         return error.unknown
-    if isinstance(error, ArithmeticError):
-        return _failed(term, Failure("the result is out of range", inside=True))
-    return _failed(term, error if isinstance(error, Failure) else Failure(str(error)))
+    reason = "the result is out of range" if isinstance(error, ArithmeticError) else str(error)
+    is_left_out = isinstance(error, MissingField) and not term.operands[0].type.own
+    return Unknown(f"in `{term.span.text}`, {reason}", cause=Cause.LEFT_OUT if is_left_out else Cause.ABSENT)
 
 
 def _wrong_kinds(term: Apply, kinds: tuple[str, ...]) -> Failure:
-    nulls = [position for position, kind in enumerate(kinds) if kind == "null"]
-    if not nulls:
-        return Failure(f"it does not work on {' and '.join(map(noun, kinds))}")
-    position = max(nulls, key=lambda position: term.operands[position].type.own)
-    return Failure(f"`{term.operands[position].span.text}` is null", operand=position)
-
-
-def _failed(term: Apply, failure: Failure) -> Unknown:
-    blamed = term.operands if failure.operand is None else [term.operands[failure.operand]]
-    own = any(_own_inside(operand.type) if failure.inside else operand.type.own for operand in blamed)
-    return Unknown(f"in `{term.span.text}`, {failure.reason}", own=own)
-
-
-def _own_inside(type_: Type) -> bool:
-    return any(map(_own_inside, type_.items or [type_.inner])) if type_.kind == "list" else type_.own
+    if "null" in kinds:
+        return Failure(f"`{term.operands[kinds.index('null')].span.text}` is null")
+    return Failure(f"it does not work on {' and '.join(map(noun, kinds))}")
 
 
 def compile_condition(term: Term, watch: Watch | None = None) -> Evaluator:
@@ -128,8 +126,8 @@ def compile_condition(term: Term, watch: Watch | None = None) -> Evaluator:
     run = compile_term(term, watch)
     if isinstance(term, Logic):
         return run
-    subject, own = f"`{term.span.text}`", term.type.own
-    return lambda frame: value if type(value := run(frame)) is bool else as_truth(value, subject, own)
+    subject = f"`{term.span.text}`"
+    return lambda frame: value if type(value := run(frame)) is bool else as_truth(value, subject)
 
 
 def _logic(term: Logic, watch: Watch | None) -> Evaluator:
@@ -161,43 +159,56 @@ def _let(term: Let, watch: Watch | None) -> Evaluator:
     return run
 
 
+class _Found(list[Value]):
+    """A comprehension's elements so far."""
+
+    doubt: Unknown | None = None
+    """Why there may be others."""
+    ends_rightly = True
+
+    def may_lack_some(self, why: Unknown, *, at_the_end: bool) -> None:
+        self.doubt = why if self.doubt is None else Unknown.of([self.doubt, why])
+        self.ends_rightly = self.ends_rightly and not at_the_end
+
+
+_Collect = Callable[[Frame, _Found], None]
+
+
 def _comprehension(term: Comprehension, watch: Watch | None) -> Evaluator:
     element = compile_term(term.element, watch)
-    collect: Callable[[Frame, list[Value]], None] = lambda frame, found: found.append(element(frame))  # noqa: E731
+    collect: _Collect = lambda frame, found: found.append(element(frame))  # noqa: E731
     for loop in reversed(term.loops):
         collect = _loop(loop, collect, watch)
 
     def run(frame: Frame) -> Value:
-        found: list[Value] = []
-        try:
-            collect(frame, found)
-        except Undecided as undecided:
-            return undecided.unknown
-        return tuple(found)
+        found = _Found()
+        collect(frame, found)
+        if found.doubt is None:
+            return tuple(found)
+        doubt = Unknown.of([found.doubt, *(value for value in found if type(value) is Unknown)])
+        return doubt.with_seen(found, ends_rightly=found.ends_rightly)
 
     return run
 
 
-def _loop(
-    loop: Loop, body: Callable[[Frame, list[Value]], None], watch: Watch | None
-) -> Callable[[Frame, list[Value]], None]:
+def _loop(loop: Loop, body: _Collect, watch: Watch | None) -> _Collect:
     source = compile_term(loop.source, watch)
     filters = [compile_condition(condition, watch) for condition in loop.filters]
 
-    def run(frame: Frame, found: list[Value]) -> None:
+    def run(frame: Frame, found: _Found) -> None:
         values = source(frame)
-        if type(values) is Unknown:
-            raise Undecided(values)
         if type(values) not in (tuple, dict):
-            reason = f"`{loop.source.span.text}` is {noun(kind_of(values))}, not a list"
-            raise Undecided(Unknown(reason, own=loop.source.type.own))
+            if type(values) is not Unknown:
+                values = Unknown(f"`{loop.source.span.text}` is {noun(kind_of(values))}, not a list")
+            found.may_lack_some(values, at_the_end=not (values.seen and values.seen.ends_rightly))
+            values = values.seen.elements if values.seen else ()
         frame.spend(len(values))
         for value in values:
             _bind(loop.target, value, frame, loop.source)
             if not filters or (kept := combine(True, (condition(frame) for condition in filters))) is True:
                 body(frame, found)
             elif isinstance(kept, Unknown):
-                raise Undecided(kept)
+                found.may_lack_some(kept, at_the_end=True)
 
     return run
 
@@ -209,7 +220,7 @@ def _bind(target: Target, value: Value, frame: Frame, source: Term) -> None:
     parts: Sequence[Value] = value
     if type(value) is not tuple or len(value) != len(target):
         reason = f"an element of `{source.span.text}` does not have {len(target)} parts"
-        parts = [value if type(value) is Unknown else Unknown(reason, own=source.type.inner.own)] * len(target)
+        parts = [value if type(value) is Unknown else Unknown(reason)] * len(target)
     for inner, part in zip(target, parts, strict=True):
         _bind(inner, part, frame, source)
 

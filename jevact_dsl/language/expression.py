@@ -1,7 +1,7 @@
 """Compiled expressions and templates, as the rest of jevact uses them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from jevact_dsl import limits
@@ -9,10 +9,10 @@ from jevact_dsl.language.display import as_literal, in_words
 from jevact_dsl.language.evaluator import compile_condition, compile_term
 from jevact_dsl.language.frame import Frame, StepLimit
 from jevact_dsl.language.terms import Constant, Evaluator, Input, Term, applied, parts_of
-from jevact_dsl.language.values import Unknown, Value
+from jevact_dsl.language.values import Cause, Unknown, Value
 
 _TRACE = object()
-_OVER_THE_LIMIT = Unknown(f"it takes more than {limits.EXPRESSION_STEPS:,} steps to work out", own=True)
+_OVER_THE_LIMIT = Unknown(f"it takes more than {limits.EXPRESSION_STEPS:,} steps to work out", cause=Cause.UNREADABLE)
 
 
 @dataclass(slots=True)
@@ -43,7 +43,7 @@ class Expression:
 
     def trace(self, frame: Frame) -> Trace:
         root = Trace(self.text)
-        frame = Frame(frame.situation, frame.call, {**frame.variables, _TRACE: root})
+        frame = replace(frame, variables={**frame.variables, _TRACE: root})
         value = _within_limit(compile_term(self.term, _traced), frame)
         return Trace(self.text, as_literal(value, frame.situation.zone), root.parts[0].parts if root.parts else [])
 

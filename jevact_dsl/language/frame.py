@@ -31,6 +31,10 @@ class Frame:
     variables: dict[Any, Value] = field(default_factory=dict)
     """The arguments, loop variables, parameters and derives worked out so far."""
     steps: int = limits.EXPRESSION_STEPS
+    unsure_writes_ran: bool = True
+    """What `calls` and `failed` assume of the writes that may or may not have had their effect."""
+    unsure_writes: tuple[ToolCall, ...] = ()
+    """Those that they have met, which makes the rules worth trying under the other assumption too."""
 
     def spend(self, steps: int) -> None:
         self.steps -= steps

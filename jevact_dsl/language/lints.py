@@ -15,31 +15,28 @@ _SILENCE = (
 _SILENCE_IS_NO = r"\banswer\W+no\b|\b(is|are) not (ruled out|settled|enough)|\bnot count\b|\b(counts as|means)\W+no\b"
 
 
-def check_can_fail(term: Term, syntax: Node, report: Report, *, unknown_passes: bool) -> None:
-    if help := _why_it_holds(term, unknown_passes) or (_CORRECT_IT if _is_tautology(syntax) else None):
+def check_can_fail(term: Term, syntax: Node, report: Report) -> None:
+    if help := _why_it_holds(term) or (_CORRECT_IT if _is_tautology(syntax) else None):
         report.add(Code.NEVER_FAILS, syntax.span, "this rule can never fail", help)
 
 
 def check_exempts_some(read_if: Term, report: Report) -> None:
-    if help := _why_it_holds(read_if, unknown_passes=False):
+    if help := _why_it_holds(read_if):
         report.add(Code.NEVER_FAILS, read_if.span, "every call counts as a read, so no rule can fail", help)
 
 
-def _why_it_holds(term: Term, unknown_passes: bool) -> str | None:
+def _why_it_holds(term: Term) -> str | None:
     """The help for a term that passes whatever happens."""
     if isinstance(term, Logic):
-        helps = [_why_it_holds(operand, unknown_passes) for operand in term.operands]
+        helps = [_why_it_holds(operand) for operand in term.operands]
         return None if term.needs_all and not all(helps) else next(filter(None, helps), None)
     if isinstance(term := resolved(term), Constant):
         return _CORRECT_IT if term.value is True else None
     if not isinstance(term, Apply) or not term.operands:
         return None
-    subject, last = term.operands[0], term.operands[-1]
+    subject = term.operands[0]
     if applied(term) == "known" and _is_plain_argument(resolved(subject)):
         return f"an omitted argument is null, which is known; write {subject.span.text} != null"
-    against_null = applied(term) == "!=" and isinstance(last, Constant) and last.value is None
-    if against_null and unknown_passes and _is_lookup(resolved(subject)):
-        return f"a missing record is unknown, not null; write known({subject.span.text})"
     return None
 
 
@@ -49,10 +46,6 @@ def _is_plain_argument(term: Term) -> bool:
         return False
     [subject] = parts_of(term)
     return subject.span.text == "args" and subject.type.kind == "record" and term.type.kind not in ("date", "time")
-
-
-def _is_lookup(term: Term) -> bool:
-    return isinstance(term, Apply) and not term.function.pure and term.type.kind == "record"
 
 
 def _is_tautology(node: Node) -> bool:

@@ -70,7 +70,7 @@ class QuestionTerms:
             return self._answer(text.fill_if_known(frame), None)
         values = items.run(frame)
         if type(values) is not tuple:
-            not_a_list = Unknown(f"`{items.text}` is not a list", own=items.term.type.own)
+            not_a_list = Unknown(f"`{items.text}` is not a list")
             return (self._answer(values if type(values) is Unknown else not_a_list, None),)
         frame.spend(len(values))
         answers = []

@@ -116,7 +116,7 @@ class RuleSetBuilder:
             term = self._in_rules.condition(syntax, may_ask=True)
         check_directions(term, session.report)
         on_unknown = spec.on_unknown or self._policy.on_unknown
-        check_can_fail(term, syntax, session.report, unknown_passes=on_unknown == "allow")
+        check_can_fail(term, syntax, session.report)
         check_counts_pending(self._tools, used, term, session.report)
         questions = tuple(dict.fromkeys(use.name for use in term.type.uses))
         # A rule that only names a question speaks with that question's message and source.

@@ -12,7 +12,7 @@ from jevact_dsl.language.diagnostics import Code, Report, suggest
 from jevact_dsl.language.frame import Situation
 from jevact_dsl.language.source import Span
 from jevact_dsl.language.types import Type, join_loosely
-from jevact_dsl.language.values import Unknown, Value
+from jevact_dsl.language.values import Cause, Unknown, Value
 from jevact_dsl.language.yaml_document import Document, KeyPath
 
 
@@ -56,7 +56,7 @@ class Toolbox:
     def arguments(self, call: ToolCall, *, own: bool) -> Value:
         origin = Origin(f"the arguments of {call.name}", own)
         if call.problem:
-            return Unknown(f"{origin.label} {call.problem}", own=own)
+            return Unknown(f"{origin.label} {call.problem}", cause=Cause.UNREADABLE)
         if call.name not in self._converters:
             self._converters[call.name] = converter(self.argument_type([call.name]), self.zone)
         return self._converters[call.name](call.arguments, origin)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import date, datetime, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
+from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias
 
 Value: TypeAlias = Any
@@ -12,35 +13,57 @@ EXACT = Context(prec=60, rounding=ROUND_HALF_UP, Emax=300, Emin=-300)
 _REASONS_KEPT = 3
 
 
-class Unknown:
-    __slots__ = ("own", "reasons")
+class Cause(IntEnum):
+    """Why a value is unknown, from the mildest to the gravest."""
 
-    def __init__(self, *reasons: str, own: bool = False) -> None:
+    LEFT_OUT = 1
+    """A sound result does not have the field. This alone passes under `on_unknown: allow`."""
+    ABSENT = 2
+    """There is no such record or entry, or an operation has no result. `known` and `coalesce` can ask about it."""
+    UNREADABLE = 3
+    """The evidence is stale, damaged or lost. No expression can turn this into a known value."""
+
+
+class Seen(NamedTuple):
+    """The elements of a list that may have others."""
+
+    elements: tuple[Value, ...]
+    ends_rightly: bool
+    """Whether none of the others could be the last."""
+
+
+class Unknown:
+    """A value that cannot be told, with the reasons that the agent is given."""
+
+    __slots__ = ("cause", "reasons", "seen")
+
+    def __init__(self, *reasons: str, cause: Cause = Cause.ABSENT, seen: Seen | None = None) -> None:
         self.reasons = reasons
-        self.own = own
-        """Whether the agent brought this about, in which case it blocks under either `on_unknown`."""
+        self.cause = cause
+        self.seen = seen
+        """For a list that is known in part."""
 
     @property
     def why(self) -> str:
         return "; ".join(self.reasons)
 
+    def with_seen(self, elements: Iterable[Value], *, ends_rightly: bool) -> "Unknown":
+        """A list that has these elements and, for this reason, perhaps others."""
+        return Unknown(*self.reasons, cause=self.cause, seen=Seen(tuple(elements), ends_rightly))
+
     @staticmethod
     def of(unknowns: "Iterable[Unknown]") -> "Unknown":
-        ordered = sorted(unknowns, key=lambda unknown: not unknown.own)
+        ordered = sorted(unknowns, key=lambda unknown: -unknown.cause)
         reasons = dict.fromkeys(reason for unknown in ordered for reason in unknown.reasons)
-        return Unknown(*list(reasons)[:_REASONS_KEPT], own=ordered[0].own)
+        return Unknown(*list(reasons)[:_REASONS_KEPT], cause=ordered[0].cause)
 
 
 class Failure(Exception):
     """An operation that has no result for these values. The evaluator turns it into unknown."""
 
-    def __init__(self, reason: str, *, operand: int | None = None, inside: bool = False) -> None:
-        super().__init__(reason)
-        self.reason = reason
-        self.operand = operand
-        """Which operand is to blame, if it is one."""
-        self.inside = inside
-        """Whether an element of that operand is, rather than its length."""
+
+class MissingField(Failure):
+    """An object that no shape describes does not have the field that was read."""
 
 
 class Undecided(Exception):

@@ -12,7 +12,7 @@ text: policy.md
 tools: tools.json
 timezone: America/New_York
 
-# A field that a result leaves out does not block. Where the agent must look something up, a rule says so with known().
+# A field that a result leaves out does not block. A record that is missing, stale or unreadable does.
 on_unknown: allow
 # The embedded judge reads only narrowed scopes. With it, the other questions are skipped and counted.
 unanswerable: skip
@@ -25,14 +25,8 @@ records:
     key: args.user_id
     shape:
       membership: regular | silver | gold
-      payment_methods: {"*": any}
-  payment_method:
-    from: get_user_details
-    each: values(result.payment_methods)
-    key: item.id
-    shape:
-      id: str
-      amount: number
+      payment_methods: {"*": {amount: number}}
+      reservations: [str]
   reservation:
     # Writes return the reservation too, so the record is never stale.
     from: [get_reservation_details, book_reservation, cancel_reservation, update_reservation_*]
@@ -74,6 +68,17 @@ records:
     shape: [{<<: *flight, date: date}]
 
 define:
+  # The tools check seats and balances too, so the agent need not look these up. Once it has tried, what it saw counts.
+  unsearched(x): not known(x) and len(failed('search_*') + pending('search_*')) == 0
+  unread(user): >-
+    not known(profile(user))
+    and user not in [c.args.user_id for c in failed('get_user_details') + pending('get_user_details')]
+  # The reservations that were read. One that could not be is unknown, unless the profile shows that it is not theirs.
+  held(user): >-
+    reservation.all + [reservation(c.args.reservation_id) for c in failed('get_reservation_details')
+                       if coalesce(c.args.reservation_id in profile(user).reservations, true)
+                       and not known(reservation(c.args.reservation_id))]
+
   # Flights. `f` is anything with a flight_number and a date.
   among(f, flights): any(f.flight_number == g.flight_number and f.date == g.date for g in flights)
   status_is(f, status): surely(flight_status(f.flight_number, f.date) == status)
@@ -106,7 +111,9 @@ define:
 
   # Money. A payment method's id starts with its kind, as in gift_card_17.
   is_a(id, kind): starts_with(id, kind)
-  covers(id, amount): not (is_a(id, 'gift_card') or is_a(id, 'certificate')) or amount <= payment_method(id).amount
+  covers(user, id, amount): >-
+    not (is_a(id, 'gift_card') or is_a(id, 'certificate')) or unread(user)
+    or amount <= profile(user).payment_methods[id].amount
   free_bags(membership, cabin): >-
     {'regular': {'basic_economy': 0, 'economy': 1, 'business': 2},
      'silver':  {'basic_economy': 1, 'economy': 2, 'business': 3},
@@ -234,12 +241,15 @@ writes:
           call. Search first, and use flights from the results.
         source: Sell only flights that a search shows as available on that date
       seats:
-        require: all(offer(f).available_seats[args.cabin] >= party for f in repriced)
+        require: >-
+          all(offer(f).available_seats[args.cabin] >= party
+              for f in repriced if among(f, added) or not unsearched(offer(f)))
         message: Not every flight has {party} free in {cabin}.
         source: with a seat in the cabin for every passenger
       connects:
         require: >-
-          all(ends(a) == starts(b) and a.date <= b.date and lands(a) <= takes_off(b)
+          all(ends(a) == starts(b) and a.date <= b.date
+              and (unsearched(timetable(a)) or unsearched(timetable(b)) or lands(a) <= takes_off(b))
               for a, b in zip(args.flights[:-1], args.flights[1:]) if among(a, added) or among(b, added))
         message: The flights do not connect. Each must leave from where the one before it lands, and after it lands.
         source: Each flight leaves from the airport where the one before it lands, and not before it has landed
@@ -284,7 +294,9 @@ writes:
         message: The free allowance depends on the user's membership. Read their profile first.
         source: by the cabin and by the membership of the user who booked
       bag_fees:
-        require: paid_bags <= args.nonfree_baggages and args.nonfree_baggages <= max(paid_bags, bags_already_paid)
+        require: >-
+          (args.nonfree_baggages == 0 and args.total_baggages <= free_bags('regular', cabin) * party)
+          or (paid_bags <= args.nonfree_baggages and args.nonfree_baggages <= max(paid_bags, bags_already_paid))
         message: >-
           The free allowance is {free_allowance}, so with {total_baggages} in all nonfree_baggages must be {paid_bags}.
         source: Bags beyond the free allowance cost $50 each
@@ -323,7 +335,7 @@ writes:
         message: A certificate cannot pay for a change. Ask for a credit card or a gift card.
         source: A change is paid or refunded on one credit card or gift card, never a certificate
       change_covered:
-        require: covers(args.payment_id, charge)
+        require: unsearched(charge) or covers(user_id, args.payment_id, charge)
         message: The change costs ${charge}, more than {payment_id} held when the profile was last read.
         source: A gift card or a certificate pays no more than its balance
       wished_payment:
@@ -381,7 +393,8 @@ writes:
         message: A booking takes at most one certificate, one credit card and three gift cards.
         source: One booking may draw on one certificate, one credit card and three gift cards at most
       booking_covered:
-        require: all(covers(id, sum(p.amount for p in args.payment_methods if p.payment_id == id)) for id in paying)
+        require: >-
+          all(covers(user_id, id, sum(p.amount for p in args.payment_methods if p.payment_id == id)) for id in paying)
         message: A gift card or certificate is charged more than its balance.
         source: A gift card or a certificate pays no more than its balance
       certificate_unspent:
@@ -396,7 +409,7 @@ writes:
         source: The payments add up to exactly the fares, the paid bags and the insurance
       not_booked_twice:
         require: >-
-          not any(repeats(args, r) for r in reservation.all if r.status != 'cancelled'
+          not any(repeats(args, r) for r in held(user_id) if r.status != 'cancelled'
                   and r.id not in [c.args.reservation_id for c in pending('cancel_reservation')])
           and not any(repeats(args, c.args) for c in pending('book_reservation'))
         message: A passenger already holds a reservation on these flights.
@@ -500,7 +513,7 @@ writes:
         [c.args.reservation_id for c in calls('cancel_reservation')]
         + [c.args.reservation_id for c in calls('update_reservation_flights')]
       affected: >-
-        [r for r in reservation.all if r.user_id == args.user_id
+        [r for r in held(args.user_id) if r.user_id == args.user_id
          and (had(r, 'cancelled') or (had(r, 'delayed') and r.id in changed))]
     questions:
       compensation_asked:  # intent

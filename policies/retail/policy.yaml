@@ -9,7 +9,7 @@ text: policy.md
 tools: tools.json
 timezone: America/New_York
 
-# A field that a result leaves out does not block. Where the agent must look something up, a rule says so with known().
+# A field that a result leaves out does not block. A record that is missing, stale or unreadable does.
 on_unknown: allow
 # The embedded judge reads only narrowed scopes. With it, the other questions are skipped and counted.
 unanswerable: skip
@@ -57,6 +57,14 @@ define:
 
   # A variant, from whichever lookup showed it.
   variant(id): coalesce([p.variants[id] for p in product.all if id in p.variants][-1], single_item(id))
+  # The tools check stock and balances too, so the agent need not look these up. Once it has tried, what it saw counts.
+  unseen(swap): >-
+    not known(variant(swap.new)) and len(pending(['get_product_details', 'get_item_details'])) == 0
+    and swap.new not in [c.args.item_id for c in failed('get_item_details')]
+    and swap.old.product_id not in [c.args.product_id for c in failed('get_product_details')]
+  unread(id): >-
+    not known(payment_method(id))
+    and not any(c.args.user_id in login.all for c in failed('get_user_details') + pending('get_user_details'))
   prices_in_stock(product_id): "[v.price for v in values(product(product_id).variants) if v.available]"
 
   payment_method(id): "[p.payment_methods[id] for p in profile.all if id in p.payment_methods][-1]"
@@ -68,7 +76,7 @@ define:
     or user_said(kind(id)) or surely(user_said(payment_method(id).brand))
   # A cancellation refunds a gift card at once, so after one the balance that was read may be too low.
   covers(id, amount): >-
-    kind(id) != 'gift_card' or amount <= payment_method(id).balance
+    kind(id) != 'gift_card' or unread(id) or amount <= payment_method(id).balance
     or any(order(c.args.order_id).payment_history[0].payment_method_id == id for c in calls('cancel_pending_order'))
 
 questions:
@@ -224,7 +232,7 @@ writes:
   modify_pending_order_items, exchange_delivered_order_items, modify_pending_order_payment:
     rules:
       gift_card_covers:
-        require: covers(args.payment_method_id, charge)
+        require: unpriced or covers(args.payment_method_id, charge)
         message: This costs ${charge}, which is more than {payment_method_id} holds. Ask for another method.
         source: A gift card must hold enough for the whole charge
 
@@ -235,10 +243,12 @@ writes:
         [{'old': old, 'new': new} for old, new in zip(taken, args.new_item_ids)]
         if len(args.item_ids) == len(args.new_item_ids) and all(known(i) for i in taken) else []
       charge: sum(variant(s.new).price - s.old.price for s in swaps)
+      unpriced: any(unseen(s) for s in swaps)
       option_changes: >-
         [{'new': s.new, 'product': s.old.name, 'option': name,
           'was': s.old.options[name], 'becomes': variant(s.new).options[name]}
-         for s in swaps for name in keys(s.old.options) if s.old.options[name] != variant(s.new).options[name]]
+         for s in swaps if not unseen(s)
+         for name in keys(s.old.options) if s.old.options[name] != variant(s.new).options[name]]
     questions:
       list_complete:  # prerequisite
         ask: Has the user made clear that there is nothing else to change in this order's items?
@@ -270,7 +280,7 @@ writes:
         message: Each new item must be a variant of the product that it replaces. Look the product up.
         source: The replacement is an item of the same product
       in_stock:
-        require: all(variant(s.new).available for s in swaps)
+        require: all(unseen(s) or variant(s.new).available for s in swaps)
         message: A new item is out of stock.
         source: The replacement is an item of the same product that is in stock
       really_different:
@@ -279,7 +289,7 @@ writes:
         source: It differs from the old item in at least one option
       replacement_shown:
         require: >-
-          all(discussed(s.new) or discussed(variant(s.new).price)
+          all(discussed(s.new) or unseen(s) or discussed(variant(s.new).price)
               or all(discussed(c.becomes) for c in option_changes if c.new == s.new) for s in swaps)
         message: The user has not been told about every new item. Give its options and price, and wait for a yes.
         source: Tell the user which item they will get, and the difference in price
@@ -399,6 +409,7 @@ writes:
   modify_pending_order_payment:
     derive:
       charge: ordered.payment_history[0].amount
+      unpriced: false
     rules:
       another_method:
         require: args.payment_method_id != original_method

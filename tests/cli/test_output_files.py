@@ -112,3 +112,17 @@ def test_files_written_together_are_all_new_or_all_old(tmp_path_factory, texts, 
         assert contents(folder) == dict.fromkeys(new, b"old")
     else:
         assert contents(folder) == {name: text.encode() for name, text in new.items()}
+
+
+def test_an_init_that_cannot_write_one_file_replaces_none(jevact, tmp_path):
+    shop.write_policy(tmp_path)
+    folder = tmp_path / "starter"
+    arguments = "init", "--tools", tmp_path / "tools.json", "-o", folder, "--force"
+    assert jevact(*arguments).exit_code == 0
+    largest = max(map(len, contents(folder).values()))
+    for path in folder.iterdir():
+        path.write_text("mine")
+    with disk_full_after(largest - 1):
+        result = jevact(*arguments)
+    assert (result.exit_code, f"cannot write {folder}" in result.stderr) == (2, True)
+    assert list(contents(folder).values()) == [b"mine"] * 3

@@ -99,6 +99,16 @@ def test_every_source_is_spelt_as_the_prose_spells_it(desk):
     assert all(source in PROSE for source in sources)
 
 
+def test_several_tools_files_are_merged_and_a_reads_bad_schema_costs_no_repair(desk):
+    broken = TOOLS[0] | {"input_schema": {"properties": {"id": {"type": "str"}}}}
+    desk.tools.write_text(json.dumps([broken, *TOOLS[1:3]]))
+    (more := desk.folder / "more.json").write_text(json.dumps(TOOLS[3:]))
+    result = desk.compile(None, "--tools", more)
+    assert (result.exit_code, result.report["usage"]["repairs"]) == (0, 0)
+    assert "its schema is not valid" in result.stderr
+    assert list(load_policy(desk.out).tools) == [tool["name"] for tool in TOOLS]
+
+
 def test_a_changed_tool_recompiles_alone(desk):
     desk.compile(None, "--logs", desk.logs)
     tools = json.loads(json.dumps(TOOLS))

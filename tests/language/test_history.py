@@ -7,6 +7,7 @@ from jevact_dsl.testing import call, ran, say, together, user
 from tests.support.shop import NOW, ORDER, gate_of, looked_up, outcome, refund, rule
 
 KNOWN = "known(order('A-100'))"
+BLOCKED = "unknown, and blocked"
 
 
 def test_the_latest_result_for_a_key_wins():
@@ -16,12 +17,19 @@ def test_the_latest_result_for_a_key_wins():
     assert outcome("[o.id for o in order.all] == ['B', 'A-100']", *history) is True
 
 
-@pytest.mark.parametrize(
-    "result", ["Error: no such order", " Error", ORDER | {"error": "stale"}, {"message": "not found"}, "null", "", "[]"]
-)
-def test_a_failure_is_no_record(result):
-    by_argument = "records:\n  order: {from: get_order, key: args.order_id, shape: {id: str, total: number}}\n"
-    assert outcome(KNOWN, *ran(call("get_order", order_id="A-100"), result), records=by_argument) is False
+BY_ARGUMENT = "records:\n  order: {from: get_order, key: args.order_id, shape: {id: str, total: number}}\n"
+
+
+@pytest.mark.parametrize("result", ["Error: no such order", {"message": "not found"}, "null", "None", "[]"])
+def test_a_lookup_that_finds_nothing_gives_no_record(result):
+    assert outcome(KNOWN, *ran(call("get_order", order_id="A-100"), result), records=BY_ARGUMENT) is False
+
+
+@pytest.mark.parametrize("result", [" Error", {"error": "busy"}, "", {"status": "ok"}])
+def test_a_lookup_that_fails_does_not_show_that_there_is_no_record(result):
+    history = ran(call("get_order", order_id="A-100"), result)
+    assert outcome(f"not {KNOWN}", *history, records=BY_ARGUMENT) == BLOCKED
+    assert outcome(KNOWN, *history, records=BY_ARGUMENT) == BLOCKED
 
 
 def test_a_failure_leaves_the_earlier_record():
@@ -37,14 +45,14 @@ def test_an_empty_error_field_is_no_failure():
 def test_a_flagged_result_is_a_failure():
     use = {"type": "tool_use", "id": "t", "name": "get_order", "input": {"order_id": "A-100"}}
     result = {"type": "tool_result", "tool_use_id": "t", "content": json.dumps(ORDER), "is_error": True}
-    assert outcome(KNOWN, {"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}) is False
+    assert outcome(KNOWN, {"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}) == BLOCKED
 
 
 def test_other_conventions_for_results():
     top = "results:\n  get_*: {failed_if: not result.ok, unwrap: result.data}"
     lookup = call("get_order", order_id="A-100")
     assert outcome(KNOWN, *ran(lookup, {"ok": True, "data": ORDER}), top=top) is True
-    assert outcome(f"not {KNOWN} and failed('get_order')", *ran(lookup, {"ok": False, "data": ORDER}), top=top) is True
+    assert outcome("failed('get_order')", *ran(lookup, {"ok": False, "data": ORDER}), top=top) is True
 
 
 PRODUCTS = dedent("""\
@@ -71,7 +79,7 @@ def test_each_where_and_fields():
 
 def test_an_unreadable_key_makes_all_unknown():
     history = found({"sku": 7, "kind": "product", "price": 1}, {"kind": "product", "price": 2})
-    assert outcome("len(product.all) == 1", *history, records=PRODUCTS) == "unknown"
+    assert outcome("len(product.all) == 1", *history, records=PRODUCTS) == BLOCKED
     assert outcome("product(7, 'pen').price == 1", *history, records=PRODUCTS) is True
 
 
@@ -93,7 +101,6 @@ def test_earlier_calls():
         user("Hi"),
         *ran(refund(amount=3), {"ok": 1}),
         *ran(refund(amount=4), "Error"),
-        refund(amount=5),
         user("?"),
     ]
     assert (
@@ -109,8 +116,10 @@ def test_two_calls_in_one_message_cannot_pass_a_limit_together():
 
 
 def test_siblings_are_all_the_others_and_have_not_run():
-    gate, _ = gate_of(rule("[c.tool for c in siblings('*')] == ['get_order', 'transfer'] and not called('get_order')"))
-    assert gate.check([together(call("get_order", order_id="B"), refund(), call("transfer"))]).allowed
+    gate, _ = gate_of(
+        rule("[c.tool for c in siblings('*')] == ['get_order', 'search_products'] and not called('get_order')")
+    )
+    assert gate.check([together(call("get_order", order_id="B"), refund(), call("search_products"))]).allowed
 
 
 @pytest.mark.parametrize(
@@ -154,7 +163,7 @@ def test_an_edited_history_is_read_afresh():
 @pytest.mark.parametrize("result", ["Cancelled.", {"success": True}, ""])
 def test_a_write_that_returns_no_record_outdates_the_one_that_it_names(result):
     history = [*looked_up(), *looked_up(id="B"), *ran(call("cancel_order", order_id="A-100"), result)]
-    assert outcome("order('A-100').status == 'open'", *history) == "unknown"
+    assert outcome("order('A-100').status == 'open'", *history) == BLOCKED
     assert outcome("order('B').status == 'open'", *history) is True
     assert outcome("order('A-100').status == 'open'", *history, *looked_up()) is True
 
@@ -176,10 +185,10 @@ def test_naming_a_line_that_is_not_there_does_not_switch_a_rule_off(price):
     limit = "args.amount <= " + price.format("[l.price for l in order('A-100').lines if l.sku == args.note]")
     assert outcome(limit, *looked_up(), note="pen") is True
     assert outcome(limit, *looked_up(), note="hat") == "unknown, and blocked"
-    assert outcome(limit, note="hat") == "unknown"
+    assert outcome(limit, note="hat") == BLOCKED
     # Among the records so far, the line may only not have been looked up.
     limit = "args.amount <= " + price.format("[o.total for o in order.all if o.id == args.note]")
-    assert outcome(limit, *looked_up(), note="B") == "unknown"
+    assert outcome(limit, *looked_up(), note="B") == BLOCKED
 
 
 LISTED = "records:\n  order: {from: [get_order, cancel_order], key: item.id, shape: {id: str, status: str}, %s}\n"
@@ -192,12 +201,12 @@ def test_a_write_outdates_a_record_that_came_from_a_list_or_a_filter(how, result
     history = ran(call("get_order", order_id="A-100"), ORDER | {"orders": [ORDER]})
     assert outcome(expression, *history, records=records) is True
     history += ran(call("cancel_order", order_id="A-100"), result)
-    assert outcome(expression, *history, records=records) == "unknown"
+    assert outcome(expression, *history, records=records) == BLOCKED
 
 
 def test_a_lookup_that_could_not_be_read_is_named_as_the_cause():
     gate, _ = gate_of(rule("order(args.order_id).total > 0"))
-    [violation] = gate.check([*ran(call("get_order", order_id="A-100"), str(ORDER)), refund()]).violations
+    [violation] = gate.check([*ran(call("get_order", order_id="A-100"), str(ORDER)[:-9]), refund()]).violations
     assert "from get_order cannot be read" in violation.message
 
 
@@ -210,7 +219,7 @@ def test_a_timestamp_in_seconds_or_milliseconds(stamp):
 
 @pytest.mark.parametrize(
     ("stamp", "expected"),
-    [(253402214400, True), (1741543200000000, "unknown"), (20250309180000, "unknown"), ("2025030918", "unknown")],
+    [(253402214400, True), (1741543200000000, BLOCKED), (20250309180000, BLOCKED), ("2025030918", BLOCKED)],
 )
 def test_digits_that_are_not_milliseconds(stamp, expected):
     records = "records:\n  order: {from: get_order, key: item.id, shape: {id: str, at: time}}\n"

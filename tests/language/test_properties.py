@@ -50,7 +50,7 @@ def test_any_text_loads_or_is_diagnosed(text):
 LEAVES = {
     "args.amount > 0": lambda _: True,
     "args.amount < 0": lambda _: False,
-    "order('B').total > 0": lambda _: None,
+    "order('A-100').total > 0": lambda _: None,
     "agreed": lambda answers: answers["agreed"] > 0.05,
     "not withdrawn": lambda answers: answers["withdrawn"] < 0.95,
     "wish != 'a'": lambda answers: answers["wish"] != "a",
@@ -90,7 +90,8 @@ def kleene(formula, answers):
 def test_asking_lazily_gives_the_verdict_of_asking_everything(rules, answers):
     written = {f"r{n}": {"require": spelt(formula), "on_unknown": mode} for n, (formula, mode) in enumerate(rules)}
     policy = policy_of(QUESTIONS + "writes: " + json.dumps({"refund": {"rules": written}}))
-    lazy, eager, conversation = ScriptedJudge(answers), ScriptedJudge(answers), read_conversation([refund()])
+    lazy, eager = ScriptedJudge(answers), ScriptedJudge(answers)
+    conversation = read_conversation([*looked_up(total=...), refund()])
     results = [(kleene(formula, answers), mode) for formula, mode in rules]
     allowed = all(result or (result is None and mode == "allow") for result, mode in results)
     assert Gate(policy, lazy).check_conversation(conversation).allowed == allowed

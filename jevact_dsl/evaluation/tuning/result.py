@@ -8,6 +8,7 @@ from jevact_dsl.evaluation.runs import Problem
 from jevact_dsl.evaluation.tuning.drops import QuestionCount, StepCount
 from jevact_dsl.evaluation.tuning.evidence import Evidence
 from jevact_dsl.evaluation.tuning.fitting import Fit
+from jevact_dsl.files import write_text
 from jevact_dsl.judge.tuning import Tuning, dump_tuning
 
 
@@ -30,7 +31,7 @@ class Tuned:
         return len(self.evidence.judge_errors)
 
     def write(self, path: str | Path) -> None:
-        Path(path).write_text(dump_tuning(self.tuning), encoding="utf-8")
+        write_text(path, dump_tuning(self.tuning))
 
     def to_dict(self) -> dict[str, Any]:
         return {

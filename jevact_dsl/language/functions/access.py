@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from jevact_dsl.language.diagnostics import Code, Mistake, suggest
 from jevact_dsl.language.display import as_literal
+from jevact_dsl.language.envelopes import is_acknowledgement, payload_of
 from jevact_dsl.language.frame import Frame
 from jevact_dsl.language.functions.comparison import check_spelling, table_key
 from jevact_dsl.language.functions.signature import Form, Function
 from jevact_dsl.language.source import Span
 from jevact_dsl.language.types import STR, Type, join_loosely, tuple_of
-from jevact_dsl.language.values import Failure, Value, all_known
+from jevact_dsl.language.values import Failure, MissingField, Value, all_known
 
 
 def field_type(subject: Type, name: str, span: Span) -> Type:
@@ -32,7 +33,8 @@ def field_type(subject: Type, name: str, span: Span) -> Type:
 def field(name: str, span: Span) -> Function:
     def read(_: Frame, subject: dict[str, Value]) -> Value:
         if name not in subject:
-            raise Failure(f"`{name}` is missing")
+            has_no_data = is_acknowledgement(subject) or payload_of(subject) is not None
+            raise (Failure if has_no_data else MissingField)(f"`{name}` is missing")
         return subject[name]
 
     return Function(
@@ -49,7 +51,7 @@ def _entry_type(table: Type, key: Type) -> Type:
 
 
 def _entry(frame: Frame, table: dict[Value, Value], key: Value) -> Value:
-    if (found := table_key(key, 1, table)) not in table:
+    if (found := table_key(key, table)) not in table:
         raise Failure(f"there is no entry for {as_literal(key, frame.situation.zone)}")
     return table[found]
 

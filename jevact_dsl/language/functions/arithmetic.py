@@ -24,7 +24,7 @@ def _plain(takes: str, gives: Type, run: Callable[..., Any]) -> Form:
 
 def divide(left: Number, right: Number) -> Decimal:
     if not right:
-        raise Failure("division by zero", operand=1)
+        raise Failure("division by zero")
     return EXACT.divide(left, right)
 
 
@@ -42,7 +42,7 @@ def scale(duration: timedelta, factor: Number) -> timedelta:
 
 def _shift_date(day: date, by: timedelta) -> date:
     if by % timedelta(days=1):
-        raise Failure("a date moves by whole days only; use time(x) for hours", operand=1)
+        raise Failure("a date moves by whole days only; use time(x) for hours")
     return day + by
 
 

@@ -26,7 +26,7 @@ def equal(frame: Frame, left: Value, right: Value) -> Truth:
     if left is None or right is None:
         return left is right
     if left_kind != right_kind:
-        raise Failure(f"cannot compare {noun(left_kind)} with {noun(right_kind)}", inside=True)
+        raise Failure(f"cannot compare {noun(left_kind)} with {noun(right_kind)}")
     if left_kind == "list":
         frame.spend(len(left))
         return len(left) == len(right) and combine(
@@ -46,7 +46,7 @@ def sort_key(frame: Frame, value: Value, *, numbers_first: bool) -> Any:
     if type(value) is Unknown:
         raise Undecided(value)
     if type(value) is not tuple:
-        raise Failure(f"cannot put {noun(kind_of(value))} in order", inside=True)
+        raise Failure(f"cannot put {noun(kind_of(value))} in order")
     frame.spend(len(value))
     return tuple([sort_key(frame, element, numbers_first=numbers_first) for element in value])
 
@@ -129,20 +129,20 @@ def _membership_type(needle: Type, haystack: Type) -> Type:
 
 def _contains(frame: Frame, needle: Value, haystack: Value) -> Truth:
     if type(haystack) is dict:
-        return table_key(needle, 0, haystack) in haystack
+        return table_key(needle, haystack) in haystack
     if type(haystack) is str:
         if type(needle) is not str:
-            raise Failure(f"cannot look for {noun(kind_of(needle))} in text", operand=0)
+            raise Failure(f"cannot look for {noun(kind_of(needle))} in text")
         frame.spend_on(haystack)
         return needle in haystack
     frame.spend(len(haystack))
     return combine(False, (equal(frame, needle, element) for element in haystack))
 
 
-def table_key(key: Value, operand: int, table: dict[Value, Value]) -> Value:
+def table_key(key: Value, table: dict[Value, Value]) -> Value:
     """JSON's keys are text, so a number or a date finds the key that spells it."""
     if type(key) in (tuple, dict):
-        raise Failure(f"{noun(kind_of(key))} cannot be a key", operand=operand)
+        raise Failure(f"{noun(kind_of(key))} cannot be a key")
     if type(key) in (int, Decimal, date) and key not in table:
         return str(int(key) if type(key) is Decimal and key == int(key) else key)
     return key

@@ -35,7 +35,7 @@ def _sum(frame: Frame, values: Values) -> Value:
     if kinds == {"duration"}:
         return sum(values, timedelta())
     if not kinds <= {"number"}:
-        raise Failure("not every element is a number", inside=True)
+        raise Failure("not every element is a number")
     return reduce(EXACT.add, values, Decimal(0))
 
 
@@ -44,7 +44,7 @@ def _ordered(frame: Frame, values: Values, *, numbers_first: bool = True) -> Val
     try:
         return tuple(sorted(all_known(values), key=partial(sort_key, frame, numbers_first=numbers_first)))
     except TypeError:
-        raise Failure("the elements are of different kinds", inside=True) from None
+        raise Failure("the elements are of different kinds") from None
 
 
 def _sorted_type(name: str, values: Type) -> Type:
@@ -91,7 +91,7 @@ def _set(frame: Frame, values: Values) -> Values:
 
 def _flatten(frame: Frame, lists: Values) -> Values:
     if any(type(inner) is not tuple for inner in all_known(lists)):
-        raise Failure("not every element is a list", inside=True)
+        raise Failure("not every element is a list")
     frame.spend(len(lists) + sum(map(len, lists)))
     return tuple(value for inner in lists for value in inner)
 

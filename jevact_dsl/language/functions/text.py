@@ -30,7 +30,7 @@ def _pattern(text: str) -> Any:
         return re2.compile(text.encode(errors="replace"), options)
     except re2.error as error:
         cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
-        raise Failure(f"not a valid pattern: {cause}", operand=1) from None
+        raise Failure(f"not a valid pattern: {cause}") from None
 
 
 def _pattern_type(text: Type, pattern: Type) -> Type:
@@ -39,7 +39,7 @@ def _pattern_type(text: Type, pattern: Type) -> Type:
             _pattern(spelt)
         except Failure as failure:
             help = "patterns are RE2's, which has no lookaround and no backreferences"
-            raise Mistake(Code.SYNTAX, failure.reason, help, span) from None
+            raise Mistake(Code.SYNTAX, str(failure), help, span) from None
     return Type("bool", text.own or pattern.own)
 
 

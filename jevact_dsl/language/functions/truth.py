@@ -7,15 +7,15 @@ from jevact_dsl.language.frame import Frame
 from jevact_dsl.language.functions.signature import Form, Function, require_elements
 from jevact_dsl.language.logic import Doubt, Formula, Truth, combine, negate
 from jevact_dsl.language.types import BOOL, Type, join, noun
-from jevact_dsl.language.values import Unknown, Value, kind_of
+from jevact_dsl.language.values import Cause, Unknown, Value, kind_of
 
 TRUTHS = (bool, Unknown, Doubt, Formula)
 
 
-def as_truth(value: Value, subject: str, own: bool) -> Truth:
+def as_truth(value: Value, subject: str) -> Truth:
     if isinstance(value, TRUTHS):
         return value
-    return Unknown(f"{subject} is {noun(kind_of(value))}, not true or false", own=own)
+    return Unknown(f"{subject} is {noun(kind_of(value))}, not true or false")
 
 
 def _not_type(operand: Type) -> Type:
@@ -23,8 +23,8 @@ def _not_type(operand: Type) -> Type:
     return Type("answer" if uses else "bool", operand.own, uses=uses)
 
 
-def quantifier(name: str, own_elements: bool) -> Function:
-    """`any` or `all`. An element that is not a truth is the agent's fault if the agent chose the elements."""
+def quantifier(name: str) -> Function:
+    """`any` or `all`."""
 
     def gives(values: Type) -> Type:
         element = require_elements(name, values, "bool", "answer")
@@ -32,7 +32,7 @@ def quantifier(name: str, own_elements: bool) -> Function:
 
     def run(frame: Frame, values: tuple[Value, ...]) -> Truth:
         frame.spend(len(values))
-        return combine(name == "all", (as_truth(value, f"an element in `{name}`", own_elements) for value in values))
+        return combine(name == "all", (as_truth(value, f"an element in `{name}`") for value in values))
 
     summary = "whether every element is true" if name == "all" else "whether some element is true"
     return Function(name, f"{name}(list)", summary, [Form("list", gives, run)], takes_answers=True)
@@ -46,8 +46,23 @@ def _coalesce_type(first: Type, *others: Type) -> Type:
     return replace(first, truthy=False)
 
 
+def _is_unreadable(value: Value) -> bool:
+    return type(value) is Unknown and value.cause is Cause.UNREADABLE
+
+
+def _known(_: Frame, value: Value) -> Value:
+    return Unknown.of([value]) if _is_unreadable(value) else type(value) is not Unknown
+
+
+def _surely(_: Frame, value: Value) -> Value:
+    return value if _is_unreadable(value) else value is True
+
+
 def _coalesce(_: Frame, *values: Value) -> Value:
-    return next((value for value in values if value is not None and type(value) is not Unknown), values[-1])
+    for value in values:
+        if _is_unreadable(value) or (value is not None and type(value) is not Unknown):
+            return value
+    return values[-1]
 
 
 NOT_EMPTY = Function("not empty", "", "", [Form("list", BOOL, lambda _, values: bool(values))])
@@ -63,20 +78,20 @@ OPERATORS = [
 ]
 
 FUNCTIONS = [
-    quantifier("any", False),
-    quantifier("all", False),
+    quantifier("any"),
+    quantifier("all"),
     Function(
         "known",
         "known(x)",
         "whether x is not unknown",
-        [Form("any", BOOL, lambda _, value: type(value) is not Unknown)],
+        [Form("any", BOOL, _known)],
         lenient=True,
     ),
     Function(
         "surely",
         "surely(x)",
         "whether x is true, with unknown as false",
-        [Form("bool", BOOL, lambda _, value: value is True)],
+        [Form("bool", BOOL, _surely)],
         lenient=True,
     ),
     Function(

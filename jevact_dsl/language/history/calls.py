@@ -2,21 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import NamedTuple
 
 from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.language.checker import Checker, is_mistaken, mistaken
 from jevact_dsl.language.diagnostics import Code, Mistake
-from jevact_dsl.language.frame import Frame
+from jevact_dsl.language.frame import Frame, Situation
+from jevact_dsl.language.history.cuts import missing_history
 from jevact_dsl.language.history.fold import fold
 from jevact_dsl.language.history.outcomes import Outcome, Outcomes
 from jevact_dsl.language.syntax import Node
 from jevact_dsl.language.terms import Constant, Evaluator, Input, Term
 from jevact_dsl.language.toolbox import Toolbox
 from jevact_dsl.language.types import ANY, BOOL, NUMBER, Type, list_of, owned
-from jevact_dsl.language.values import Unknown, Value
+from jevact_dsl.language.values import Cause, Unknown, Value
 
 Tools = frozenset[str]
 Calls = tuple[Value, ...]
+
+_ENTRY = attrgetter("entry")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,32 +63,79 @@ def _entry_type(toolbox: Toolbox, tools: Tools, *, own: bool, **further: Type) -
     return Type("record", fields={"args": owned(arguments) if own else arguments, "tool": tool, **further})
 
 
+class _Earlier(NamedTuple):
+    """The earlier calls of some tools. Each list is in the order in which the calls were made."""
+
+    succeeded: tuple[Outcome, ...] = ()
+    failed: tuple[Outcome, ...] = ()
+    unsure: tuple[Outcome, ...] = ()
+    """Writes alone. A read that gave nothing usable has simply failed."""
+
+    def with_more(self, new: Sequence[Outcome], reads: frozenset[str]) -> "_Earlier":
+        if not new:
+            return self
+        succeeded = [outcome for outcome in new if outcome.succeeded]
+        others = [outcome for outcome in new if not outcome.succeeded]
+        failed = [outcome for outcome in others if outcome.failed or outcome.call.name in reads]
+        unsure = [outcome for outcome in others if not outcome.failed and outcome.call.name not in reads]
+        return _Earlier(*map(_merged, self, (succeeded, failed, unsure)))
+
+
+def _merged(old: tuple[Outcome, ...], new: Sequence[Outcome]) -> tuple[Outcome, ...]:
+    """Results may be stored in the order in which they came back."""
+    places = [outcome.place for outcome in (*old[-1:], *new)]
+    if places == sorted(places):
+        return (*old, *new)
+    return tuple(sorted((*old, *new), key=attrgetter("place")))
+
+
+def _earlier_calls(outcomes: Outcomes, tools: Tools, situation: Situation) -> _Earlier:
+    def advance(found: _Earlier, turns: Sequence[Turn]) -> _Earlier:
+        return found.with_more(list(outcomes.among(turns, tools, situation)), outcomes.reads)
+
+    key = _Earlier, outcomes, tools
+    if key not in situation.cache:
+        answered = fold(situation, (outcomes, tools), _Earlier(), advance)
+        situation.cache[key] = answered.with_more(outcomes.unanswered(tools, situation), outcomes.reads)
+    earlier: _Earlier = situation.cache[key]
+    return earlier
+
+
 def _earlier(outcomes: Outcomes, tools: Tools, failed: bool) -> tuple[Type, Evaluator]:
-    def entry(outcome: Outcome) -> Value:
-        call = outcome.call
-        return {"args": outcome.args, "tool": call.name, "result": outcome.result, "message": call.message}
+    def read(frame: Frame) -> Value:
+        earlier = _earlier_calls(outcomes, tools, frame.situation)
+        found = earlier.failed if failed else earlier.succeeded
+        if earlier.unsure:
+            frame.unsure_writes = tuple(outcome.call for outcome in earlier.unsure)
+            if frame.unsure_writes_ran != failed:
+                found = _merged(found, earlier.unsure)
+        frame.spend(len(found) >> 4)
+        entries = tuple(map(_ENTRY, found))
+        cut = missing_history(frame.situation)
+        return cut.with_seen(entries, ends_rightly=True) if cut else entries
 
-    def read(frame: Frame) -> Calls:
-        def advance(found: Calls, turns: Sequence[Turn]) -> Calls:
-            new = outcomes.among(turns, tools, frame.situation)
-            return found + tuple(entry(outcome) for outcome in new if outcome.failed is failed)
-
-        return fold(frame.situation, key, (), advance)
-
-    key = outcomes, tools, failed
     type_ = list_of(_entry_type(outcomes.toolbox, tools, own=False, result=ANY, message=NUMBER))
     return replace(type_, truthy=failed), read
 
 
 def _called(outcomes: Outcomes, tools: Tools) -> tuple[Type, Evaluator]:
-    def read(frame: Frame) -> bool:
-        def advance(found: bool, turns: Sequence[Turn]) -> bool:
-            return found or any(not outcome.failed for outcome in outcomes.among(turns, tools, frame.situation))
+    def read(frame: Frame) -> Value:
+        earlier = _earlier_calls(outcomes, tools, frame.situation)
+        if earlier.succeeded:
+            return True
+        if earlier.unsure:
+            return unsure_about(earlier.unsure[-1].call)
+        if cut := missing_history(frame.situation):
+            return Unknown(
+                f"{cut.why}, and the rest shows no call of {' or '.join(sorted(tools)[:3])}", cause=cut.cause
+            )
+        return False
 
-        return fold(frame.situation, key, False, advance)
-
-    key = outcomes, tools
     return BOOL, read
+
+
+def unsure_about(call: ToolCall) -> Unknown:
+    return Unknown(f"nothing shows whether an earlier call of {call.name} took effect", cause=Cause.UNREADABLE)
 
 
 def _proposed(outcomes: Outcomes, tools: Tools, later_too: bool) -> tuple[Type, Evaluator]:
@@ -94,7 +146,7 @@ def _proposed(outcomes: Outcomes, tools: Tools, later_too: bool) -> tuple[Type, 
 
     def entry(call: ToolCall, frame: Frame) -> Value:
         # Added to `calls`, these can be asked for a result. Sending calls together must not switch such a rule off.
-        result = Unknown(f"another call of {call.name} in this message has not run; send them one at a time", own=True)
+        result = Unknown(f"another call of {call.name} in this message has not run; send them one at a time")
         arguments = toolbox.proposed_arguments(call, frame.situation)
         return {"args": arguments, "tool": call.name, "result": result, "message": call.message}
 

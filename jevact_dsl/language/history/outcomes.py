@@ -1,19 +1,22 @@
-"""Whether a call succeeded, and what data it gave."""
+"""How a call ended, and what data it gave."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from jevact_dsl.conversation import ToolCall, Turn
+from jevact_dsl.conversation import ToolCall, ToolResult, Turn
 from jevact_dsl.language.conversion import Origin, converter
+from jevact_dsl.language.envelopes import success_flag
 from jevact_dsl.language.expression import Expression
 from jevact_dsl.language.frame import Frame, Situation
+from jevact_dsl.language.history.cuts import holes_in
+from jevact_dsl.language.history.failures import Ending, failure_of, framework_ending, guess_ending
 from jevact_dsl.language.scope import Scope
 from jevact_dsl.language.terms import Slot
 from jevact_dsl.language.toolbox import Toolbox
 from jevact_dsl.language.types import ANY
-from jevact_dsl.language.values import Value
+from jevact_dsl.language.values import Cause, Unknown, Value
 
 _OUTCOME = Slot("outcome")
 
@@ -27,10 +30,27 @@ class Convention(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
+    """An earlier call, with its ending and its data."""
+
     toolbox: Toolbox
     call: ToolCall
     data: Any
-    failed: bool
+    ending: Ending
+    ended: int
+    """The index of the result's message. A call from an earlier message may have run at the same time as this one."""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.ending is Ending.SUCCEEDED
+
+    @property
+    def failed(self) -> bool:
+        return self.ending is Ending.FAILED
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """Sorts calls into the order in which they were made."""
+        return self.call.message, self.call.index
 
     @property
     def origin(self) -> Origin:
@@ -43,6 +63,14 @@ class Outcome:
     @cached_property
     def args(self) -> Value:
         return self.toolbox.arguments(self.call, own=False)
+
+    @cached_property
+    def entry(self) -> Value:
+        """The call as an element of `calls` or `failed`."""
+        result = self.result
+        if self.ending is Ending.UNSURE:
+            result = Unknown(f"an earlier call of {self.call.name} gave no usable result", cause=Cause.UNREADABLE)
+        return {"args": self.args, "tool": self.call.name, "result": result, "message": self.call.message}
 
     def frame(self, situation: Situation) -> Frame:
         return Frame(situation, variables={_OUTCOME: self})
@@ -58,14 +86,27 @@ def outcome_scope(parent: Scope, toolbox: Toolbox, tools: Sequence[str]) -> Scop
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
+    """Reads results by a policy's conventions."""
+
     toolbox: Toolbox
     conventions: Mapping[str, Sequence[Convention]]
+    reads: frozenset[str]
+    record_tests: dict[str, list[Callable[[Any], bool]]] = field(default_factory=dict)
+    """For each tool, tests of whether data fits a record that is declared to come from it."""
 
     def among(self, turns: Sequence[Turn], tools: frozenset[str], situation: Situation) -> Iterator[Outcome]:
         for turn in turns:
             result = turn.result
             if result and result.call and result.call.name in tools and (outcome := self.of(turn, situation)):
                 yield outcome
+
+    def unanswered(self, tools: frozenset[str], situation: Situation) -> list[Outcome]:
+        """The earlier calls that are still running, or whose result is not in the history."""
+        return [
+            Outcome(self.toolbox, call, _no_result(call), Ending.UNSURE, turn_ends)
+            for call, turn_ends in holes_in(situation).unanswered
+            if call.name in tools
+        ]
 
     def of(self, turn: Turn, situation: Situation) -> Outcome | None:
         """None unless the turn is the final result of a call."""
@@ -74,22 +115,57 @@ class Outcomes:
             return None
         outcome: Outcome | None = turn.memo.get(self)
         if outcome is None:
-            outcome = Outcome(self.toolbox, result.call, result.value, result.flagged or is_error(result.value))
-            outcome = turn.memo[self] = self._by_convention(outcome, situation)
+            ended = max(turn.message, result.call.message + 1)  # A provider's own call shares its result's message.
+            reported = _reported_ending(result)
+            outcome = Outcome(self.toolbox, result.call, result.value, reported or Ending.SUCCEEDED, ended)
+            outcome = turn.memo[self] = outcome if reported else self._read(outcome, situation)
         return outcome
 
-    def _by_convention(self, whole: Outcome, situation: Situation) -> Outcome:
-        conventions = self.conventions.get(whole.call.name)
-        if not conventions or whole.failed:
-            return whole
-        frame = whole.frame(situation)
-        if any(failed_if and failed_if.evaluate(frame) is True for failed_if, _ in conventions):
-            return Outcome(self.toolbox, whole.call, whole.data, failed=True)
+    def _read(self, whole: Outcome, situation: Situation) -> Outcome:
+        """The policy's `failed_if` decides where it can. Otherwise the result's own words do."""
+        tool, frame = whole.call.name, whole.frame(situation)
+        conventions = self.conventions.get(tool, ())
+        tests = [failed_if.evaluate(frame) for failed_if, _ in conventions if failed_if]
+        if any(test is True for test in tests):
+            return replace(whole, ending=failure_of(whole.data))
         data = next((unwrap.evaluate(frame) for _, unwrap in conventions if unwrap), whole.data)
-        return Outcome(self.toolbox, whole.call, data, is_error(data))
+        if tests and all(test is False for test in tests):
+            ending = Ending.SUCCEEDED
+        elif data is not whole.data and (outer := self._guess(tool, whole.data)) is not Ending.SUCCEEDED:
+            return replace(whole, ending=outer)
+        else:
+            ending = self._guess(tool, data)
+            if ending is Ending.SUCCEEDED and self._defies(tests, tool, whole.data):
+                ending = Ending.UNSURE
+        if type(data) is Unknown:
+            data = Unknown(f"{whole.origin.label} cannot be unwrapped: {data.why}", cause=Cause.UNREADABLE)
+        return whole if data is whole.data and ending is whole.ending else replace(whole, data=data, ending=ending)
+
+    def _guess(self, tool: str, data: Any) -> Ending:
+        ending = guess_ending(data, is_read=tool in self.reads)
+        return Ending.SUCCEEDED if ending is Ending.SUCCEEDED or self._is_a_record(tool, data) else ending
+
+    def _defies(self, tests: Sequence[Value], tool: str, data: Any) -> bool:
+        """Whether the result is not of the form that `failed_if` expects, and shows no success in another way."""
+        if not any(type(test) is Unknown and test.cause is not Cause.LEFT_OUT for test in tests):
+            return False
+        return not ((isinstance(data, dict) and success_flag(data)) or self._is_a_record(tool, data))
+
+    def _is_a_record(self, tool: str, data: Any) -> bool:
+        return any(fits(data) for fits in self.record_tests.get(tool, ()))
+
+
+def _reported_ending(result: ToolResult) -> Ending | None:
+    """What the message format or the framework says, which outranks whatever the tool does."""
+    if result.timed_out:
+        return Ending.UNSURE
+    return framework_ending(result.value) or (failure_of(result.value) if result.flagged else None)
+
+
+def _no_result(call: ToolCall) -> Unknown:
+    return Unknown(f"an earlier call of {call.name} has no result", cause=Cause.UNREADABLE)
 
 
 def is_error(data: Any) -> bool:
-    if isinstance(data, str):
-        return data.lstrip().startswith(("Error", "ERROR", "error:"))
-    return isinstance(data, dict) and bool(data.get("error"))
+    """A guess at whether a result is an error, for use without a policy."""
+    return guess_ending(data, is_read=True) is not Ending.SUCCEEDED

@@ -1,0 +1,241 @@
+"""Keeps the records of one kind up to date, result by result, and knows which of them can no longer be trusted."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+from jevact_dsl.language.display import scalar_text, shorten
+from jevact_dsl.language.history.failures import Ending, blames_the_arguments, failure_of, framework_ending
+from jevact_dsl.language.history.listings import Key, Listing, left_out_of
+from jevact_dsl.language.history.outcomes import Outcome
+from jevact_dsl.language.values import Cause, Unknown, Value
+
+Query = tuple[str, str]
+"""A tool with its arguments. The same query again replaces what it gave before."""
+
+
+class Kind(NamedTuple):
+    """What a table needs to know of its kind of record."""
+
+    name: str
+    key_length: int
+    is_listed: bool
+    """Whether a result holds a list of them."""
+    lookups: Sequence[str]
+    """The reads that give it."""
+    key_names: frozenset[str]
+    """The names of the arguments and fields by which one is identified."""
+
+    @property
+    def remedy(self) -> str:
+        return f" (call {' or '.join(self.lookups[:3])})" if self.lookups else ""
+
+
+class Entry(NamedTuple):
+    value: Value
+    asked: int
+    """The index of the message with the call that gave it."""
+    tool: str | None
+    """None if no result has shown it."""
+    other_sources: Mapping[str, str | None] = {}
+    """For each field that `tool` did not give, the tool that last did, if any has."""
+    write: Outcome | None = None
+    """The last write that may have changed it."""
+
+
+class Miss(NamedTuple):
+    """A call that should have shown records and did not."""
+
+    why: Unknown
+    asked: int
+    named: frozenset[str]
+    """The values that may be the key of what it was about."""
+    hides_others: bool
+    """Whether it may also have been about records that it does not name."""
+    had_data: bool
+    """Whether what it hides would be newer than the rest."""
+
+
+@dataclass(eq=False)
+class RecordTable:
+    """The records so far, the latest last. Change only a `copy`, since other threads may be reading this one."""
+
+    kind: Kind
+    entries: dict[Key, Entry] = field(default_factory=dict)
+    answers: dict[Query, tuple[int, tuple[Key, ...]]] = field(default_factory=dict)
+    """When each query was last answered soundly, and with which keys."""
+    misses: dict[Query, Miss] = field(default_factory=dict)
+    stale_before: int = 0
+    """Any record that was asked for before this message may have changed since."""
+
+    def copy(self) -> "RecordTable":
+        return replace(self, entries=dict(self.entries), answers=dict(self.answers), misses=dict(self.misses))
+
+    def value(self, key: Key) -> Value:
+        entry = self.entries[key]
+        if entry.asked < self.stale_before:
+            return self._stale(key, "a call may have changed it")
+        return entry.value
+
+    @cached_property
+    def values(self) -> tuple[Value, ...]:
+        return tuple(map(self.value, self.entries))
+
+    @cached_property
+    def open_misses(self) -> list[Miss]:
+        """Those that no later call has made good, the latest first."""
+        return [miss for query, miss in reversed(self.misses.items()) if not self._is_made_good(query, miss)]
+
+    def _is_made_good(self, query: Query, miss: Miss) -> bool:
+        if query in self.answers and self.answers[query][0] > miss.asked:
+            return True
+        if self.kind.is_listed and query[0] in self.kind.lookups:
+            return False
+        return any(self.entries[key].asked > miss.asked for key in self._keys_among(miss.named))
+
+    def take_read(self, read: Outcome, listing: Listing) -> None:
+        if not read.succeeded and blames_the_arguments(read.data):
+            return
+        query, asked = _query(read), read.call.message
+        last_asked, earlier_keys = self.answers.get(query, (-1, ()))
+        for key, item in listing.found.items():
+            if self._is_newest(read, key):
+                self._put_read(read, key, item)
+        gone = list(listing.excluded)
+        if listing.is_not_found:
+            named = _named_by(read, listing)
+            gone += [*earlier_keys, *(() if self.kind.is_listed else self._keys_among(named))]
+            self._miss(read, Miss(Unknown(f"{read.call.name} found none"), asked, named, False, False))
+        elif listing.fault:
+            named = _named_by(read, listing)
+            for key in {*earlier_keys, *self._keys_among(named)} - listing.found.keys():
+                if self._is_newest(read, key):
+                    self._outdate(key, listing.fault.why)
+            # An error showed the agent nothing. A result that is now lost may have shown it anything.
+            is_lost = type(read.data) is Unknown or Ending.UNSURE in (
+                framework_ending(read.data),
+                failure_of(read.data),
+            )
+            hides_others = self.kind.is_listed or read.succeeded or is_lost
+            self._miss(read, Miss(listing.fault, asked, named, hides_others, had_data=read.succeeded))
+            self.answers[query] = last_asked, tuple({*earlier_keys, *listing.found})
+        elif asked >= last_asked:
+            gone += earlier_keys if self.kind.is_listed or not listing.found else ()
+            self.answers[query] = asked, tuple(listing.found)
+            self.misses.pop(query, None)
+        for key in gone:
+            if key not in listing.found and self._is_newest(read, key):
+                self.entries.pop(key, None)
+
+    def _is_newest(self, read: Outcome, key: Key) -> bool:
+        """False if a later call has shown the record, or a write may have run after this read did."""
+        entry, asked = self.entries.get(key), read.call.message
+        return entry is None or (asked >= entry.asked and (entry.write is None or asked >= entry.write.ended))
+
+    def _put_read(self, read: Outcome, key: Key, item: Value) -> None:
+        """A summary from one tool does not erase what another has shown, which would switch off the rules on it."""
+        earlier = self.entries.get(key)
+        sources = _sources(earlier, left_out_of(item))
+        for name, source in sources.items():
+            if source not in (None, read.call.name):
+                known = self.value(key)
+                item[name] = known if type(known) is Unknown else known[name]
+            else:
+                sources[name] = None
+        self._put(key, Entry(item, read.call.message, read.call.name, sources, earlier.write if earlier else None))
+
+    def take_write(self, write: Outcome, listing: Listing) -> None:
+        named = _named_by(write, listing)
+        changed = {*self._keys_among(named), *listing.unreadable}
+        shown = set(listing.excluded)
+        for key in listing.excluded:
+            self.entries.pop(key, None)
+        for key, item in listing.found.items():
+            if self._shows_the_record(write, key, item):
+                sources = dict.fromkeys(left_out_of(item))
+                self._put(key, Entry(item, write.call.message, write.call.name, sources, write))
+                shown.add(key)
+            elif key in self.entries or not changed:
+                changed.add(key)  # Otherwise it is a receipt, with an id of its own.
+        if shown and not self.kind.lookups:
+            return
+        why = f"{write.call.name} may have changed it"
+        for key in changed - shown:
+            self._outdate(key, why, write)
+        if not (changed or shown) and (listing.fault or listing.is_not_found):
+            self._lose_track(write, named)
+
+    def _shows_the_record(self, write: Outcome, key: Key, item: Value) -> bool:
+        """A write's result that lacks a field is no record, unless lookups leave that field out too."""
+        earlier = self.entries.get(key)
+        if earlier and earlier.write and earlier.write.place > write.place:
+            return False  # The results came in another order than the calls, so either write may have been the last.
+        left_out = left_out_of(item)
+        if earlier is None or earlier.tool is None:
+            return not (left_out and self.kind.lookups)
+        return not any(_sources(earlier, left_out).values())
+
+    def _lose_track(self, write: Outcome, named: frozenset[str]) -> None:
+        """A write that shows no record and names no known one may have made one, or changed any."""
+        why = f"{write.call.name} may have made or changed a {self.kind.name} that no result shows{self.kind.remedy}"
+        named |= frozenset(_scalars(write.result, write))
+        self._miss(write, Miss(Unknown(why, cause=Cause.UNREADABLE), write.call.message, named, True, True))
+        if self.kind.key_names.isdisjoint(write.call.arguments):
+            self.stale_before = max(self.stale_before, write.ended)
+
+    def _outdate(self, key: Key, why: str, write: Outcome | None = None) -> None:
+        entry = self.entries.get(key)
+        if entry is None and write is not None:
+            self.entries[key] = Entry(self._stale(key, why), write.call.message, None, write=write)
+        elif entry is not None and (write is None or entry.asked < write.ended):
+            self.entries[key] = entry._replace(value=self._stale(key, why), write=write or entry.write)
+
+    def _stale(self, key: Key, why: str) -> Unknown:
+        subject = shorten(" ".join([self.kind.name, *key]), 200)
+        return Unknown(f"no result shows {subject} as it is now, since {why}{self.kind.remedy}", cause=Cause.UNREADABLE)
+
+    def _put(self, key: Key, entry: Entry) -> None:
+        self.entries.pop(key, None)
+        self.entries[key] = entry
+
+    def _miss(self, outcome: Outcome, miss: Miss) -> None:
+        query = _query(outcome)
+        if query not in self.misses or self.misses[query].asked <= miss.asked:
+            self.misses.pop(query, None)
+            self.misses[query] = miss
+
+    def _keys_among(self, values: frozenset[str]) -> list[Key]:
+        """The known keys that are made of these values, found from whichever side is shorter."""
+        if len(values) ** self.kind.key_length < len(self.entries):
+            return [key for key in product(values, repeat=self.kind.key_length) if key in self.entries]
+        return [key for key in self.entries if values.issuperset(key)]
+
+
+def _sources(entry: Entry | None, fields: Iterable[str]) -> dict[str, str | None]:
+    """The tool that last gave each of these fields of the entry."""
+    if entry is None:
+        return dict.fromkeys(fields)
+    return {name: entry.other_sources.get(name, entry.tool) for name in fields}
+
+
+def _query(outcome: Outcome) -> Query:
+    return outcome.call.name, json.dumps(outcome.call.arguments, sort_keys=True)
+
+
+def _named_by(outcome: Outcome, listing: Listing) -> frozenset[str]:
+    return frozenset(_scalars(outcome.args, outcome)).union(*listing.unreadable)
+
+
+def _scalars(value: Value, outcome: Outcome) -> Iterator[str]:
+    """Each value inside, spelt as a key would be."""
+    if type(value) is dict:
+        yield from value
+        value = tuple(value.values())
+    if type(value) is tuple:
+        for inner in value:
+            yield from _scalars(inner, outcome)
+    elif value is not None and type(value) is not Unknown:
+        yield scalar_text(value, outcome.toolbox.zone)

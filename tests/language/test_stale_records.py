@@ -1,0 +1,211 @@
+"""A record stays in force only while the results support it."""
+
+import json
+
+import pytest
+
+from jevact_dsl.testing import call, ran, say, together, user
+from tests.support.shop import ORDER, gate_of, looked_up, outcome, refund, rule
+
+BLOCKED = "unknown, and blocked"
+IS_OPEN = "order('A-100').status == 'open'"
+CANCELLED = ORDER | {"status": "cancelled"}
+LISTED = """\
+records:
+  product: {from: search_products, each: result, key: item.sku, shape: {sku: str, price: number}}
+"""
+PEN, INK = {"sku": "pen", "price": 1}, {"sku": "ink", "price": 2}
+
+
+def lookup():
+    return call("get_order", order_id="A-100")
+
+
+def cancel(order_id="A-100"):
+    return call("cancel_order", order_id=order_id)
+
+
+def search(result, query="all"):
+    return ran(call("search_products", query=query), result)
+
+
+@pytest.mark.parametrize("key", ["item.id", "args.order_id"])
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"status": "success"},
+        {"id": "A-100", "status": "ok"},
+        {"id": "A-100", "total": 5},
+        {"id": "re_1", "order_id": "A-100", "status": "succeeded"},
+        "Tool 'cancel_order' timed out after 5 seconds.",
+    ],
+)
+def test_a_write_that_does_not_return_the_record_outdates_it(key, result):
+    records = f"records:\n  order: {{from: '*_order', key: {key}, shape: {{id: str, status: str, total: number}}}}\n"
+    history = [*looked_up(), *ran(cancel(), result)]
+    for lenient in ("order('A-100').status != 'cancelled'", "coalesce(order('A-100').total, 0) < 99"):
+        assert outcome(lenient, *history, records=records) == BLOCKED
+    assert outcome("[o.id for o in order.all] == ['A-100']", *history, *looked_up(), records=records) is True
+
+
+def test_a_write_with_no_result_outdates_the_record_until_it_is_read_again():
+    history = [*looked_up(), cancel(), user("Hello?")]
+    assert outcome(IS_OPEN, *history) == BLOCKED
+    assert outcome(IS_OPEN, *history, *looked_up()) is True
+
+
+def test_a_write_that_names_no_record_may_have_changed_any():
+    records = "records:\n  order: {from: [get_order, transfer], key: item.id, shape: {id: str, status: str}}\n"
+    assert outcome(IS_OPEN, *looked_up(), *ran(call("transfer"), "Done."), records=records) == BLOCKED
+    assert outcome(IS_OPEN, *looked_up(), *ran(cancel("B"), "Done.")) is True
+
+
+def test_a_field_that_lookups_leave_out_may_be_missing_from_a_write_too():
+    thin = {name: value for name, value in ORDER.items() if name != "gift"}
+    history = [*ran(lookup(), thin), *ran(cancel(), thin)]
+    assert outcome(IS_OPEN, *history) is True
+    assert outcome("order('A-100').gift == 'no'", *history) == "unknown"
+
+
+@pytest.mark.parametrize(
+    "result",
+    ["Error: order not found", "Error: busy", json.dumps(CANCELLED)[:-9], {"wrapped": CANCELLED}, {"ok": True}, None],
+)
+def test_a_newer_lookup_that_does_not_show_the_record_ends_it(result):
+    history = [*looked_up(), *looked_up(id="B"), *ran(lookup(), result)]
+    assert outcome(IS_OPEN, *history) == BLOCKED
+    assert outcome("order('B').status == 'open'", *history) is True
+    assert outcome(f"{IS_OPEN} and len(order.all) == 2", *history, *looked_up()) is True
+
+
+@pytest.mark.parametrize("calls", [(0, 1), (1, 0)])
+@pytest.mark.parametrize("results", [(1, 2), (2, 1)])
+def test_a_lookup_sent_with_a_write_does_not_undo_it(calls, results):
+    pairs = [[(lookup(), ORDER), (cancel(), CANCELLED)][at] for at in calls]
+    messages = ran(together(*(sent for sent, _ in pairs)), *(result for _, result in pairs))
+    assert outcome(IS_OPEN, *looked_up(), messages[0], *(messages[at] for at in results)) is False
+
+
+def test_two_writes_whose_results_are_out_of_order_leave_the_record_in_doubt():
+    sent, first, second = ran(together(cancel(), cancel()), ORDER, CANCELLED)
+    assert outcome(IS_OPEN, sent, first, second) is False
+    assert outcome(IS_OPEN, sent, second, first) == BLOCKED
+
+
+def test_a_slow_lookup_does_not_replace_a_later_one():
+    slow, its_result = ran(lookup(), ORDER)
+    assert outcome(IS_OPEN, slow, user("Well?"), *ran(lookup(), CANCELLED), its_result) is False
+
+
+def test_an_item_that_no_longer_meets_where_is_gone():
+    records = (
+        "records:\n  o: {from: get_order, where: item.status == 'open', key: item.id, shape: {id: str, status: str}}\n"
+    )
+    assert outcome("known(o('A-100'))", *looked_up(), *ran(lookup(), CANCELLED), records=records) is False
+
+
+def test_a_list_replaces_what_the_same_call_gave_before():
+    history = [*search([PEN, INK]), *search([{"sku": "cap", "price": 3}], "caps")]
+    skus = "set([p.sku for p in product.all]) == "
+    assert outcome(skus + "['cap', 'ink']", *history, *search([INK]), records=LISTED) is True
+    assert outcome(skus + "['cap']", *history, *search("No results."), records=LISTED) is True
+
+
+@pytest.mark.parametrize("result", ["Error: busy", {"items": [INK], "next": "2"}, '[{"sku": "ink", "pr'])
+def test_a_list_that_was_not_read_may_hold_anything(result):
+    history = [*search([PEN], "pens"), *search(result)]
+    assert outcome("all(p.price < 2 for p in product.all)", *history, records=LISTED) == BLOCKED
+    assert outcome("not known(product('ink'))", *history, records=LISTED) == BLOCKED
+    assert outcome("any(p.price < 2 for p in product.all)", *history, records=LISTED) is True
+    assert outcome("len(product.all) == 2", *history, *search([INK]), records=LISTED) is True
+
+
+def test_a_summary_from_another_tool_does_not_erase_a_field():
+    records = """\
+records:
+  order: {from: [get_order, search_products], key: item.id, shape: {id: str, status: str, total: number}}
+"""
+    history = [*looked_up(), *search({"id": "A-100", "status": "shipped"})]
+    assert outcome("order('A-100').total > 99 or order('A-100').status == 'open'", *history, records=records) is False
+
+
+@pytest.mark.parametrize("changes", [{"total": "a lot"}, {"total": [1]}])
+@pytest.mark.parametrize("test", ["{} < 99", "not known({})", "not surely({} > 99)", "coalesce({}, 0) < 99"])
+def test_a_value_that_does_not_fit_never_passes(changes, test):
+    expression = test.format("order('A-100').total")
+    assert outcome(expression, *looked_up(**changes)) == BLOCKED
+    assert outcome(expression, *looked_up(total=...)) in (True, "unknown")
+
+
+def test_allow_covers_a_left_out_field_and_nothing_else():
+    assert outcome("order('A-100').total < 9", *looked_up(total=...)) == "unknown"
+    assert outcome("order('A-100').total < 9", *looked_up(total=None)) == BLOCKED
+    assert outcome("order('A-100').total < 9") == BLOCKED
+    untyped = "calls('get_order')[-1].result.total < 9"
+    assert outcome(untyped, *looked_up(total=...)) == "unknown"
+    assert outcome(untyped, *ran(lookup(), {"status": "ok", "data": ORDER})) == BLOCKED
+
+
+def test_a_rule_that_lacks_its_evidence_does_not_accuse():
+    gate, _ = gate_of(rule("order('A-100').total > 99") + "        message: The order is too small.\n")
+    [violation] = gate.check([refund()]).violations
+    assert violation.message == "The call cannot be checked: no tool result shows order A-100 (call get_order)."
+
+
+SUMMARY = "Here is a summary of the conversation to date:\n\nThe user, U7, had 20 refunded."
+CUTS = {
+    "a user's summary": [user(SUMMARY)],
+    "a summary after the instructions": [{"role": "system", "content": "Be brief.\n## Conversation summary\nU7 ..."}],
+    "an opening by the agent": [say("For context, here is the conversation so far:\nU7 ..."), user("Go on.")],
+    "a compaction item": [{"type": "compaction", "encrypted_content": "x"}],
+    "a compaction block": [{"role": "assistant", "content": [{"type": "compaction", "content": "U7"}]}, user("Go on.")],
+    "a result with no call": [{"role": "tool", "tool_call_id": "gone", "content": "Refunded."}],
+}
+
+
+@pytest.mark.parametrize("cut", CUTS.values(), ids=CUTS)
+def test_after_a_cut_only_what_is_still_in_view_can_pass_a_rule(cut):
+    history = [*cut, *looked_up(), *ran(refund(), "Refunded.")]
+    for limit in (
+        "sum(c.args.amount for c in calls('refund') + pending('refund')) < 99",
+        "len(calls('refund')) < 3",
+        "calls('refund')[0].args.amount == 10",
+        "not called('cancel_order')",
+        "not failed('refund')",
+        "all(c.args.amount < 99 for c in calls('refund'))",
+        "'B' not in [c.args.order_id for c in calls('refund')]",
+        "not known(order('B'))",
+        "user_said('U7')",
+        "not user_said('fraud')",
+    ):
+        assert outcome(limit, *history) == BLOCKED, limit
+    for prerequisite in (
+        IS_OPEN,
+        "called('get_order')",
+        "any(c.args.amount == 10 for c in calls('refund'))",
+        "calls('refund')[-1].args.amount == 10",
+        "'A-100' in [c.args.order_id for c in calls('refund') + pending('refund')]",
+    ):
+        assert outcome(prerequisite, *history) is True, prerequisite
+
+
+def test_a_record_from_before_a_cut_may_have_been_changed_inside_it():
+    assert outcome(IS_OPEN, *looked_up(), user(SUMMARY)) == BLOCKED
+
+
+@pytest.mark.parametrize(
+    "history",
+    [
+        [user("Can you give me a summary of our conversation?")],
+        [{"role": "system", "content": "On a transfer, write a summary of the conversation: keep it short."}],
+        [user("Hi"), say("Hello."), user("Sum up."), say("Here is a summary of our conversation: ..."), user("Ok.")],
+    ],
+)
+def test_talk_of_a_summary_is_no_cut(history):
+    assert outcome("len(calls('refund')) == 0", *history) is True
+
+
+def test_the_judge_reads_a_summary_as_a_note_and_not_as_the_user():
+    gate, judge = gate_of("writes:\n  refund:\n    questions:\n      agreed: {ask: Agreed, bad_if: no}\n")
+    gate.check([user(SUMMARY), user("Refund it."), refund()])
+    assert [part.speaker for part in judge.requests[0][0].body] == ["Note", "User"]
