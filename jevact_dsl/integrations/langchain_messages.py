@@ -17,6 +17,8 @@ from langchain_core.messages import (
 
 from jevact_dsl.errors import InputError
 from jevact_dsl.integrations.evidence import CALL_COUNT_KEY, CALL_OUTCOME_KEY, HISTORY_CUT, CallOutcome, count_calls
+from jevact_dsl.integrations.messages_api import OUT_OF_TOKENS
+from jevact_dsl.server.drafts import as_proposal
 
 _MEDIA = ("image", "image_url", "audio", "video", "file")
 # With the Responses API these stay among the content blocks, for the application to act on.
@@ -64,7 +66,13 @@ def proposal(message: AIMessage, answers: Collection[str], cut_off: Mapping[str 
     outputs = [json.dumps(call["arguments"], default=str) for call in said["tool_calls"] if call["name"] in answers]
     said["content"] = "\n".join(filter(None, [said["content"], *outputs]))
     said["tool_calls"] = [call for call in said["tool_calls"] if call["name"] not in answers]
-    return [said, *_actions(message)]
+    return [as_proposal(said, cut=_ran_out_of_tokens(message)), *_actions(message)]
+
+
+def _ran_out_of_tokens(message: AIMessage) -> bool:
+    """Each provider's package reports it under its own API's key."""
+    reasons = {str(message.response_metadata.get(key)).lower() for key in ("finish_reason", "stop_reason", "status")}
+    return not reasons.isdisjoint(("length", "incomplete", *OUT_OF_TOKENS))
 
 
 def _assistant(message: AIMessage) -> dict[str, Any]:

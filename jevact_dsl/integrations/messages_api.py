@@ -10,6 +10,7 @@ from jevact_dsl.server.failures import unusable_reply
 from jevact_dsl.server.wire import Json, json_bytes
 
 THINKING = ("thinking", "redacted_thinking")
+OUT_OF_TOKENS = ("max_tokens", "model_context_window_exceeded")
 _ENVELOPE = ("type", "role", "model", "usage", "container")
 
 
@@ -32,7 +33,7 @@ class MessagesDraft(Draft):
             self._thinking = {at for at, block in enumerate(self._message["content"]) if block["type"] in THINKING}
         except (LookupError, TypeError):
             raise unusable_reply("it is not a message of the Messages API") from None
-        self.proposal = {"role": "assistant", "content": self._message["content"]}
+        self.proposal = {"role": "assistant", "content": _judged_blocks(self._message)}
         self.usage = self._message.get("usage")
 
     def accepted(self, report: Json) -> bytes:
@@ -62,6 +63,14 @@ class MessagesDraft(Draft):
         return write_events(_text_events(envelope, texts, ending))
 
 
+def _judged_blocks(message: Json) -> Any:
+    """The API closes the brackets of a call that ran out of tokens, so the gate is shown an open one."""
+    blocks = message["content"]
+    if message.get("stop_reason") in OUT_OF_TOKENS and blocks and blocks[-1]["type"] == "tool_use":
+        return [*blocks[:-1], {**blocks[-1], "input": "{"}]
+    return blocks
+
+
 def _is_of_a_block(event: Json) -> bool:
     return bool(event["type"].startswith("content_block_"))
 
@@ -78,6 +87,7 @@ def _joined(events: list[Json]) -> Json:
         if event["type"] == "content_block_start":
             blocks.append(event["content_block"])
         elif event["type"] == "message_delta":
+            message = {**message, "stop_reason": dict(event.get("delta") or {}).get("stop_reason")}
             usage = usage | {key: value for key, value in dict(event.get("usage") or {}).items() if value is not None}
         if _is_of_a_block(event) and event["index"] not in range(len(blocks)):
             raise IndexError

@@ -75,11 +75,17 @@ class RunHistory:
 
     def _news(self, items: list[Item], previous: Counter[_Key], was_cut: bool) -> list[Item]:
         """What has happened since the last turn. A summary adds nothing, since all that it stands for is here."""
-        added = _beyond(items, previous)
-        added = [item for item in added if item.get("type") != "compaction" and not (was_cut and _may_be_summary(item))]
-        added = [item for item in added if item.get("type") != _OUTPUT or item["call_id"] not in self._finished]
-        filtered_calls = _lacking([call for call, _ in self._finished.values()], added)
-        return [*map(_with_outcome, added), *filtered_calls, *(output for _, output in self._finished.values())]
+        news = []
+        for item in _beyond(items, previous):
+            if item.get("type") == _OUTPUT and item["call_id"] in self._finished:
+                _, output = self._finished.pop(item["call_id"])
+                news.append(output)
+            elif item.get("type") != "compaction" and not (was_cut and _may_be_summary(item)):
+                news.append(_with_outcome(item))
+        # What is left ran beside a hand-off, whose filter took it out.
+        for call, output in self._finished.values():
+            news += [*_lacking([call], news), output]
+        return news
 
 
 def without_outcomes(model_input: Sequence[Any]) -> list[Any]:

@@ -50,7 +50,7 @@ class Step:
         attempts = self._attempts
         while not attempts.done:
             draft = await self._model.get_response(**self._next_call())
-            await attempts.areview(self._proposal(draft.output), draft.usage)
+            await attempts.areview(self._proposal(draft.output, cut=False), draft.usage)
         if attempts.refusal is not None:
             [message] = refusal_response({}, attempts.refusal, self._structured)["output"]
             return ModelResponse([ResponseOutputMessage(**message)], self._total_usage(), response_id=None)
@@ -64,7 +64,8 @@ class Step:
             events: list[Any] = [event async for event in self._model.stream_response(**self._next_call())]
             response = _final_response(events)
             usage = _response_usage_to_usage(response.usage) if response.usage else Usage(requests=1)
-            await attempts.areview(self._proposal(streamed_items(events, response.output)), usage)
+            items = streamed_items(events, response.output)
+            await attempts.areview(self._proposal(items, cut=response.status == "incomplete"), usage)
         if attempts.refusal is not None:
             refusal = refusal_response(vars(response), attempts.refusal, self._structured)
             events = [construct_type(value=event, type_=ResponseStreamEvent) for event in refusal_events(refusal)]
@@ -78,8 +79,16 @@ class Step:
         feedback = self._attempts.feedback
         return vars(replace(self._call, input=[*self._input, *feedback]) if feedback else self._call)
 
-    def _proposal(self, items: Sequence[Any]) -> list[Any]:
-        return as_proposal([item for item in items if not self._only_routes(item)])
+    def _proposal(self, items: Sequence[Any], *, cut: bool) -> list[Any]:
+        cut = cut or any(map(self._lacks_arguments, items))
+        return as_proposal([item for item in items if not self._only_routes(item)], cut=cut)
+
+    def _lacks_arguments(self, item: Any) -> bool:
+        """The SDK drops a Chat Completions reply's finish reason, so this is the only sign that a call was cut."""
+        if getattr(item, "type", None) != "function_call" or item.arguments.strip():
+            return False
+        schemas = [tool["parameters"] or {} for tool in _definitions(self._call) if tool["name"] == item.name]
+        return any(schema.get("properties") for schema in schemas)
 
     def _only_routes(self, item: Any) -> bool:
         is_call = getattr(item, "type", None) == "function_call" and not getattr(item, "namespace", None)

@@ -12,6 +12,7 @@ from jevact_dsl.errors import InputError
 from jevact_dsl.integrations.binding import Attempts, Binding, Options
 from jevact_dsl.integrations.evidence import CALL_COUNT_KEY, HISTORY_CUT
 from jevact_dsl.integrations.extras import needs_extra
+from jevact_dsl.server.drafts import as_proposal
 from jevact_dsl.server.ungateable import refuse_remote_writes, refuse_ungateable
 
 with needs_extra("pydantic-ai"):
@@ -150,7 +151,8 @@ class _GatedModel(WrapperModel):
         while not attempts.done:
             feedback = [ModelRequest.user_text_prompt(message["content"]) for message in attempts.feedback]
             drafts.append(draft := await propose([*messages, *feedback], settings, parameters))
-            await attempts.areview(assistant(draft, answers), draft.usage)
+            proposal = as_proposal(assistant(draft, answers), cut=draft.finish_reason == "length")
+            await attempts.areview(proposal, draft.usage)
         response = _response(drafts, attempts.refusal)
         if calls := made + len(response.tool_calls):
             response.metadata = {**(response.metadata or {}), CALL_COUNT_KEY: calls}

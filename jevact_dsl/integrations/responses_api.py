@@ -6,6 +6,7 @@ from typing import Any
 
 from jevact_dsl.conversation.fields import Fields, fields_of, require_object
 from jevact_dsl.integrations.events import read_events, write_events
+from jevact_dsl.server import drafts
 from jevact_dsl.server.drafts import Draft, read_object
 from jevact_dsl.server.failures import unusable_reply
 from jevact_dsl.server.wire import Json, json_bytes
@@ -16,9 +17,18 @@ _ITEM_EVENTS = ("response.output_item.done", "response.output_item.added")
 _ENVELOPE = ("object", "created_at", "model", "parallel_tool_calls", "tool_choice", "tools", "metadata", "usage")
 
 
-def as_proposal(items: Sequence[Any]) -> list[Any]:
+def as_proposal(items: Sequence[Any], *, cut: bool) -> list[Any]:
     """The items, led by a message: on their own, none or only bookkeeping would leave an earlier turn the last."""
-    return [{"type": "message", "role": "assistant", "content": ""}, *items]
+    return [{"type": "message", "role": "assistant", "content": ""}, *(_judged(item, cut) for item in items)]
+
+
+def _judged(item: Any, cut: bool) -> Any:
+    """A call that the model may not have finished shows as cut off, even if none of its arguments had come."""
+    fields = fields_of(item) or {}
+    unfinished = fields.get("status") == "incomplete" or (cut and fields.get("status") != "completed")
+    if fields.get("type") == "function_call" and unfinished:
+        return drafts.as_proposal({"function_call": dict(fields)}, cut=True)["function_call"]
+    return item
 
 
 def streamed_items(events: Sequence[Any], output: Sequence[Any]) -> list[Any]:
@@ -81,7 +91,8 @@ class ResponsesDraft(Draft):
         output = self._response.get("output") or []
         if not isinstance(output, list):
             raise unusable_reply("its `output` is not a list")
-        self.proposal = as_proposal(streamed_items(self._events or (), output))  # type: ignore[assignment]
+        cut = self._response.get("status") == "incomplete"
+        self.proposal = as_proposal(streamed_items(self._events or (), output), cut=cut)  # type: ignore[assignment]
         self.usage = self._response.get("usage")
 
     def accepted(self, report: Json) -> bytes:

@@ -19,6 +19,8 @@ class Reply:
     edit: object = None
     """Changes the body, or the list of events, before it is sent."""
     status: int = 200
+    cut: bool = False
+    """Whether the model ran out of tokens."""
     dropped: bool = False
     """Whether the connection closes before the body is whole."""
 
@@ -50,7 +52,7 @@ def chat(reply, number, stream):
     ]
     usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS, "total_tokens": 110}
     envelope = {"id": f"chatcmpl-{number}", "created": 1, "model": "scripted"}
-    finish = "tool_calls" if calls else "stop"
+    finish = "length" if reply.cut else "tool_calls" if calls else "stop"
     if not stream:
         message = {"role": "assistant", "content": reply.text or None, **({"tool_calls": calls} if calls else {})}
         choices = [{"index": 0, "message": message, "finish_reason": finish}]
@@ -73,7 +75,8 @@ def responses(reply, number, stream):
     usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "total_tokens": 110}
     usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
     response = {"id": f"resp_{number}", "object": "response", "created_at": 1, "model": "scripted", "usage": usage}
-    response |= {"status": "completed", "output": [{**item, "status": "completed"} for item in items]}
+    status = "incomplete" if reply.cut else "completed"
+    response |= {"status": status, "output": [{**item, "status": status} for item in items]}
     response |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
     if not stream:
         return response
@@ -88,7 +91,7 @@ def responses(reply, number, stream):
             events.append(("output_item.added", {**at, "item": {**item, "arguments": ""}}))
             events += [("function_call_arguments.delta", {**at, "delta": text}) for text in _pieces(item["arguments"])]
         events.append(("output_item.done", {**at, "item": item}))
-    events.append(("completed", {"response": response}))
+    events.append((status, {"response": response}))
     return [{"type": f"response.{kind}", "sequence_number": n, **fields} for n, (kind, fields) in enumerate(events)]
 
 
@@ -101,8 +104,10 @@ def messages(reply, number, stream):
     message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": "scripted"}
     message["usage"] = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
     ending = {"stop_reason": "tool_use" if reply.calls else "end_turn", "stop_sequence": None}
+    if reply.cut:
+        ending["stop_reason"] = "max_tokens"
     if not stream:
-        content = [{**block, key: json.loads(text) if key == "input" else text} for block, key, text in blocks]
+        content = [{**block, key: json.loads(text or "{}") if key == "input" else text} for block, key, text in blocks]
         return {**message, "content": content, **ending}
     events = [("message_start", {"message": {**message, "content": []}})]
     for index, (block, key, text) in enumerate(blocks):

@@ -13,6 +13,7 @@ from jevact_dsl.conversation import FEEDBACK_HEADER
 from jevact_dsl.errors import InputError
 from jevact_dsl.integrations import anthropic as gated_anthropic
 from jevact_dsl.integrations import openai as gated_openai
+from tests.integrations import bank
 from tests.integrations.drivers import client
 from tests.integrations.provider import Reply
 from tests.integrations.shop import DONE, LOOKUP, OPTIONS, PROMPT, REFUSAL, RIGHT, SCHEMAS, WRONG
@@ -282,3 +283,23 @@ def test_a_context_function_gets_the_request(provider, gate):
     api = gated_openai.gated(client(openai.OpenAI, provider.url), gate, context=given.append)
     api.chat.completions.create(**CHAT, user="c7")
     assert given[0]["user"] == "c7"
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"), [(None, bank.HAPPENED), (ValueError, bank.FAILED), (TimeoutError, bank.UNKNOWN)]
+)
+def test_how_a_call_ended_is_known_in_anthropics_tool_runner(error, expected, provider, tmp_path, steps):
+    def pay() -> str:
+        """Pay the bill."""
+        if error:
+            raise error(bank.BLAND)
+        return "Paid."
+
+    provider.play(*(Reply(calls=[call]) for call in bank.PAY_RECEIPT_PAY), DONE)
+    api = gated_anthropic.gated(
+        client(anthropic.Anthropic, provider.url), bank.bank_gate(tmp_path), on_step=steps.append
+    )
+    tools = [anthropic.beta_tool(tool) for tool in (pay, bank.as_get_account({}), bank.send_receipt, bank.withdraw)]
+    asked = [{"role": "user", "content": "Pay."}]
+    api.beta.messages.tool_runner(model="scripted", max_tokens=100, messages=asked, tools=tools).until_done()
+    assert bank.verdicts(steps) == expected

@@ -1,14 +1,21 @@
 """What every adapter promises, with each real framework and each way of calling it."""
 
+import importlib
 import json
 import subprocess
 import sys
+import tomllib
+from contextlib import suppress
+from pathlib import Path
 
+import agents
+import openai
 import pytest
 
 from jevact_dsl import Gate
 from jevact_dsl.conversation import FEEDBACK_HEADER
 from jevact_dsl.errors import InputError
+from jevact_dsl.integrations.extras import REQUIREMENTS
 from jevact_dsl.integrations.langchain import GateMiddleware
 from jevact_dsl.testing import ScriptedJudge
 from tests.integrations.drivers import DRIVERS
@@ -96,6 +103,20 @@ def test_cut_off_arguments_are_blocked_and_not_completed(drive, run, provider, g
 
 
 @every_way
+def test_a_call_cut_off_before_its_arguments_is_not_one_without_any(drive, run, provider, tmp_path):
+    write_policy(tmp_path)
+    (tmp_path / "tools.json").write_text(json.dumps([{"name": "refund", "input_schema": {"type": "object"}}]))
+    (tmp_path / "policy.yaml").write_text("{version: 1, name: shop, tools: tools.json, writes: {refund: }}")
+    provider.play(Reply(calls=[("refund", "")], cut=True), DONE)
+    steps = []
+    # Some frameworks end the run on such a reply, before the gate sees it.
+    with suppress(agents.ModelBehaviorError, openai.LengthFinishReasonError):
+        drive(run, provider.url, Gate(tmp_path / "policy.yaml", "none"), on_step=steps.append)
+    assert "passed" not in [step.outcome for step in steps]
+    assert run.ran == []
+
+
+@every_way
 def test_an_error_in_the_retry_is_raised_and_the_draft_stays_blocked(drive, run, provider, gate):
     provider.play(LOOKUP, WRONG, Reply("over quota", status=403))
     with pytest.raises(Exception, match="over quota"):
@@ -128,3 +149,24 @@ for adapter in "langchain openai_agents pydantic_ai openai anthropic".split():
     for line, extra in zip(lines.splitlines(), extras, strict=True):
         assert f'pip install ".[{extra}]"' in line
         assert not any(name in line for name in ("starlette", "fastapi", "aiohttp", "torch"))
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "99.0"])
+@pytest.mark.parametrize("extra", REQUIREMENTS)
+def test_an_adapter_refuses_a_release_that_it_cannot_hook_into(extra, release, tmp_path, monkeypatch):
+    needed = REQUIREMENTS[extra]
+    installed = tmp_path / f"{needed.package.replace('-', '_')}-{release}.dist-info"
+    installed.mkdir()
+    (installed / "METADATA").write_text(f"Name: {needed.package}\nVersion: {release}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    adapter = f"jevact_dsl.integrations.{extra.replace('-', '_')}"
+    monkeypatch.delitem(sys.modules, adapter)
+    with pytest.raises(ImportError) as refused:
+        importlib.import_module(adapter)
+    assert f"needs {needed} ({release} is installed)" in str(refused.value)
+
+
+def test_each_extra_installs_the_releases_that_its_adapter_accepts():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    for extra, needed in REQUIREMENTS.items():
+        assert str(needed) in project["optional-dependencies"][extra]
