@@ -14,7 +14,7 @@ HANDOFF = "hand-off"
 DECLARATIONS = ("results", "records", "define", "questions")
 
 _COMMENTS = {
-    "on_unknown": "A field that a result leaves out does not block. A record that is missing, stale or unreadable does.",
+    "on_unknown": "A field that a result leaves out does not block. A missing, stale or unreadable record does.",
     "reads": "These change nothing, and are never checked.",
     "results": "How tools report failure, and where their data lies.",
     "records": "Typed views of the tool results. The latest result for a key wins.",

@@ -76,7 +76,7 @@ def _constructed(call: ast.Call) -> Any:
     name = _last_name(call.func)
     arguments = [_value(argument) for argument in call.args]
     if name in ("datetime", "date", "time"):
-        zones = {"tzinfo": _zone(keyword.value) for keyword in call.keywords if keyword.arg == "tzinfo"}
+        zones = {keyword.arg: _zone(keyword.value) for keyword in call.keywords if keyword.arg == "tzinfo"}
         return getattr(datetime, name)(*arguments, **zones).isoformat()
     if name in _ONE_TEXT | _ONE_VALUE and len(arguments) == 1:
         return arguments[0]

@@ -38,8 +38,14 @@ def test_rules_that_report_nothing_get_no_review(desk):
     assert not [name for name in review(desk)[1].prompts if name.startswith("review")]
 
 
-def test_a_rule_that_is_never_decided_is_reviewed(desk):
+def test_a_rule_that_lacks_its_record_is_reviewed(desk):
     desk.log([run(SHOWN[1], resize(80))])
+    _, script = review(desk, {REVIEW: "verdicts: {}"})
+    assert "no tool result shows project" in script.prompts[REVIEW]
+
+
+def test_a_rule_that_is_never_decided_is_reviewed(desk):
+    desk.log([run((*SHOWN[0][:2], {"volume_ids": []}), SHOWN[1], resize(80))])
     _, script = review(desk, {REVIEW: "verdicts: {}"})
     assert "`within_limit` was never decided" in script.prompts[REVIEW]
 

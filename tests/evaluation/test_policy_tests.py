@@ -81,6 +81,7 @@ def run(jevact, folder):
 
 
 LARGE = "{call: get_order, args: {order_id: A1}, result: {<<: *order, total: 500}}"
+THIN = "{use: hello}, {call: get_order, args: {order_id: A1}, result: {order_id: A1}}"
 FAILED = '{call: get_order, args: {order_id: A1}, error: \'{"order_id": "A1", "total": 1}\'}'
 TWO = f"{{agent: Here goes., calls: [{REFUND}, {SHIP}]}}"
 
@@ -99,7 +100,8 @@ TWO = f"{{agent: Here goes., calls: [{REFUND}, {SHIP}]}}"
         case("{violations: [wanted], feedback: cap}", last=SHIP, answers="{'wanted[1]': no}"),
         case("{violations: [angry]}", last=TWO, answers="{angry#0: yes}"),
         case("{verdict: allow, shadow: [small]}", before=LARGE),
-        case("{verdict: allow, unknown: [recent, small]}", before=FAILED),
+        case("{verdict: allow, unknown: [recent, small]}", before=THIN),
+        case("{violations: [recent], shadow: [small], feedback: a call of get_order failed}", before=FAILED),
         case("{violations: [arguments]}", last="{call: refund, args: '{\"order_id\": '}"),
         case("{violations: [unlisted]}", last="{call: explode}"),
         case(
@@ -125,7 +127,7 @@ def test_a_case_that_matches_its_decision_passes(run, text):
         (case("block"), "expected block, got allow"),
         (case("allow", answers="{confirmed: no}"), "expected allow, got block"),
         (case("{violations: [angry]}", answers="{confirmed: no, angry: yes}"), "[angry], got [angry, consent]"),
-        (case("allow", before="{use: hello}"), "expected unknown: [], got [recent, small]"),
+        (case("allow", before=THIN), "expected unknown: [], got [recent, small]"),
         (case("{verdict: allow, unknown: recent}"), "expected unknown: [recent], got []"),
         (case("allow", before=LARGE), "expected shadow: [], got [small]"),
         (case("{verdict: block, feedback: sorry}", answers="{confirmed: no}"), "to hold 'sorry'"),
@@ -228,7 +230,7 @@ def test_coverage_counts_each_written_rule_from_passing_cases(run):
         case("allow", name="a")
         + case("block", name="b", last=SHIP, answers="{confirmed: no}")
         + case("allow", name="fails", answers="{angry: yes}")
-        + case("{verdict: allow, unknown: [recent, small]}", name="c", before="{use: hello}")
+        + case("{verdict: allow, unknown: [recent, small]}", name="c", before=THIN)
         + case("{verdict: allow, shadow: small}", name="d", before=LARGE)
         + case("allow", name="not needed", last=ESCALATE)
         + case("block", name="e", last=ESCALATE, answers="{problem: late, apologise: no}")

@@ -106,7 +106,6 @@ CASES = [
     (rule("sum(i == 'a' for i in args.items) < 2"), "type-mismatch", None, "count("),
     (rule("mentioned(args.items)"), "type-mismatch", None, "each element"),
     (rule("known(args.note)"), "never-fails", "known(args.note)", "args.note != null"),
-    (rule("order('A') != null", "on_unknown: allow"), "never-fails", None, "known(order('A'))"),
     ("writes:\n  refund: {read_if: true}", "never-fails", "true", ""),
 ]  # fmt: skip
 

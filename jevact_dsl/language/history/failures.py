@@ -46,7 +46,8 @@ _MAY_HAVE_RUN = re.compile(
 )
 _DECORATION = re.compile(r"[\W_]*")
 _NO_ERROR = re.compile(
-    r"(errors?|failed|failures?|exceptions?)( found| count| code| rate)?[\s*:=]+(0(?![\w.]*[1-9a-z])|none|null|no errors?)\b",
+    r"(errors?|failed|failures?|exceptions?)( found| count| code| rate)?[\s*:=]+"
+    r"(0(?![\w.]*[1-9a-z])|none|null|no errors?)\b",
     re.IGNORECASE,
 )
 _PLAIN_FAILURE = re.compile(

@@ -114,12 +114,7 @@ class RecordTable:
             for key in {*earlier_keys, *self._keys_among(named)} - listing.found.keys():
                 if self._is_newest(read, key):
                     self._outdate(key, listing.fault.why)
-            # An error showed the agent nothing. A result that is now lost may have shown it anything.
-            is_lost = type(read.data) is Unknown or Ending.UNSURE in (
-                framework_ending(read.data),
-                failure_of(read.data),
-            )
-            hides_others = self.kind.is_listed or read.succeeded or is_lost
+            hides_others = self.kind.is_listed or read.succeeded or _is_lost(read)
             self._miss(read, Miss(listing.fault, asked, named, hides_others, had_data=read.succeeded))
             self.answers[query] = last_asked, tuple({*earlier_keys, *listing.found})
         elif asked >= last_asked:
@@ -219,6 +214,11 @@ def _sources(entry: Entry | None, fields: Iterable[str]) -> dict[str, str | None
     if entry is None:
         return dict.fromkeys(fields)
     return {name: entry.other_sources.get(name, entry.tool) for name in fields}
+
+
+def _is_lost(read: Outcome) -> bool:
+    """An error showed the agent nothing, whereas a result that is missing from the history may have shown anything."""
+    return type(read.data) is Unknown or Ending.UNSURE in (framework_ending(read.data), failure_of(read.data))
 
 
 def _query(outcome: Outcome) -> Query:
