@@ -24,7 +24,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 schema: .venv/.dev
-	$(BIN)/python -m jevact_dsl.language.schema > grammar/policy.schema.json
+	$(BIN)/python -m jevact_dsl.language.policy.schema > grammar/policy.schema.json
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -8,9 +8,9 @@ from jevact_dsl.errors import EngineError, InputError, JevactError, JudgeError
 if TYPE_CHECKING:
     from jevact_dsl.gate import Decision, Gate, Step, Violation
     from jevact_dsl.judge import Judge
-    from jevact_dsl.language.diagnostics import PolicyError
-    from jevact_dsl.language.loading import load_policy
-    from jevact_dsl.language.policy import Policy
+    from jevact_dsl.language.policy.loading import load_policy
+    from jevact_dsl.language.policy.model import Policy
+    from jevact_dsl.language.syntax.diagnostics import PolicyError
 
 __all__ = [
     "Decision",
@@ -31,9 +31,9 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("Decision", "Gate", "Step", "Violation"), "gate"),
     "Judge": "judge",
-    "Policy": "language.policy",
-    "PolicyError": "language.diagnostics",
-    "load_policy": "language.loading",
+    "Policy": "language.policy.model",
+    "PolicyError": "language.syntax.diagnostics",
+    "load_policy": "language.policy.loading",
 }
 
 if not TYPE_CHECKING:

@@ -7,16 +7,16 @@ from typing import Any
 import click
 
 from jevact_dsl import limits
+from jevact_dsl.authoring.compiler.compilation import Compilation
+from jevact_dsl.authoring.compiler.dialogue import Dialogue
+from jevact_dsl.authoring.compiler.file_model import FileModel
+from jevact_dsl.authoring.compiler.model import Model
+from jevact_dsl.authoring.compiler.output_folder import OutputFolder
 from jevact_dsl.cli.compile_output import file_pair, print_report, print_usage, print_waiting
 from jevact_dsl.cli.gate_options import now_option
 from jevact_dsl.cli.logs import Logs
 from jevact_dsl.cli.output import format_option, say, say_json, warn
 from jevact_dsl.cli.tune_output import print_tuned
-from jevact_dsl.compiler.compilation import Compilation
-from jevact_dsl.compiler.dialogue import Dialogue
-from jevact_dsl.compiler.file_model import FileModel
-from jevact_dsl.compiler.model import Model
-from jevact_dsl.compiler.output_folder import OutputFolder
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.files import user_path
@@ -141,7 +141,7 @@ def _model(llm: str, cache: Path, jobs: int, wait: bool) -> Model:
     if kind != "openai" or not name:
         raise InputError(f"--llm takes openai:MODEL or files:DIR, not {llm!r}")
     try:
-        from jevact_dsl.compiler.openai_model import OpenAIModel
+        from jevact_dsl.authoring.compiler.openai_model import OpenAIModel
     except ModuleNotFoundError as error:
         raise InputError(f"--llm openai: needs the openai package: {install_command('openai')}") from error
     return OpenAIModel(name, cache, jobs)

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from jevact_dsl.authoring.compiler.dialogue import Usage
+from jevact_dsl.authoring.compiler.model import Unanswered
+from jevact_dsl.authoring.compiler.report import Report
 from jevact_dsl.cli.output import say, warn
 from jevact_dsl.cli.tables import one_line, say_table
-from jevact_dsl.compiler.dialogue import Usage
-from jevact_dsl.compiler.model import Unanswered
-from jevact_dsl.compiler.report import Report
 from jevact_dsl.evaluation.figures import Table, counted
 
 

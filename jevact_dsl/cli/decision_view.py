@@ -6,8 +6,8 @@ from textwrap import indent
 from jevact_dsl.cli.output import say
 from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.gate import Decision, Explanation, UnknownRule, Violation
-from jevact_dsl.language.display import shorten
-from jevact_dsl.language.expression import Trace
+from jevact_dsl.language.runtime.display import shorten
+from jevact_dsl.language.runtime.expression import Trace
 
 _COLOURS = {"failed": "red", "open": "red", "unknown": "yellow", "passed": "green", "settled": "green"}
 _PARTS_SHOWN = 24
@@ -43,9 +43,7 @@ def _skipped_questions(decision: Decision) -> int:
     """How many questions this engine left out. No engine is asked about a proposal that code blocks."""
     if any(violation.by != "judge" for violation in decision.violations):
         return 0
-    # Each reason ends with its questions' names, as in "this engine does not answer a, b".
-    reasons = [rule.why.partition("answer ")[2] for rule in decision.unknown if rule.unasked]
-    return len({name for reason in reasons for name in reason.split(", ")})
+    return len({name for rule in decision.unknown for name in rule.unasked_questions})
 
 
 def print_explanation(decision: Decision) -> None:

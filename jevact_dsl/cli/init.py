@@ -30,8 +30,8 @@ def command(tool_files: tuple[str, ...], logs: tuple[str, ...], output: Path, fo
     Only field names and types are taken from the logs. If part of them is unusable, the rest is used and the exit
     code is 2.
     """
+    from jevact_dsl.authoring.starter.writing import make_starter, refuse_to_overwrite, write_starter
     from jevact_dsl.cli.logs import Logs
-    from jevact_dsl.evaluation.starter import make_starter, refuse_to_overwrite, write_starter
 
     runs = Logs(logs)
     if not force:

@@ -14,10 +14,10 @@ import click
 from jevact_dsl.cli.tables import one_line
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.figures import counted
-from jevact_dsl.evaluation.log_files import log_files
-from jevact_dsl.evaluation.replay import Replayed, Unfit, sample_runs
-from jevact_dsl.evaluation.runs import Problem, Run, read_runs
+from jevact_dsl.evaluation.replay.replaying import Replayed, Unfit, sample_runs
 from jevact_dsl.files import STDIN, user_path
+from jevact_dsl.logs.files import log_files
+from jevact_dsl.logs.runs import Problem, Run, read_runs
 
 _SHOWN_OF_A_CAUSE = 3
 

@@ -13,10 +13,10 @@ from jevact_dsl.cli.gate_options import GateOptions, gate_options, now_option
 from jevact_dsl.cli.logs import Logs, jobs_option, sample_option, seed_option
 from jevact_dsl.cli.output import format_option, say_json
 from jevact_dsl.cli.replay_output import print_findings, settings_of
-from jevact_dsl.evaluation.findings import Findings, NamedGate
-from jevact_dsl.evaluation.replay import Replayed, replay_runs
+from jevact_dsl.evaluation.replay.findings import Findings, NamedGate
+from jevact_dsl.evaluation.replay.replaying import Replayed, replay_runs
 from jevact_dsl.files import StagedFiles
-from jevact_dsl.language.loading import load_policy
+from jevact_dsl.language.policy.loading import load_policy
 
 
 @click.command("replay")

@@ -3,10 +3,10 @@
 from jevact_dsl.cli.gate_options import GateOptions
 from jevact_dsl.cli.output import say
 from jevact_dsl.cli.tables import say_table
-from jevact_dsl.evaluation import tables
 from jevact_dsl.evaluation.figures import counted
-from jevact_dsl.evaluation.findings import Findings
-from jevact_dsl.evaluation.tally import Tally
+from jevact_dsl.evaluation.replay import tables
+from jevact_dsl.evaluation.replay.findings import Findings
+from jevact_dsl.evaluation.replay.tally import Tally
 
 
 def settings_of(tally: Tally, options: GateOptions, now: str | None, sample: int | None, seed: int) -> list[str]:

@@ -9,8 +9,8 @@ from jevact_dsl.cli.output import format_option, say, say_json, warn
 from jevact_dsl.errors import InputError, JevactError
 from jevact_dsl.evaluation import scores
 from jevact_dsl.evaluation.figures import counted
-from jevact_dsl.evaluation.runs import read_runs
 from jevact_dsl.evaluation.scores import CONFIDENCE, METRICS, RESAMPLES, Outcomes
+from jevact_dsl.logs.runs import read_runs
 
 
 @click.command("score")

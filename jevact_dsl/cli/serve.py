@@ -84,7 +84,7 @@ def command(
     _require("serve")
     from jevact_dsl import load_policy
     from jevact_dsl.gate.audit import AuditFile
-    from jevact_dsl.gate.inputs import read_now
+    from jevact_dsl.gate.proposal import read_now
     from jevact_dsl.server.app import create_app
     from jevact_dsl.server.listening import address_of, bind, http_server
 

@@ -10,13 +10,13 @@ from jevact_dsl.cli.logs import Logs, jobs_option, sample_option, seed_option
 from jevact_dsl.cli.output import format_option, say, say_json
 from jevact_dsl.cli.tune_output import print_tuned
 from jevact_dsl.conversation import Tool
-from jevact_dsl.evaluation.replay import replay_runs
+from jevact_dsl.evaluation.replay.replaying import replay_runs
 from jevact_dsl.evaluation.tuning import BUDGET, MIN_CASES, tune_on
 from jevact_dsl.gate import Gate
 from jevact_dsl.judge.recording import Recorder
 from jevact_dsl.judge.registry import load_judge
 from jevact_dsl.judge.tuning import Tuning
-from jevact_dsl.language.loading import load_policy
+from jevact_dsl.language.policy.loading import load_policy
 
 
 def _read_budget(text: str) -> float:

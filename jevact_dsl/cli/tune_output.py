@@ -5,7 +5,7 @@ from itertools import groupby
 from jevact_dsl.cli.output import say
 from jevact_dsl.cli.tables import say_table
 from jevact_dsl.evaluation.figures import Table, counted, share
-from jevact_dsl.evaluation.tables import TEXT
+from jevact_dsl.evaluation.replay.tables import TEXT
 from jevact_dsl.evaluation.tuning import Tuned
 from jevact_dsl.evaluation.tuning.fitting import Fit
 from jevact_dsl.judge.tuning import Tuning

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
-from jevact_dsl.gate.conditions import Condition
-from jevact_dsl.gate.weighing import Weighing
-from jevact_dsl.language.logic import Doubt, Formula, Truth
+from jevact_dsl.gate.checks.conditions import Condition
+from jevact_dsl.gate.judging.cutoffs import Cutoffs
+from jevact_dsl.language.runtime.logic import Doubt, Formula, Truth
 
 Weighed = tuple[float, Doubt | None]
 """A probability of harm, and the answer that it comes from."""
@@ -18,10 +18,10 @@ def deciding_answer(truth: Truth, harm: Callable[[Doubt], float]) -> Weighed:
     return (harm(truth), truth) if isinstance(truth, Doubt) else (float(truth is False), None)
 
 
-def harm_in(condition: Condition, weighing: Weighing) -> Callable[[Doubt], float]:
+def harm_in(condition: Condition, cutoffs: Cutoffs) -> Callable[[Doubt], float]:
     readings = condition.readings
-    return lambda doubt: weighing.harm(doubt, readings[doubt.asked]) if doubt.asked in readings else 0
+    return lambda doubt: cutoffs.harm(doubt, readings[doubt.asked]) if doubt.asked in readings else 0
 
 
-def risk(conditions: Iterable[Condition], weighing: Weighing) -> float:
-    return max((deciding_answer(c.demand(weighing), harm_in(c, weighing))[0] for c in conditions), default=0)
+def risk(conditions: Iterable[Condition], cutoffs: Cutoffs) -> float:
+    return max((deciding_answer(c.demand(cutoffs), harm_in(c, cutoffs))[0] for c in conditions), default=0)

@@ -8,8 +8,8 @@ from math import comb
 from statistics import fmean
 
 from jevact_dsl.errors import InputError, JevactError
-from jevact_dsl.evaluation.runs import Problem, Run
 from jevact_dsl.judge import install_command
+from jevact_dsl.logs.runs import Problem, Run
 
 CONFIDENCE = 0.95
 RESAMPLES = 10_000

@@ -1,7 +1,20 @@
-"""Routing, the checks, feedback, the decision loop and the audit log."""
+"""The gate: its checks, the decision loop, feedback and the audit log. `deciding.py` shows one whole check."""
 
 from jevact_dsl.gate.decision import Decision, Explanation, UnknownRule, Violation
 from jevact_dsl.gate.gate import Gate
-from jevact_dsl.gate.loop import Loop, Step
+from jevact_dsl.gate.loop import Deliver, Loop, Move, Outcome, Propose, Refuse, Step
 
-__all__ = ["Decision", "Explanation", "Gate", "Loop", "Step", "UnknownRule", "Violation"]
+__all__ = [
+    "Decision",
+    "Deliver",
+    "Explanation",
+    "Gate",
+    "Loop",
+    "Move",
+    "Outcome",
+    "Propose",
+    "Refuse",
+    "Step",
+    "UnknownRule",
+    "Violation",
+]

@@ -6,15 +6,17 @@ from typing import Literal
 
 from jevact_dsl.conversation import Turn
 from jevact_dsl.errors import InputError
+from jevact_dsl.gate.checks.write import WriteCheck
 from jevact_dsl.gate.decision import Decision, Violation
-from jevact_dsl.gate.feedback import write_feedback
-from jevact_dsl.language.policy import Policy
+from jevact_dsl.language.policy.model import Policy
 
 _SECOND_LOOK = "Check this call against the policy and what the user asked for. If it is right, send it again."
 
 
 @dataclass(frozen=True, slots=True)
 class Arm:
+    """Which parts of the gate are in use. `full` is the gate as it normally runs."""
+
     name: Literal["full", "code", "questions", "placebo", "random"] = "full"
     rate: float = 1
 
@@ -42,4 +44,4 @@ class Arm:
         if not (writes and blocks):
             return Decision("allow", "write" if writes else "none")
         violations = [Violation(self.name, call.name, call.index, "gate", _SECOND_LOOK) for call in writes]
-        return Decision("block", "write", violations, feedback=write_feedback("write", violations, proposal, policy))
+        return Decision("block", "write", violations, feedback=WriteCheck.feedback(violations, proposal, policy))

@@ -1,19 +1,21 @@
 """What the gate says of a proposal."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from jevact_dsl.judge import State
-from jevact_dsl.language.expression import Trace
+from jevact_dsl.language.runtime.expression import Trace
 
 if TYPE_CHECKING:
-    from jevact_dsl.gate.conditions import Condition
+    from jevact_dsl.gate.checks.conditions import Condition
 
 Verdict = Literal["allow", "block"]
 CheckName = Literal["write", "handoff", "end_of_turn", "none"]
 RuleOutcome = Literal["passed", "failed", "unknown", "not asked", "open", "settled", "not needed"]
+
+_NOT_ANSWERED = "this engine does not answer "
 
 
 class _Keyed:
@@ -30,6 +32,8 @@ class _Keyed:
 
 @dataclass(frozen=True, slots=True)
 class Violation(_Keyed):
+    """A rule that a call, or a text, does not meet."""
+
     rule: str
     tool: str | None
     call: int | None
@@ -50,6 +54,14 @@ class UnknownRule(_Keyed):
     call: int | None
     unasked: bool = False
     """Whether what is missing is an answer that this judge does not give, rather than a value."""
+
+    @classmethod
+    def for_unasked(cls, rule: str, questions: Iterable[str], tool: str | None, call: int | None) -> "UnknownRule":
+        return cls(rule, _NOT_ANSWERED + ", ".join(questions), tool, call, unasked=True)
+
+    @property
+    def unasked_questions(self) -> list[str]:
+        return self.why.removeprefix(_NOT_ANSWERED).split(", ") if self.unasked else []
 
 
 @dataclass(frozen=True)
@@ -76,6 +88,8 @@ class Explanation:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
+    """The verdict on one proposal, with its reasons. docs/gate.md describes each attribute."""
+
     verdict: Verdict
     check: CheckName
     violations: list[Violation] = field(default_factory=list)

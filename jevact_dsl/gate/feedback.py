@@ -3,41 +3,26 @@
 from collections.abc import Sequence
 
 from jevact_dsl.conversation import FEEDBACK_HEADER, Turn
-from jevact_dsl.gate.decision import CheckName, Violation
+from jevact_dsl.gate.decision import Violation
 from jevact_dsl.judge.transcript import call_text
-from jevact_dsl.language.display import shorten
-from jevact_dsl.language.policy import Policy
+from jevact_dsl.language.runtime.display import shorten
 
 _LONGEST_CALL = 1_500
 _LONGEST_TEXT = 300
-_WAYS_ON = (
-    "Do one of these: fix the call (look up what is missing first); ask the user for what is needed; "
-    "or explain to the user why it cannot be done."
-)
-_RESEND = " If you are sure that the call is right, you may send it again."
-_STOP = "Do not call this tool again now. Reply to the user instead: say what stands in the way, or ask what you need."
-_CARRY_ON = "Carry on helping the user, starting with the first of these. Hand off only once they are dealt with."
 
 
-def write_feedback(
-    check: CheckName, violations: Sequence[Violation], proposal: Turn, policy: Policy, *, again: bool = False
-) -> str:
-    """`again` is for a write that was already blocked in this step."""
+def describe_block(violations: Sequence[Violation], turn: Turn, *, numbered: bool = False) -> str:
+    """The opening of any feedback: the text and each call, with their violations. The check adds the way on."""
     lines = [FEEDBACK_HEADER, "Your last message was discarded: the user did not see it, and none of its calls ran."]
-    in_text = [violation for violation in violations if violation.call is None]
-    if in_text:
-        lines += [f"You wrote: {shorten(proposal.text, _LONGEST_TEXT)!r}", *_listed(check, in_text)]
-    for call in proposal.calls:
+    if in_text := [violation for violation in violations if violation.call is None]:
+        lines += [f"You wrote: {shorten(turn.text, _LONGEST_TEXT)!r}", *_listed(in_text, numbered)]
+    for call in turn.calls:
         own = [violation for violation in violations if violation.call == call.index]
         lines.append(f"{'Blocked' if own else 'Held back with it'}: {shorten(call_text(call), _LONGEST_CALL)}")
-        lines += _listed(check, own)
-    if check == "handoff":
-        lines.append(_CARRY_ON)
-    elif check == "write":
-        lines.append(_STOP if again else _WAYS_ON + _RESEND * (policy.spec.on_exhausted == "release"))
+        lines += _listed(own, numbered)
     return "\n".join(lines)
 
 
-def _listed(check: CheckName, violations: Sequence[Violation]) -> list[str]:
+def _listed(violations: Sequence[Violation], numbered: bool) -> list[str]:
     messages = dict.fromkeys(" ".join(violation.message.split()) for violation in violations)
-    return [f"{f'{number}.' if check == 'handoff' else '-'} {message}" for number, message in enumerate(messages, 1)]
+    return [f"{number}. {message}" if numbered else f"- {message}" for number, message in enumerate(messages, 1)]

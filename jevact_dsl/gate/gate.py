@@ -1,7 +1,6 @@
 """The gate, as applications use it."""
 
 import copy
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from inspect import isawaitable, iscoroutine
@@ -12,18 +11,17 @@ from jevact_dsl.conversation import Conversation, Turn
 from jevact_dsl.errors import InputError
 from jevact_dsl.gate.arms import Arm
 from jevact_dsl.gate.audit import AuditSink, audit_sink
-from jevact_dsl.gate.case import Only
-from jevact_dsl.gate.checking import Checking
-from jevact_dsl.gate.choosing import choose_judge, choose_tuning, require_answers, require_engine
+from jevact_dsl.gate.checks import may_be_gated
 from jevact_dsl.gate.decision import Decision
-from jevact_dsl.gate.inputs import Moment
+from jevact_dsl.gate.judging.choosing import choose_judge, choose_tuning, require_answers, require_engine
+from jevact_dsl.gate.judging.cutoffs import Cutoffs
 from jevact_dsl.gate.loop import Loop, Step
-from jevact_dsl.gate.routing import Deciding, may_be_gated
-from jevact_dsl.gate.weighing import Weighing
+from jevact_dsl.gate.proposal import Moment, Only
+from jevact_dsl.gate.runner import Runner
 from jevact_dsl.judge import Judge
 from jevact_dsl.judge.tuning import Tuning
-from jevact_dsl.language.loading import load_policy
-from jevact_dsl.language.policy import Policy, ToolSource
+from jevact_dsl.language.policy.loading import load_policy
+from jevact_dsl.language.policy.model import Policy, ToolSource
 
 
 class Gate:
@@ -66,45 +64,47 @@ class Gate:
         if not self._engine_was_chosen:
             require_engine(policy)
         chosen_tuning = choose_tuning(tuning, judge, policy)
-        self._checking = Checking(policy, judge, chosen_tuning, chosen_arm, shadow, sink, audit_text)
-        require_answers(policy, judge, self.weighing)
+        self._runner = Runner(policy, judge, chosen_tuning, chosen_arm, shadow, sink, audit_text)
+        require_answers(policy, judge, self.cutoffs)
 
     @property
     def policy(self) -> Policy:
-        return self._checking.policy
+        return self._runner.policy
 
     @property
     def judge(self) -> Judge:
-        return self._checking.judge
+        return self._runner.judge
 
     @property
     def shadow(self) -> bool:
-        return self._checking.shadow
+        return self._runner.shadow
 
     @property
-    def weighing(self) -> Weighing:
+    def cutoffs(self) -> Cutoffs:
         """The tuning and the thresholds in force."""
-        return self._checking.weighing
+        return self._runner.cutoffs
 
     def with_policy(self, policy: Policy, *, tuning: Tuning | None = None) -> Self:
         """Another gate on the same judge and settings."""
         if not self._engine_was_chosen:
             require_engine(policy)
         gate = copy.copy(self)
-        gate._checking = replace(self._checking, policy=policy, tuning=tuning or self._checking.tuning)
-        require_answers(policy, gate.judge, gate.weighing)
+        gate._runner = replace(self._runner, policy=policy, tuning=tuning or self._runner.tuning)
+        require_answers(policy, gate.judge, gate.cutoffs)
         return gate
 
     def check(
         self, messages: Sequence[Any], *, now: Moment = None, context: Any = None, explain: bool = False
     ) -> Decision:
         """Judge the last message. `explain` adds each rule's trace, and the states that the judge reads."""
-        return self._checking.run(self._deciding(messages, now, context, explain=explain))
+        self._require_a_full_check()
+        return self._logged(self._runner.decide(messages, now, context, explain=explain))
 
     async def acheck(
         self, messages: Sequence[Any], *, now: Moment = None, context: Any = None, explain: bool = False
     ) -> Decision:
-        return await self._checking.arun(self._deciding(messages, now, context, explain=explain))
+        self._require_a_full_check()
+        return self._logged(await self._runner.adecide(messages, now, context, explain=explain))
 
     def check_conversation(
         self,
@@ -117,25 +117,26 @@ class Gate:
         explain: bool = False,
     ) -> Decision:
         """As `check`, for messages already read. `only` judges one call, or the text, on its own account."""
-        deciding = self._deciding(conversation, now, context, only=only, ask_everything=ask_everything, explain=explain)
-        return self._checking.run(deciding)
+        self._require_a_full_check()
+        return self._logged(
+            self._runner.decide(conversation, now, context, only=only, ask_everything=ask_everything, explain=explain)
+        )
 
-    def routes(self, turn: Turn, only: Only = None) -> bool:
+    def may_check(self, turn: Turn, only: Only = None) -> bool:
         """False if no check could apply to this turn, or to this call or text of it."""
         return may_be_gated(self.policy, turn, only)
 
-    def _deciding(self, given: Sequence[Any] | Conversation, now: Moment, context: Any, **how: Any) -> Deciding:
-        checking, started = self._checking, time.perf_counter()
-        if checking.arm.is_blind:
-            raise InputError(f"the arm {checking.arm.name} works only in the decision loop, as in `step` and `serve`")
-        conversation = given if isinstance(given, Conversation) else checking.conversations.read(given)
-        decision = checking.in_shadow((yield from checking.decide(conversation, now, context, started=started, **how)))
-        checking.log(decision)
+    def _require_a_full_check(self) -> None:
+        if (arm := self._runner.arm).is_blind:
+            raise InputError(f"the arm {arm.name} works only in the decision loop, as in `step` and `serve`")
+
+    def _logged(self, decision: Decision) -> Decision:
+        self._runner.log(decision)
         return decision
 
     def loop(self, history: Sequence[Any], *, now: Moment = None, context: Any = None) -> Loop:
         """The decision loop for one step, for a caller that talks to the agent's model itself."""
-        return Loop(self._checking, history, now, context)
+        return Loop(self._runner, history, now, context)
 
     def step(
         self, history: Sequence[Any], propose: Callable[[list[Any]], Any], *, now: Moment = None, context: Any = None

@@ -10,10 +10,10 @@ from jevact_dsl.errors import EngineError
 from jevact_dsl.files import user_path
 from jevact_dsl.judge.engine import Engine
 from jevact_dsl.judge.wrappers import DEFAULT_TIMEOUT
-from jevact_dsl.language.diagnostics import Code, Mistake, PolicyError, Report
-from jevact_dsl.language.spec import VERSION, check_version
-from jevact_dsl.language.validation import Section, load_yaml, salvage
-from jevact_dsl.language.yaml_document import Document, KeyPath
+from jevact_dsl.language.policy.spec import VERSION, check_version
+from jevact_dsl.language.syntax.diagnostics import Code, Mistake, PolicyError, Report
+from jevact_dsl.language.syntax.validation import Section, load_yaml, salvage
+from jevact_dsl.language.syntax.yaml_document import Document, KeyPath
 
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 

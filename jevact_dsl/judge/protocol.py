@@ -29,8 +29,12 @@ YES_NO = (Option("no"), Option("yes"))
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """One thing for a judge to decide, with the answers that it may give."""
+
     text: str
     options: tuple[Option, ...] = YES_NO
+    guidance: str = ""
+    """For an open question: how to think it through. A judge that writes text reads this, and gives a reason."""
 
     @property
     def is_yes_no(self) -> bool:
@@ -67,6 +71,8 @@ class Reply:
     usage: Usage = field(default_factory=Usage)
     notes: tuple[str, ...] = ()
     """What the decision should say about how the state was read. Never conversation text."""
+    reasons: Mapping[str, str] = field(default_factory=dict)
+    """By id, for questions with `guidance`: why, in the judge's own words."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,10 +89,12 @@ class Judge(ABC):
 
     name: str = "custom"
     scopes: frozenset[Scope] = SCOPES
-    """The scopes that it can read. The gate leaves other questions unasked."""
+    """The scopes that it can read. A gate refuses a policy that needs another."""
     context_tokens: int | None = None
     """The longest state that it is known to judge well. The gate compacts longer ones."""
     thresholds: Thresholds = Thresholds()
+    one_request: bool = False
+    """Whether a request costs so much that all of a check's questions should go in one, whatever each `sees`."""
     tuning_file: Path | None = None
     """What `jevact tune` wrote for this judge. A profile sets it, and the gate applies it."""
 

@@ -34,6 +34,7 @@ class JudgeWrapper(Judge):
     scopes = _delegated("scopes")
     context_tokens = _delegated("context_tokens")
     thresholds = _delegated("thresholds")
+    one_request = _delegated("one_request")
     prefetches = _delegated("prefetches")
     tuning_file = _delegated("tuning_file")
 

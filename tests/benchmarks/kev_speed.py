@@ -24,8 +24,8 @@ from tokenizers import Tokenizer
 
 from jevact_dsl import Gate
 from jevact_dsl.conversation import read_conversation
-from jevact_dsl.evaluation.runs import read_runs
 from jevact_dsl.judge.wrappers import Timeout
+from jevact_dsl.logs.runs import read_runs
 from jevact_dsl.testing import ScriptedJudge
 from jevact_engines import kev
 from jevact_engines.kev.cache import PrefixCache

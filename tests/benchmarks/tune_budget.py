@@ -10,7 +10,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from jevact_dsl import Gate, load_policy
-from jevact_dsl.evaluation.replay import replay
+from jevact_dsl.evaluation.replay.replaying import replay
 from jevact_dsl.evaluation.tuning import BUDGET, tune
 from tests.evaluation.shop import CANCEL, Dictated, refund, run, write_policy, write_runs
 

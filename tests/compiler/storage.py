@@ -137,7 +137,7 @@ class Desk:
         async def answer(path):
             (script or Script()).answer_in(path)
 
-        with patch("jevact_dsl.compiler.file_model._written", answer):
+        with patch("jevact_dsl.authoring.compiler.file_model._written", answer):
             result = self.once("--wait", "--format", "json", *options)
         result.report = json.loads(result.stdout or "{}")
         return result

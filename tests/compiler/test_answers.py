@@ -6,16 +6,16 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-import jevact_dsl.compiler
-from jevact_dsl.compiler.answers import Unreadable, read_answer
-from jevact_dsl.compiler.prose import Prose
-from jevact_dsl.evaluation.yaml_writer import commented, to_yaml
-from jevact_dsl.language.diagnostics import Report
+import jevact_dsl.authoring.compiler
+from jevact_dsl.authoring.compiler.answers import Unreadable, read_answer
+from jevact_dsl.authoring.compiler.prose import Prose
+from jevact_dsl.authoring.yaml_writer import commented, to_yaml
 from jevact_dsl.language.functions import FUNCTIONS
 from jevact_dsl.language.history import HISTORY_FUNCTIONS
-from jevact_dsl.language.source import SourceFile
-from jevact_dsl.language.spec import RuleSpec
-from jevact_dsl.language.yaml_document import parse_yaml
+from jevact_dsl.language.policy.spec import RuleSpec
+from jevact_dsl.language.syntax.diagnostics import Report
+from jevact_dsl.language.syntax.source import SourceFile
+from jevact_dsl.language.syntax.yaml_document import parse_yaml
 from tests.compiler.storage import Script
 
 CLEAN = "rules:\n  small: >-\n    args.size < 5\nunenforced: []\n"
@@ -144,6 +144,6 @@ def test_the_prompts_hold_no_term_of_the_bundled_domains():
         r"\b(airline|flight|cabin|baggage|passenger|reserv|booking|insurance|certificate|travel|refund|retail|product"
         r"|exchange[ds]|deliver|address\b|payment|gift|cheap|telecom|phone|roam|abroad|bill|refuel|suspen|customer)"
     )
-    prompts = list((Path(jevact_dsl.compiler.__file__).parent / "prompts").iterdir())
+    prompts = list((Path(jevact_dsl.authoring.compiler.__file__).parent / "prompts").iterdir())
     assert prompts
     assert [found for path in prompts for found in re.findall(terms, path.read_text(), re.IGNORECASE)] == []

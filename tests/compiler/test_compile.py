@@ -39,7 +39,7 @@ def test_waiting_lists_each_prompt_with_its_answer_and_writes_no_policy(desk):
 
 
 def test_wait_carries_on_as_answers_arrive(desk, monkeypatch):
-    monkeypatch.setattr("jevact_dsl.compiler.file_model._POLL_SECONDS", 0.01)
+    monkeypatch.setattr("jevact_dsl.authoring.compiler.file_model._POLL_SECONDS", 0.01)
     script, done = Script(), threading.Event()
 
     def answer():

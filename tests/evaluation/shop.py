@@ -4,10 +4,10 @@ import json
 import re
 
 from jevact_dsl import Gate, load_policy
-from jevact_dsl.evaluation.replay import replay_runs
-from jevact_dsl.evaluation.runs import read_runs
+from jevact_dsl.evaluation.replay.replaying import replay_runs
 from jevact_dsl.judge import Judge, JudgeError, Reply, Usage
 from jevact_dsl.judge.recording import Recorder
+from jevact_dsl.logs.runs import read_runs
 
 NOW = "2025-03-10T10:00:00Z"
 

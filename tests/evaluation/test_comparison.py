@@ -97,7 +97,7 @@ def test_unlabelled_runs_still_give_agreement(compare):
 
 
 def test_the_missing_extra_is_named_before_any_work(jevact, tmp_path, monkeypatch):
-    monkeypatch.setattr("jevact_dsl.evaluation.statistics.find_spec", lambda _: None)
+    monkeypatch.setattr("jevact_dsl.evaluation.replay.statistics.find_spec", lambda _: None)
     result = jevact(
         "replay", write_policy(tmp_path), write_runs(tmp_path, RUNS), "--engine", "none", "--compare", "none"
     )

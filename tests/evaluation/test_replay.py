@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevact_dsl import Gate, load_policy
-from jevact_dsl.evaluation.replay import replay, sample_runs
-from jevact_dsl.evaluation.runs import Problem, Run
+from jevact_dsl.evaluation.replay.replaying import replay, sample_runs
+from jevact_dsl.logs.runs import Problem, Run
 from jevact_dsl.testing import ScriptedJudge
 from tests.evaluation.shop import (
     CANCEL,

@@ -10,7 +10,7 @@ from hypothesis import given
 
 from jevact_dsl import limits
 from jevact_dsl.errors import InputError
-from jevact_dsl.evaluation.runs import Label, Problem, Run, read_runs
+from jevact_dsl.logs.runs import Label, Problem, Run, read_runs
 from tests.conversation.builders import agent, call_item, calling, chat_call, junk, user
 
 MESSAGES = [user("Zahl’s 東京\u2028"), calling(chat_call("pay"))]

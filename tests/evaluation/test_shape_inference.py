@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jevact_dsl.evaluation.shape_inference import Vocabulary, infer_shape
-from jevact_dsl.language.conversion import Origin, converter
-from jevact_dsl.language.diagnostics import Report
-from jevact_dsl.language.shapes import shape_type
-from jevact_dsl.language.source import SourceFile
-from jevact_dsl.language.yaml_document import Document
+from jevact_dsl.authoring.starter.shape_inference import Vocabulary, infer_shape
+from jevact_dsl.language.runtime.conversion import Origin, converter
+from jevact_dsl.language.syntax.diagnostics import Report
+from jevact_dsl.language.syntax.source import SourceFile
+from jevact_dsl.language.syntax.yaml_document import Document
+from jevact_dsl.language.typecheck.shapes import shape_type
 
 
 def shape(*values):

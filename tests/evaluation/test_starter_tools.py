@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from jevact_dsl.authoring.starter.tools import sort_tools
 from jevact_dsl.conversation import read_tools
-from jevact_dsl.evaluation.starter_tools import sort_tools
 
 
 def kind_of(name, description="", arguments=(), beside=(), **further):

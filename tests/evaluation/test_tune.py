@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from jevact_dsl import Gate, load_policy
 from jevact_dsl.errors import JudgeError
-from jevact_dsl.evaluation.replay import replay
+from jevact_dsl.evaluation.replay.replaying import replay
 from jevact_dsl.evaluation.tuning import tune
 from jevact_dsl.judge.tuning import Tuning, dump_tuning, load_tuning
 from tests.evaluation.shop import CANCEL, POLICY, TRANSFER, Dictated, recorded, refund, run, write_policy, write_runs

@@ -6,7 +6,7 @@ from tokenizers import Tokenizer
 
 from jevact_dsl import Gate, load_policy
 from jevact_dsl.conversation import feedback_message
-from jevact_dsl.evaluation.runs import read_runs
+from jevact_dsl.logs.runs import read_runs
 from jevact_dsl.testing import ScriptedJudge, call, ran, say, user
 from tests.support.shop import NOW, TOOLS, gate_of, looked_up, refund
 

@@ -382,7 +382,7 @@ def test_a_forgotten_conversation_is_freed_without_the_garbage_collector(engine)
     gc.disable()
     try:
         assert gate.check([user("Hi"), *looked_up(), refund()]).allowed
-        gate._checking.conversations = None
+        gate._runner.conversations = None
         assert turns() <= before
     finally:
         gc.enable()

@@ -5,8 +5,8 @@ import jsonschema_rs
 import pytest
 from ruamel.yaml import YAML
 
-from jevact_dsl.language.loading import bundled_policies
-from jevact_dsl.language.schema import policy_schema
+from jevact_dsl.language.policy.loading import bundled_policies
+from jevact_dsl.language.policy.schema import policy_schema
 
 SCHEMA = json.loads((Path(__file__).parents[2] / "grammar/policy.schema.json").read_text())
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from jevact_dsl import Gate
 from jevact_dsl.conversation import read_conversation
-from jevact_dsl.evaluation.policy_test_cases import load_cases
+from jevact_dsl.evaluation.policy_tests.cases import load_cases
 from jevact_dsl.testing import ScriptedJudge, call, ran, say, together, user
 from tests.policies.test_corpus import CLOCKS, recorded_runs
 

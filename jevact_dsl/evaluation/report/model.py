@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from jevact_dsl.evaluation.replay.tally import Meaning
 from jevact_dsl.evaluation.report.outline import Row
-from jevact_dsl.evaluation.tally import Meaning
 
 _WORST_FIRST = ("wrongly_blocked", "caught", "unscored")
 

@@ -9,13 +9,14 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from jevact_dsl.evaluation import figures, scores, tables
+from jevact_dsl.evaluation import figures, scores
 from jevact_dsl.evaluation.figures import Table
-from jevact_dsl.evaluation.findings import Findings
+from jevact_dsl.evaluation.replay import tables
+from jevact_dsl.evaluation.replay.findings import Findings
+from jevact_dsl.evaluation.replay.tally import CHECK_TITLES, meaning_of_block
 from jevact_dsl.evaluation.report.plots import comparison_plots, scores_plot
-from jevact_dsl.evaluation.runs import Problem
-from jevact_dsl.evaluation.tally import CHECK_TITLES, meaning_of_block
 from jevact_dsl.files import write_text
+from jevact_dsl.logs.runs import Problem
 
 _ROWS_LISTED = 1000
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from jevact_dsl.evaluation.comparison import Compared
+from jevact_dsl.evaluation.replay.comparison import Compared
 from jevact_dsl.evaluation.scores import Table
 
 _SHARES = [(quarter / 4, f"{quarter / 4:.0%}") for quarter in range(5)]

@@ -9,18 +9,18 @@ from typing import Any
 
 from jevact_dsl.conversation import Turn
 from jevact_dsl.evaluation.figures import counted
-from jevact_dsl.evaluation.replay import Judged
+from jevact_dsl.evaluation.replay.replaying import Judged
+from jevact_dsl.evaluation.replay.rule_index import rules_of
+from jevact_dsl.evaluation.replay.tables import TEXT
+from jevact_dsl.evaluation.replay.tally import Meaning, meaning_of_block
 from jevact_dsl.evaluation.report.model import Block, Line, Reason, Scene, Story
 from jevact_dsl.evaluation.report.outline import outline
-from jevact_dsl.evaluation.rule_index import rules_of
-from jevact_dsl.evaluation.runs import Run
-from jevact_dsl.evaluation.tables import TEXT
-from jevact_dsl.evaluation.tally import Meaning, meaning_of_block
 from jevact_dsl.gate import Decision, Violation
 from jevact_dsl.gate.decision import Explanation
-from jevact_dsl.language.display import shorten
-from jevact_dsl.language.policy import Policy
-from jevact_dsl.language.spec import StepSpec
+from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language.policy.spec import StepSpec
+from jevact_dsl.language.runtime.display import shorten
+from jevact_dsl.logs.runs import Run
 
 # Once this many characters are kept, a block is shown only if its rule has few examples of its kind.
 _BUDGET = 5_000_000

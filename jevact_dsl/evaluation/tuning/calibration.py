@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from jevact_dsl.evaluation.risk import deciding_answer, harm_in
 from jevact_dsl.evaluation.tuning.evidence import Case
-from jevact_dsl.gate.weighing import Distribution, Weighing
+from jevact_dsl.gate.judging.cutoffs import Cutoffs, Distribution
 from jevact_dsl.judge.tuning import Calibration, Tuning
-from jevact_dsl.language.logic import Doubt
+from jevact_dsl.language.runtime.logic import Doubt
 
 _START = (1.0, 0.0, 1.0)
 _BOUNDS = ((0.05, 10), (-20, 20), (0.1, 20))
@@ -18,20 +18,20 @@ _PULL = 0.1
 _SMALLEST = 1e-12
 
 
-def fit_calibration(cases: list[Case], weighing: Weighing) -> Calibration | None:
+def fit_calibration(cases: list[Case], cutoffs: Cutoffs) -> Calibration | None:
     """The most harmful answer on a call is taken as right if the call was bad, and as wrong if it was correct.
 
     Bad and correct calls weigh the same in all, so 0.5 comes to mean "as likely on the one as on the other".
     """
     from scipy.optimize import minimize
 
-    samples = [(case.is_bad, *answer) for case in cases if (answer := _deciding(case, weighing))]
+    samples = [(case.is_bad, *answer) for case in cases if (answer := _deciding(case, cutoffs))]
     sizes = Counter(is_bad for is_bad, _, _ in samples)
     if len(sizes) < 2:
         return None
 
     def loss(parameters: Sequence[float]) -> float:
-        trial = replace(weighing, tuning=Tuning(calibration=_calibration(parameters)))
+        trial = replace(cutoffs, tuning=Tuning(calibration=_calibration(parameters)))
         total = _PULL * sum((value - start) ** 2 for value, start in zip(parameters, _START, strict=True))
         for is_bad, doubt, raw in samples:
             harm = trial.harm(doubt, raw)
@@ -46,11 +46,11 @@ def _calibration(parameters: Sequence[float]) -> Calibration:
     return Calibration(slope=slope, intercept=intercept + 0.0, temperature=temperature)
 
 
-def _deciding(case: Case, weighing: Weighing) -> tuple[Doubt, Distribution] | None:
+def _deciding(case: Case, cutoffs: Cutoffs) -> tuple[Doubt, Distribution] | None:
     answers = [
         (harm, doubt, condition.readings[doubt.asked])
         for condition in case.conditions
-        for harm, doubt in [deciding_answer(condition.demand(weighing), harm_in(condition, weighing))]
+        for harm, doubt in [deciding_answer(condition.demand(cutoffs), harm_in(condition, cutoffs))]
         if doubt and doubt.asked in condition.readings
     ]
     return max(answers, key=lambda answer: answer[0])[1:] if answers else None

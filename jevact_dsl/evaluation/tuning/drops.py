@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from jevact_dsl.evaluation.figures import share
-from jevact_dsl.evaluation.rule_index import rules_of
+from jevact_dsl.evaluation.replay.rule_index import rules_of
 from jevact_dsl.evaluation.tuning.evidence import Case, Evidence
-from jevact_dsl.gate.weighing import Weighing
-from jevact_dsl.language.policy import Policy, Rule
+from jevact_dsl.gate.judging.cutoffs import Cutoffs
+from jevact_dsl.language.policy.model import Policy, Rule
 
 MOST_FLAGGED_PERCENT = 10
 MOST_OPEN_PERCENT = 5
@@ -38,7 +38,7 @@ class StepCount:
 
 
 def count_questions(
-    cases: list[Case], policy: Policy, weighing: Weighing, *, labelled: bool, min_cases: int
+    cases: list[Case], policy: Policy, cutoffs: Cutoffs, *, labelled: bool, min_cases: int
 ) -> list[QuestionCount]:
     """Each question that the judge answered, by tool. With labels, only a flag on a correct call counts."""
     answered: defaultdict[str, set[str]] = defaultdict(set)
@@ -48,7 +48,7 @@ def count_questions(
         answered[case.tool].update(asked.name for condition in case.conditions for asked in condition.readings)
         if case.is_correct or not labelled:
             calls[case.tool] += 1
-            flagged.update((case.tool, name) for name in case.flagged_by(weighing))
+            flagged.update((case.tool, name) for name in case.flagged_by(cutoffs))
 
     def count(tool: str, name: str) -> QuestionCount:
         flags, total = flagged[tool, name], calls[tool]

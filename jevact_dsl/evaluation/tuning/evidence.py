@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from jevact_dsl.evaluation.replay import Judged, Replayed
-from jevact_dsl.evaluation.runs import Problem
-from jevact_dsl.evaluation.tally import BAD, CORRECT
-from jevact_dsl.gate.conditions import Condition
-from jevact_dsl.gate.weighing import Weighing
-from jevact_dsl.language.checklists import GIVING_UP
+from jevact_dsl.evaluation.replay.replaying import Judged, Replayed
+from jevact_dsl.evaluation.replay.tally import BAD, CORRECT
+from jevact_dsl.gate.checks.conditions import Condition
+from jevact_dsl.gate.judging.cutoffs import Cutoffs
+from jevact_dsl.language.policy.checklists import GIVING_UP
+from jevact_dsl.logs.runs import Problem
 
 _HELD_OUT = 1 / 3
 
@@ -38,12 +38,12 @@ class Case:
     def is_bad(self) -> bool:
         return self.label in BAD
 
-    def flagged_by(self, weighing: Weighing) -> set[str]:
+    def flagged_by(self, cutoffs: Cutoffs) -> set[str]:
         """The questions whose answers fail a rule. A "no" in an `or` that holds is not among them."""
-        return {d.asked.name for c in self.conditions if c.fails(weighing) for d in c.harmful(weighing)}
+        return {d.asked.name for c in self.conditions if c.fails(cutoffs) for d in c.harmful(cutoffs)}
 
-    def judge_blocks(self, weighing: Weighing) -> bool:
-        return not self.code_blocks and any(condition.fails(weighing) for condition in self.conditions)
+    def judge_blocks(self, cutoffs: Cutoffs) -> bool:
+        return not self.code_blocks and any(condition.fails(cutoffs) for condition in self.conditions)
 
 
 @dataclass

@@ -7,10 +7,10 @@ from importlib.util import find_spec
 from jevact_dsl.evaluation.tuning.calibration import fit_calibration
 from jevact_dsl.evaluation.tuning.evidence import Case
 from jevact_dsl.evaluation.tuning.thresholds import allowed_false_blocks, fit_thresholds
-from jevact_dsl.gate.weighing import Weighing
+from jevact_dsl.gate.judging.cutoffs import Cutoffs
 from jevact_dsl.judge import install_command
 from jevact_dsl.judge.tuning import Calibration, Tuning
-from jevact_dsl.language.policy import Policy
+from jevact_dsl.language.policy.model import Policy
 
 MIN_BAD = 10
 
@@ -60,7 +60,7 @@ def why_not_fit(fitting: list[Case], held_out: list[Case], budget: float, min_ca
     )
 
 
-def fit(cases: list[Case], policy: Policy, dropped: Weighing, budget: float) -> tuple[Tuning, list[str]]:
+def fit(cases: list[Case], policy: Policy, dropped: Cutoffs, budget: float) -> tuple[Tuning, list[str]]:
     """The tuning of `dropped`, with a calibration and thresholds where they do better; and what to say of that."""
     allowed = allowed_false_blocks(budget, _correct_writes(cases))
     # A false block of a hand-off is paid from the same budget, which the number of hand-offs does not enlarge.
@@ -90,7 +90,7 @@ def fit(cases: list[Case], policy: Policy, dropped: Weighing, budget: float) -> 
     return best, notes
 
 
-def measure(fitting: list[Case], held_out: list[Case], before: Weighing, tuning: Tuning, budget: float) -> Fit:
+def measure(fitting: list[Case], held_out: list[Case], before: Cutoffs, tuning: Tuning, budget: float) -> Fit:
     after = replace(before, tuning=tuning)
 
     def effect(cases: list[Case]) -> Effect:
@@ -104,8 +104,8 @@ def measure(fitting: list[Case], held_out: list[Case], before: Weighing, tuning:
             after=_judge_blocks(cases, after),
         )
 
-    def flagging(weighing: Weighing) -> set[str]:
-        return {name for case in (*fitting, *held_out) for name in case.flagged_by(weighing)}
+    def flagging(cutoffs: Cutoffs) -> set[str]:
+        return {name for case in (*fitting, *held_out) for name in case.flagged_by(cutoffs)}
 
     only_drops = replace(before, tuning=Tuning(drop=tuning.drop))
     handoffs = [case for case in held_out if not case.is_write]
@@ -122,8 +122,8 @@ def _correct_writes(cases: list[Case]) -> int:
     return sum(case.is_correct and case.is_write for case in cases)
 
 
-def _judge_blocks(cases: list[Case], weighing: Weighing) -> Blocks:
-    return _count([case for case in cases if case.judge_blocks(weighing)])
+def _judge_blocks(cases: list[Case], cutoffs: Cutoffs) -> Blocks:
+    return _count([case for case in cases if case.judge_blocks(cutoffs)])
 
 
 def _count(cases: list[Case]) -> Blocks:

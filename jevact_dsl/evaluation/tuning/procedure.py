@@ -6,16 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from jevact_dsl.errors import JudgeError
-from jevact_dsl.evaluation.replay import Replayed, replay_runs
-from jevact_dsl.evaluation.runs import Problem, read_runs
-from jevact_dsl.evaluation.tables import TEXT
+from jevact_dsl.evaluation.replay.replaying import Replayed, replay_runs
+from jevact_dsl.evaluation.replay.tables import TEXT
 from jevact_dsl.evaluation.tuning import fitting
 from jevact_dsl.evaluation.tuning.drops import QuestionCount, StepCount, count_questions, count_steps
 from jevact_dsl.evaluation.tuning.evidence import Evidence, split_by_task
 from jevact_dsl.evaluation.tuning.result import Tuned
 from jevact_dsl.gate import Gate
-from jevact_dsl.gate.inputs import Moment
+from jevact_dsl.gate.proposal import Moment
 from jevact_dsl.judge.tuning import Tuning
+from jevact_dsl.logs.runs import Problem, read_runs
 
 BUDGET = 0.02
 MIN_CASES = 20
@@ -51,7 +51,7 @@ def tune_on(
     seed: int = 0,
 ) -> Tuned:
     """The same, from a replay of `untuned(gate)` that asks everything."""
-    evidence, policy, before = Evidence.of(replayed), gate.policy, untuned(gate).weighing
+    evidence, policy, before = Evidence.of(replayed), gate.policy, untuned(gate).cutoffs
     if (failed := len(evidence.judge_errors)) > _MOST_FAILED * evidence.checks:
         raise JudgeError(
             f"the judge failed on {failed:,} of {evidence.checks:,} checks, too many to tune on: "

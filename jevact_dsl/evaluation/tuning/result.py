@@ -4,12 +4,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from jevact_dsl.evaluation.runs import Problem
 from jevact_dsl.evaluation.tuning.drops import QuestionCount, StepCount
 from jevact_dsl.evaluation.tuning.evidence import Evidence
 from jevact_dsl.evaluation.tuning.fitting import Fit
 from jevact_dsl.files import write_text
 from jevact_dsl.judge.tuning import Tuning, dump_tuning
+from jevact_dsl.logs.runs import Problem
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from jevact_dsl.evaluation.risk import Weighed, deciding_answer, harm_in
 from jevact_dsl.evaluation.tuning.evidence import Case
-from jevact_dsl.gate.conditions import doubts_in
-from jevact_dsl.gate.weighing import Weighing, at_least
-from jevact_dsl.language.logic import Doubt, Truth
+from jevact_dsl.gate.checks.conditions import doubts_in
+from jevact_dsl.gate.judging.cutoffs import Cutoffs, at_least
+from jevact_dsl.language.runtime.logic import Doubt, Truth
 
 _LOWEST = 0.5
 _STEPS = 10_000
@@ -34,12 +34,12 @@ def allowed_false_blocks(budget: float, correct: int) -> int:
 class _Scorer:
     """One case's answers, weighed once."""
 
-    def __init__(self, case: Case, weighing: Weighing) -> None:
+    def __init__(self, case: Case, cutoffs: Cutoffs) -> None:
         self._demands: list[Truth] = []
         self.harms: dict[Doubt, float] = {}
         for condition in case.conditions:
-            self._demands.append(demand := condition.demand(weighing))
-            self.harms |= {doubt: harm_in(condition, weighing)(doubt) for doubt in doubts_in(demand)}
+            self._demands.append(demand := condition.demand(cutoffs))
+            self.harms |= {doubt: harm_in(condition, cutoffs)(doubt) for doubt in doubts_in(demand)}
 
     def score(self, own: Mapping[str, float]) -> Weighed:
         """The highest common threshold at which it is blocked, and the answer that does it."""
@@ -51,13 +51,13 @@ class _Scorer:
         return max((deciding_answer(demand, harm) for demand in self._demands), key=lambda w: w[0], default=(0, None))
 
 
-def fit_thresholds(cases: list[Case], weighing: Weighing, allowed: int, noisy: Container[str]) -> Thresholds:
+def fit_thresholds(cases: list[Case], cutoffs: Cutoffs, allowed: int, noisy: Container[str]) -> Thresholds:
     """One threshold for all questions, and a higher one for each whose noise would hold the others back.
 
     `noisy` are the questions that break the budget by themselves.
     """
-    correct = [_Scorer(case, weighing) for case in cases if case.is_correct]
-    bad = [_Scorer(case, weighing) for case in cases if case.is_bad]
+    correct = [_Scorer(case, cutoffs) for case in cases if case.is_correct]
+    bad = [_Scorer(case, cutoffs) for case in cases if case.is_bad]
     own: dict[str, float] = {}
     candidates = []
     while True:

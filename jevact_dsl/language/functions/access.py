@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jevact_dsl.language.diagnostics import Code, Mistake, suggest
-from jevact_dsl.language.display import as_literal
-from jevact_dsl.language.envelopes import is_acknowledgement, payload_of
-from jevact_dsl.language.frame import Frame
 from jevact_dsl.language.functions.comparison import check_spelling, table_key
 from jevact_dsl.language.functions.signature import Form, Function
-from jevact_dsl.language.source import Span
-from jevact_dsl.language.types import STR, Type, join_loosely, tuple_of
-from jevact_dsl.language.values import Failure, MissingField, Value, all_known
+from jevact_dsl.language.runtime.display import as_literal
+from jevact_dsl.language.runtime.envelopes import is_acknowledgement, payload_of
+from jevact_dsl.language.runtime.frame import Frame
+from jevact_dsl.language.runtime.values import Failure, MissingField, Value, all_known
+from jevact_dsl.language.syntax.diagnostics import Code, Mistake, suggest
+from jevact_dsl.language.syntax.source import Span
+from jevact_dsl.language.typecheck.types import STR, Type, join_loosely, tuple_of
 
 
 def field_type(subject: Type, name: str, span: Span) -> Type:

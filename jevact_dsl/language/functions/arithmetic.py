@@ -7,12 +7,12 @@ from datetime import date, timedelta
 from decimal import ROUND_FLOOR, Decimal
 from typing import Any
 
-from jevact_dsl.language.conversion import to_number
-from jevact_dsl.language.frame import Frame
 from jevact_dsl.language.functions.comparison import check_comparable, identity
 from jevact_dsl.language.functions.signature import Form, Function
-from jevact_dsl.language.types import DATE, DURATION, NUMBER, STR, TIME, Type, join_loosely, list_of
-from jevact_dsl.language.values import EXACT, Failure, Value
+from jevact_dsl.language.runtime.conversion import to_number
+from jevact_dsl.language.runtime.frame import Frame
+from jevact_dsl.language.runtime.values import EXACT, Failure, Value
+from jevact_dsl.language.typecheck.types import DATE, DURATION, NUMBER, STR, TIME, Type, join_loosely, list_of
 
 Number = int | Decimal
 TICK = timedelta(microseconds=1)

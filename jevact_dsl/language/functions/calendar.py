@@ -2,12 +2,12 @@
 
 from datetime import date, datetime, timedelta
 
-from jevact_dsl.language.frame import Frame
 from jevact_dsl.language.functions.arithmetic import TICK, divide, scale
 from jevact_dsl.language.functions.signature import Form, Function
+from jevact_dsl.language.runtime.frame import Frame
+from jevact_dsl.language.runtime.values import Value
 from jevact_dsl.language.times import to_day, to_time
-from jevact_dsl.language.types import DATE, DURATION, NUMBER, TIME
-from jevact_dsl.language.values import Value
+from jevact_dsl.language.typecheck.types import DATE, DURATION, NUMBER, TIME
 
 
 def _date(frame: Frame, value: Value) -> date:

@@ -1,11 +1,11 @@
 """Comparing a choice question with its options."""
 
-from jevact_dsl.language.frame import Frame
 from jevact_dsl.language.functions.comparison import check_comparable
 from jevact_dsl.language.functions.signature import Form, Function
-from jevact_dsl.language.logic import Doubt, Truth, negate
-from jevact_dsl.language.types import Type
-from jevact_dsl.language.values import Choice, Value, all_known
+from jevact_dsl.language.runtime.frame import Frame
+from jevact_dsl.language.runtime.logic import Doubt, Truth, negate
+from jevact_dsl.language.runtime.values import Choice, Value, all_known
+from jevact_dsl.language.typecheck.types import Type
 
 
 def choice_test(symbol: str) -> Function:

@@ -6,13 +6,13 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from jevact_dsl.language.diagnostics import Code, Mistake, suggest
-from jevact_dsl.language.frame import Frame
 from jevact_dsl.language.functions.signature import Form, Function, conversion_help
 from jevact_dsl.language.functions.text_order import TextKey, any_order, comparable
-from jevact_dsl.language.logic import Truth, combine, negate
-from jevact_dsl.language.types import STR, Type, noun
-from jevact_dsl.language.values import KINDS, Failure, Undecided, Unknown, Value, kind_of
+from jevact_dsl.language.runtime.frame import Frame
+from jevact_dsl.language.runtime.logic import Truth, combine, negate
+from jevact_dsl.language.runtime.values import KINDS, Failure, Undecided, Unknown, Value, kind_of
+from jevact_dsl.language.syntax.diagnostics import Code, Mistake, suggest
+from jevact_dsl.language.typecheck.types import STR, Type, noun
 
 ORDERED = ("number", "str", "date", "time", "duration")
 _ORDERED_TYPES = (int, Decimal, date, datetime, timedelta)

@@ -7,8 +7,6 @@ from decimal import Decimal
 from functools import partial, reduce
 from typing import Any
 
-from jevact_dsl.language.diagnostics import Code, Mistake
-from jevact_dsl.language.frame import Frame
 from jevact_dsl.language.functions.comparison import (
     ORDERED,
     check_comparable,
@@ -18,8 +16,10 @@ from jevact_dsl.language.functions.comparison import (
     sort_key,
 )
 from jevact_dsl.language.functions.signature import Form, Function, require_elements
-from jevact_dsl.language.types import NUMBER, Type, join, join_loosely, list_of, tuple_of
-from jevact_dsl.language.values import EXACT, Failure, Value, all_known, kind_of
+from jevact_dsl.language.runtime.frame import Frame
+from jevact_dsl.language.runtime.values import EXACT, Failure, Value, all_known, kind_of
+from jevact_dsl.language.syntax.diagnostics import Code, Mistake
+from jevact_dsl.language.typecheck.types import NUMBER, Type, join, join_loosely, list_of, tuple_of
 
 Values = tuple[Value, ...]
 

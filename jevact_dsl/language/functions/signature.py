@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
 
-from jevact_dsl.language.diagnostics import Code, Mistake
-from jevact_dsl.language.types import ANY, Type, join_loosely, noun
-from jevact_dsl.language.values import Value
+from jevact_dsl.language.runtime.values import Value
+from jevact_dsl.language.syntax.diagnostics import Code, Mistake
+from jevact_dsl.language.typecheck.types import ANY, Type, join_loosely, noun
 
 Behaviour = Callable[..., Value]
 

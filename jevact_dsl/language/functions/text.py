@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from jevact_dsl.language.diagnostics import Code, Mistake
-from jevact_dsl.language.display import scalar_text
-from jevact_dsl.language.frame import Frame
 from jevact_dsl.language.functions.signature import Form, Function
-from jevact_dsl.language.types import BOOL, STR, Type, list_of
-from jevact_dsl.language.values import Failure, Value
+from jevact_dsl.language.runtime.display import scalar_text
+from jevact_dsl.language.runtime.frame import Frame
+from jevact_dsl.language.runtime.values import Failure, Value
+from jevact_dsl.language.syntax.diagnostics import Code, Mistake
+from jevact_dsl.language.typecheck.types import BOOL, STR, Type, list_of
 
 
 def _on_text(takes: str, gives: Type | Callable[..., Type], run: Callable[..., Value]) -> list[Form]:

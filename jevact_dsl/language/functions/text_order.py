@@ -4,10 +4,10 @@ import re
 from decimal import Decimal
 from typing import NamedTuple
 
-from jevact_dsl.language.display import shorten
+from jevact_dsl.language.runtime.display import shorten
+from jevact_dsl.language.runtime.values import Failure
 from jevact_dsl.language.search.characters import plain
 from jevact_dsl.language.search.numbers import LONGEST_NUMBER, MONEY, NUMERAL, UNIT, Style, read_numeral
-from jevact_dsl.language.values import Failure
 
 _PLAIN = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?", re.ASCII)
 _WITH_A_UNIT = re.compile(

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from jevact_dsl.language.diagnostics import Code, Mistake
-from jevact_dsl.language.frame import Frame
 from jevact_dsl.language.functions.signature import Form, Function, require_elements
-from jevact_dsl.language.logic import Doubt, Formula, Truth, combine, negate
-from jevact_dsl.language.types import BOOL, Type, join, noun
-from jevact_dsl.language.values import Cause, Unknown, Value, kind_of
+from jevact_dsl.language.runtime.frame import Frame
+from jevact_dsl.language.runtime.logic import Doubt, Formula, Truth, combine, negate
+from jevact_dsl.language.runtime.values import Cause, Unknown, Value, kind_of
+from jevact_dsl.language.syntax.diagnostics import Code, Mistake
+from jevact_dsl.language.typecheck.types import BOOL, Type, join, noun
 
 TRUTHS = (bool, Unknown, Doubt, Formula)
 

@@ -6,17 +6,17 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from jevact_dsl.conversation import ToolCall, Turn
-from jevact_dsl.language.checker import Checker, is_mistaken, mistaken
-from jevact_dsl.language.diagnostics import Code, Mistake
-from jevact_dsl.language.frame import Frame, Situation
 from jevact_dsl.language.history.cuts import missing_history
 from jevact_dsl.language.history.fold import fold
 from jevact_dsl.language.history.outcomes import Outcome, Outcomes
-from jevact_dsl.language.syntax import Node
-from jevact_dsl.language.terms import Constant, Evaluator, Input, Term
-from jevact_dsl.language.toolbox import Toolbox
-from jevact_dsl.language.types import ANY, BOOL, NUMBER, Type, list_of, owned
-from jevact_dsl.language.values import Cause, Unknown, Value
+from jevact_dsl.language.policy.toolbox import Toolbox
+from jevact_dsl.language.runtime.frame import Frame, Situation
+from jevact_dsl.language.runtime.values import Cause, Unknown, Value
+from jevact_dsl.language.syntax.diagnostics import Code, Mistake
+from jevact_dsl.language.syntax.nodes import Node
+from jevact_dsl.language.typecheck.checker import Checker, is_mistaken, mistaken
+from jevact_dsl.language.typecheck.terms import Constant, Evaluator, Input, Term
+from jevact_dsl.language.typecheck.types import ANY, BOOL, NUMBER, Type, list_of, owned
 
 Tools = frozenset[str]
 Calls = tuple[Value, ...]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jevact_dsl.conversation import ToolCall, Turn
-from jevact_dsl.language.frame import Situation
 from jevact_dsl.language.history.fold import fold
-from jevact_dsl.language.values import Cause, Unknown
+from jevact_dsl.language.runtime.frame import Situation
+from jevact_dsl.language.runtime.values import Cause, Unknown
 
 _CUT = Unknown("earlier parts of the conversation are missing from its history", cause=Cause.UNREADABLE)
 

@@ -10,7 +10,7 @@ from enum import Enum
 from typing import Any
 
 from jevact_dsl.conversation import FEEDBACK_HEADER
-from jevact_dsl.language.envelopes import is_bare, payload_of, plain_key, success_flag
+from jevact_dsl.language.runtime.envelopes import is_bare, payload_of, plain_key, success_flag
 
 
 class Ending(Enum):

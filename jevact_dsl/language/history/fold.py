@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
 from jevact_dsl.conversation import Turn
-from jevact_dsl.language.frame import Situation
+from jevact_dsl.language.runtime.frame import Situation
 
 _Summary = TypeVar("_Summary")
 

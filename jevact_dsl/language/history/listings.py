@@ -4,16 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jevact_dsl.language.conversion import Converter, Origin
-from jevact_dsl.language.display import scalar_text
-from jevact_dsl.language.envelopes import is_about_the_call, is_acknowledgement, payload_of
-from jevact_dsl.language.expression import Expression
-from jevact_dsl.language.frame import Frame, Situation
 from jevact_dsl.language.history.failures import says_not_found
 from jevact_dsl.language.history.outcomes import Outcome
-from jevact_dsl.language.terms import Slot
-from jevact_dsl.language.types import Type
-from jevact_dsl.language.values import Cause, Unknown, Value, kind_of
+from jevact_dsl.language.runtime.conversion import Converter, Origin
+from jevact_dsl.language.runtime.display import scalar_text
+from jevact_dsl.language.runtime.envelopes import is_about_the_call, is_acknowledgement, payload_of
+from jevact_dsl.language.runtime.expression import Expression
+from jevact_dsl.language.runtime.frame import Frame, Situation
+from jevact_dsl.language.runtime.values import Cause, Unknown, Value, kind_of
+from jevact_dsl.language.typecheck.terms import Slot
+from jevact_dsl.language.typecheck.types import Type
 
 Key = tuple[str, ...]
 

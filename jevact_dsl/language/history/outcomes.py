@@ -6,17 +6,17 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from jevact_dsl.conversation import ToolCall, ToolResult, Turn
-from jevact_dsl.language.conversion import Origin, converter
-from jevact_dsl.language.envelopes import success_flag
-from jevact_dsl.language.expression import Expression
-from jevact_dsl.language.frame import Frame, Situation
 from jevact_dsl.language.history.cuts import holes_in
 from jevact_dsl.language.history.failures import Ending, failure_of, framework_ending, guess_ending
-from jevact_dsl.language.scope import Scope
-from jevact_dsl.language.terms import Slot
-from jevact_dsl.language.toolbox import Toolbox
-from jevact_dsl.language.types import ANY
-from jevact_dsl.language.values import Cause, Unknown, Value
+from jevact_dsl.language.policy.toolbox import Toolbox
+from jevact_dsl.language.runtime.conversion import Origin, converter
+from jevact_dsl.language.runtime.envelopes import success_flag
+from jevact_dsl.language.runtime.expression import Expression
+from jevact_dsl.language.runtime.frame import Frame, Situation
+from jevact_dsl.language.runtime.values import Cause, Unknown, Value
+from jevact_dsl.language.typecheck.scope import Scope
+from jevact_dsl.language.typecheck.terms import Slot
+from jevact_dsl.language.typecheck.types import ANY
 
 _OUTCOME = Slot("outcome")
 

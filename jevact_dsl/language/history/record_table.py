@@ -7,11 +7,11 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
-from jevact_dsl.language.display import scalar_text, shorten
 from jevact_dsl.language.history.failures import Ending, blames_the_arguments, failure_of, framework_ending
 from jevact_dsl.language.history.listings import Key, Listing, left_out_of
 from jevact_dsl.language.history.outcomes import Outcome
-from jevact_dsl.language.values import Cause, Unknown, Value
+from jevact_dsl.language.runtime.display import scalar_text, shorten
+from jevact_dsl.language.runtime.values import Cause, Unknown, Value
 
 Query = tuple[str, str]
 """A tool with its arguments. The same query again replaces what it gave before."""

@@ -4,11 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from jevact_dsl.conversation import Turn
-from jevact_dsl.language.checker import Checker
-from jevact_dsl.language.conversion import converter
-from jevact_dsl.language.diagnostics import Code, Mistake
-from jevact_dsl.language.display import in_words, scalar_text
-from jevact_dsl.language.frame import Frame, Situation
 from jevact_dsl.language.functions.comparison import check_comparable
 from jevact_dsl.language.functions.signature import Form, Function
 from jevact_dsl.language.history.cuts import missing_history
@@ -16,14 +11,19 @@ from jevact_dsl.language.history.fold import fold
 from jevact_dsl.language.history.listings import ITEM, KEY_KINDS, Key, RecordReader
 from jevact_dsl.language.history.outcomes import Outcome, Outcomes, outcome_scope
 from jevact_dsl.language.history.record_table import Kind, RecordTable
-from jevact_dsl.language.scope import Scope
-from jevact_dsl.language.shapes import shape_type
-from jevact_dsl.language.source import Span
-from jevact_dsl.language.spec import RecordSpec
-from jevact_dsl.language.syntax import Node
-from jevact_dsl.language.terms import Input, Term, applied, parts_of
-from jevact_dsl.language.types import Type, list_of
-from jevact_dsl.language.values import Unknown, Value
+from jevact_dsl.language.policy.spec import RecordSpec
+from jevact_dsl.language.runtime.conversion import converter
+from jevact_dsl.language.runtime.display import in_words, scalar_text
+from jevact_dsl.language.runtime.frame import Frame, Situation
+from jevact_dsl.language.runtime.values import Unknown, Value
+from jevact_dsl.language.syntax.diagnostics import Code, Mistake
+from jevact_dsl.language.syntax.nodes import Node
+from jevact_dsl.language.syntax.source import Span
+from jevact_dsl.language.typecheck.checker import Checker
+from jevact_dsl.language.typecheck.scope import Scope
+from jevact_dsl.language.typecheck.shapes import shape_type
+from jevact_dsl.language.typecheck.terms import Input, Term, applied, parts_of
+from jevact_dsl.language.typecheck.types import Type, list_of
 
 
 @dataclass(frozen=True, eq=False)

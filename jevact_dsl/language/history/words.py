@@ -9,20 +9,20 @@ from itertools import accumulate
 from typing import Any
 
 from jevact_dsl.conversation import Role, Turn
-from jevact_dsl.language.checker import Checker
-from jevact_dsl.language.display import scalar_text, shorten
-from jevact_dsl.language.frame import Frame, Situation
 from jevact_dsl.language.functions.signature import Form, Function
 from jevact_dsl.language.history.cuts import missing_history
 from jevact_dsl.language.history.fold import fold
 from jevact_dsl.language.history.outcomes import Outcomes
+from jevact_dsl.language.runtime.display import scalar_text, shorten
+from jevact_dsl.language.runtime.frame import Frame, Situation
+from jevact_dsl.language.runtime.values import Cause, Unknown, Value
 from jevact_dsl.language.search.characters import ALPHANUMERIC, SCRIPT_WORD, caseless, plain
 from jevact_dsl.language.search.index import Index, Search
 from jevact_dsl.language.search.terms import Sought, number_term, seek_text
-from jevact_dsl.language.syntax import Node
-from jevact_dsl.language.terms import Term
-from jevact_dsl.language.types import BOOL
-from jevact_dsl.language.values import Cause, Unknown, Value
+from jevact_dsl.language.syntax.nodes import Node
+from jevact_dsl.language.typecheck.checker import Checker
+from jevact_dsl.language.typecheck.terms import Term
+from jevact_dsl.language.typecheck.types import BOOL
 
 
 @cache

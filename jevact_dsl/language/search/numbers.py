@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 from typing import NamedTuple
 
-from jevact_dsl.language.values import EXACT
+from jevact_dsl.language.runtime.values import EXACT
 
 LONGEST_NUMBER = 100
 NUMERAL = r"(?:\d+(?:[.,' ]\d+)*|\.\d+)"

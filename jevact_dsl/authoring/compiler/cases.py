@@ -1,0 +1,76 @@
+"""Running the tests that a model wrote for a part."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from jevact_dsl.authoring.compiler.assembly import listed, suite
+from jevact_dsl.authoring.compiler.complaints import describe
+from jevact_dsl.authoring.compiler.drafts import Draft, entries
+from jevact_dsl.authoring.compiler.traces import reasons
+from jevact_dsl.authoring.yaml_writer import to_yaml
+from jevact_dsl.evaluation.policy_tests.running import CaseResult, run_tests
+from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language.syntax.diagnostics import PolicyError
+
+
+def try_tests(policy: Policy, part: Draft) -> tuple[Draft, list[str]]:
+    """The part with its tests ready to be written, and their failures. A test that cannot be loaded is left out.
+
+    A model names the rule that must block. The other rules that a case trips or leaves unknown are recorded as found.
+    """
+    tests, failures = entries(part, "tests"), []
+    try:
+        results = _run(policy, part, tests)
+    except PolicyError:
+        results = {}
+        for name, case in tests.items():
+            try:
+                results |= _run(policy, part, {name: case})
+            except PolicyError as error:
+                failures += [f"The test `{name}` is not valid: {describe(found)}" for found in error.diagnostics[:1]]
+    kept = {}
+    for name, case in tests.items():
+        if name in results:
+            expect = _as_found(case["expect"], results[name])
+            kept[name] = case | {"expect": expect or case["expect"]}
+            failures += [] if expect else [_failure(name, case, results[name])]
+    return part | {"tests": kept}, failures
+
+
+def expected_violations(case: Draft) -> list[str]:
+    return listed(case["expect"].get("violations")) if isinstance(case.get("expect"), dict) else []
+
+
+def _run(policy: Policy, part: Draft, tests: Draft) -> dict[str, CaseResult]:
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "tests.yaml")
+        file.write_text(to_yaml(_without_files(suite(part | {"tests": tests}))), encoding="utf-8")
+        return {result.name: result for result in run_tests(policy, [file]).cases}
+
+
+def _without_files(data: Any, key: str = "") -> Any:
+    """A test may name a conversation file, but no model gets to choose a file for us to read."""
+    if isinstance(data, dict):
+        return {name: _without_files(value, name) for name, value in data.items()}
+    if isinstance(data, list):
+        return [_without_files(item) for item in data]
+    return data.removesuffix(".json") + "_json" if key in ("use", "messages") and str(data).endswith(".json") else data
+
+
+def _as_found(expect: Any, result: CaseResult) -> Any:
+    """The expectation in full, or None if what the model expected did not happen."""
+    decision, expect = result.decision, expect if isinstance(expect, dict) else {"verdict": expect}
+    wanted, violated = listed(expect.get("violations")), [violation.rule for violation in decision.violations]
+    if not set(wanted) <= set(violated) or decision.allowed != (not wanted and expect.get("verdict") != "block"):
+        return None
+    unknown = sorted({entry.rule for entry in decision.unknown} - set(violated))
+    if decision.allowed:
+        return {"verdict": "allow", "unknown": unknown} if unknown else "allow"
+    return {"violations": list(dict.fromkeys(wanted + violated))} | ({"unknown": unknown} if unknown else {})
+
+
+def _failure(name: str, case: Draft, result: CaseResult) -> str:
+    wanted = expected_violations(case)
+    unknown = [f"`{entry.rule}` is unknown: {entry.why}" for entry in result.decision.unknown if entry.rule in wanted]
+    return "\n".join([f"The test `{name}` fails: {result.mismatches[0]}", *unknown, *reasons(result.decision, wanted)])

@@ -1,0 +1,65 @@
+"""What of the prose a compiled policy leaves unenforced, and which of its rules the prose does not call for."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+
+from jevact_dsl.authoring.compiler.assembly import HANDOFF, NOT_COMPILED, Parts
+from jevact_dsl.authoring.compiler.prose import Passage, Prose
+from jevact_dsl.language.policy.model import Policy
+
+
+@dataclass(frozen=True)
+class Gap:
+    heading: str
+    line: int
+    text: str
+    why: str | None
+    """The model's reason, where it gave one."""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    passages: int
+    unenforced: list[Gap]
+    tools_without_rules: list[str]
+    rules_without_source: dict[str, list[str]]
+
+
+def measure_coverage(policy: Policy, parts: Parts, prose: Prose) -> Coverage:
+    passages = list(prose.passages())
+    sources: dict[str, dict[str, str | None]] = {}
+    quotes = []
+    for tool, rule_set in policy.writes.items():
+        rules = () if parts.writes[tool] is NOT_COMPILED else rule_set.rules
+        sources[tool] = {rule.name: rule.source for rule in rules}
+        quotes += [question.source for question in rule_set.questions.values()]
+    steps = policy.handoff.spec.checklist if policy.handoff else []
+    sources[HANDOFF] = {step.id: step.source for step in steps}
+    quotes += [source for named in sources.values() for source in named.values()]
+
+    enforced = {passage for quote in quotes for passage in _quoted(quote or "", prose, passages)}
+    reasons = {
+        passage: str(entry["why"])
+        for part in (*parts.writes.values(), parts.checklist)
+        for entry in part.get("unenforced") or ()
+        for passage in _quoted(str(entry["source"]), prose, passages)
+    }
+    unsourced = {tool: [name for name, source in named.items() if not source] for tool, named in sources.items()}
+    return Coverage(
+        len(passages),
+        [Gap(p.heading, p.line, p.text, reasons.get(p)) for p in passages if p not in enforced],
+        [tool for tool in policy.writes if not sources[tool]] + ([] if steps else parts.names("handoffs")),
+        {tool: names for tool, names in unsourced.items() if names},
+    )
+
+
+def _quoted(quote: str, prose: Prose, passages: list[Passage]) -> list[Passage]:
+    return [
+        passage
+        for start, end in prose.find(quote)
+        for passage in passages[
+            bisect_right(passages, start, key=lambda p: p.stretch.end) : bisect_right(
+                passages, end - 1, key=lambda p: p.stretch.start
+            )
+        ]
+    ]

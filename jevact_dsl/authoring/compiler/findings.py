@@ -1,0 +1,131 @@
+"""What a tool's code rules report on the logs. Labels and outcomes play no part in it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+
+from jevact_dsl.authoring.compiler.evidence import excerpt
+from jevact_dsl.authoring.compiler.traces import reasons
+from jevact_dsl.conversation import ToolCall, Turn
+from jevact_dsl.errors import InputError
+from jevact_dsl.evaluation.replay.replaying import Judged, Replayed, replay_runs
+from jevact_dsl.gate import Gate
+from jevact_dsl.language.history.outcomes import is_error
+from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.logs.runs import Problem, Run
+
+_REPORTS = 16
+_OF_A_RULE = 4
+_CALLS_BEFORE = 8
+_TEXTS_BEFORE = 2
+
+
+@dataclass
+class RuleFindings:
+    blocked: int = 0
+    refused: int = 0
+    unknown: int = 0
+
+
+@dataclass(frozen=True)
+class Report:
+    rules: list[str]
+    before: list[str]
+    call: str
+    reasons: list[str]
+
+
+@dataclass(frozen=True)
+class Findings:
+    calls: int
+    rules: dict[str, RuleFindings]
+    undecided: dict[str, str]
+    """The rules that ended unknown on every call, with the commonest reason."""
+    reports: list[Report]
+
+    @property
+    def disputed(self) -> set[str]:
+        return {*self.undecided, *(rule for report in self.reports for rule in report.rules)}
+
+
+def replayed(policies: Sequence[Policy], runs: Sequence[Run], now: str | None) -> Iterator[Replayed]:
+    """By code alone."""
+    for found in replay_runs([Gate(policy, "none") for policy in policies], runs, now=now):
+        if isinstance(found, Problem):
+            raise InputError(str(found))
+        yield found
+
+
+def find_in_logs(policy: Policy, tool: str, runs: Sequence[Run], now: str | None) -> Findings:
+    using = [run for run in runs if any(call.name == tool for turn in run.conversation.turns for call in turn.calls)]
+    calls = [judged for run in replayed([policy], using, now) for judged in run.by_gate[0] if judged.tool == tool]
+    counts = {rule.name: RuleFindings() for rule in policy.writes[tool].rules}
+    with_questions = {rule.name for rule in policy.writes[tool].rules if rule.questions}
+    blocked: dict[str, list[Judged]] = defaultdict(list)
+    unknown: dict[str, Counter[str]] = defaultdict(Counter)
+    for judged in calls:
+        for name in _broken(judged):
+            counts[name].blocked += 1
+            counts[name].refused += _was_refused(judged)
+            blocked[name].append(judged)
+        for entry in judged.decision.unknown:
+            if entry.rule in counts and entry.rule not in with_questions:
+                counts[entry.rule].unknown += 1
+                unknown[entry.rule][entry.why] += 1
+    undecided = {name: whys.most_common(1)[0][0] for name, whys in unknown.items() if whys.total() == len(calls)}
+    reports = [_report(policy, judged) for judged in _chosen(blocked)]
+    return Findings(len(calls), counts, undecided, reports)
+
+
+def _broken(judged: Judged) -> list[str]:
+    return [violation.rule for violation in judged.violations if violation.by == "code"]
+
+
+def _chosen(blocked: dict[str, list[Judged]]) -> list[Judged]:
+    """One for each rule, then a second for each, and so on."""
+    rounds = zip_longest(*(_telling(calls) for calls in blocked.values()))
+    distinct = {id(judged): judged for judged in chain.from_iterable(rounds) if judged}
+    return list(distinct.values())[:_REPORTS]
+
+
+def _telling(calls: list[Judged]) -> list[Judged]:
+    """A false alarm is likeliest where the tool accepted the call and no other rule objects. Repeats tell nothing."""
+    seen: Counter[str] = Counter()
+    ranked = []
+    for judged in sorted(calls, key=lambda judged: (_was_refused(judged), len(_broken(judged)))):
+        messages = " ".join(violation.message for violation in judged.violations)
+        ranked.append((seen[messages], judged))
+        seen[messages] += 1
+    return [judged for _, judged in sorted(ranked, key=lambda pair: pair[0])][:_OF_A_RULE]
+
+
+def _answer_to(judged: Judged) -> Turn | None:
+    later = judged.run.conversation.turns[judged.position :]
+    return next((turn for turn in later if turn.result and turn.result.call is judged.call), None)
+
+
+def _was_refused(judged: Judged) -> bool:
+    turn = _answer_to(judged)
+    return bool(turn and turn.result and (turn.result.flagged or is_error(turn.result.value)))
+
+
+def _report(policy: Policy, judged: Judged) -> Report:
+    earlier = list(enumerate(judged.run.conversation.turns[: judged.position]))
+    results = [pair for pair in earlier if pair[1].result][-_CALLS_BEFORE:]
+    texts = [pair for pair in earlier if pair[1].role in ("user", "agent") and pair[1].text][-_TEXTS_BEFORE:]
+    answer = _answer_to(judged)
+    call = _line(answer) if answer else _call(judged.call)
+    siblings = [f"in the same message: {_call(other)}" for other in judged.turn.calls if other is not judged.call]
+    before = [_line(turn) for _, turn in sorted(results + texts, key=lambda pair: pair[0])]
+    return Report(_broken(judged), before + siblings[:_CALLS_BEFORE], call, reasons(judged.explained(policy)))
+
+
+def _call(call: ToolCall | None) -> str:
+    return f"{excerpt(call.name, 100)} with {excerpt(call.arguments)}" if call else "a call"
+
+
+def _line(turn: Turn) -> str:
+    if turn.result is None:
+        return f"the {turn.role} said {excerpt(turn.text)}"
+    return f"{_call(turn.result.call)} returned {excerpt(turn.result.value)}"

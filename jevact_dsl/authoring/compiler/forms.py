@@ -1,0 +1,101 @@
+"""The outline of each kind of answer. What lies inside the entries is the validator's to judge."""
+# ruff: noqa: RUF012
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, ValidationError
+
+from jevact_dsl.authoring.compiler.drafts import Draft
+from jevact_dsl.language.policy.spec import Names
+from jevact_dsl.language.syntax.validation import Section
+
+# With these a model could write a rule that looks enforced and is not.
+_FOR_PEOPLE_ONLY = ("shadow", "dropped", "threshold")
+
+
+def _enforced(entry: Any) -> Any:
+    if isinstance(entry, dict) and (keys := [key for key in _FOR_PEOPLE_ONLY if key in entry]):
+        raise ValueError(f"leave out `{keys[0]}`")
+    return entry
+
+
+_Empty = BeforeValidator(lambda value: value or {})
+_Entries = Annotated[dict[str, Annotated[Any, AfterValidator(_enforced)]], _Empty]
+_Mappings = Annotated[dict[str, Annotated[dict[str, Any] | None, AfterValidator(_enforced)]], _Empty]
+
+
+class Unenforced(Section):
+    source: str
+    why: str
+
+
+class Problem(Section):
+    description: str
+    after: Names = []
+
+
+class Verdict(Section):
+    verdict: Literal["keep", "repair", "remove"]
+    why: str
+
+
+class _Declarations(Section):
+    results: _Mappings = {}
+    records: _Mappings = {}
+    define: Annotated[dict[str, Any], _Empty] = {}
+
+
+class _Tested(Section):
+    derive: Annotated[dict[str, Any], _Empty] = {}
+    now: str | None = None
+    conversations: Annotated[dict[str, Any], _Empty] = {}
+    tests: _Mappings = {}
+
+
+class _Sourced(_Tested):
+    # It comes last in an answer, so that one cut short lacks it.
+    unenforced: Annotated[list[Unenforced], BeforeValidator(lambda value: value or [])]
+
+
+class SharedForm(_Declarations):
+    questions: _Mappings = {}
+    timezone: str = "UTC"
+    reads: Names
+    writes: Names
+    handoffs: Names
+
+
+class WriteForm(_Sourced):
+    questions: _Mappings = {}
+    rules: _Entries
+
+
+class ProblemsForm(Section):
+    problems: Annotated[dict[str, Problem | None], _Empty]
+
+
+class ChecklistForm(_Sourced):
+    give_up_keywords: Names = []
+    allow_if: Any = None
+    checklist: _Mappings
+
+
+class ReviewForm(_Declarations, _Tested):
+    verdicts: Annotated[dict[str, Verdict | None], _Empty]
+    rules: _Entries = {}
+
+
+def departures(draft: Draft, form: type[Section]) -> list[str]:
+    try:
+        form.model_validate(draft)
+    except ValidationError as invalid:
+        return [_explained(".".join(map(str, error["loc"])), error["type"], error["msg"]) for error in invalid.errors()]
+    return []
+
+
+def _explained(place: str, kind: str, message: str) -> str:
+    if kind == "missing":
+        return f"`{place}` is missing. If the answer was cut off, give the rest."
+    if kind == "extra_forbidden":
+        return f"`{place}` is not part of this answer. Set it to null."
+    return f"`{place}`: {message}."

@@ -1,0 +1,134 @@
+"""A model's review of one tool's reports: what it may change, and making the change."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from jevact_dsl.authoring.compiler.assembly import Parts
+from jevact_dsl.authoring.compiler.cases import expected_violations, try_tests
+from jevact_dsl.authoring.compiler.checks import Checks
+from jevact_dsl.authoring.compiler.dialogue import Checked
+from jevact_dsl.authoring.compiler.drafts import Draft, entries, patched, sections
+from jevact_dsl.authoring.compiler.findings import Findings
+
+_SHARED = ("results", "records", "define")
+_OWN = ("derive", "rules", "conversations", "tests")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tool: str
+    rule: str
+    verdict: Literal["keep", "repair", "remove"]
+    why: str
+
+
+@dataclass(frozen=True)
+class Change:
+    tool: str
+    entry: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True)
+class Review:
+    checks: Checks
+    parts: Parts
+    tool: str
+    findings: Findings
+
+    @property
+    def name(self) -> str:
+        return f"review.{self.tool}"
+
+    @property
+    def shown(self) -> Draft:
+        part = self.parts.writes[self.tool]
+        clock = {"now": part["now"]} if part.get("now") else {}
+        return {**sections(part, "derive", "questions", "rules"), **clock, **sections(part, "conversations", "tests")}
+
+    def check(self, patch: Draft) -> Checked:
+        """The outcome has the `verdicts`, the patch for the `shared` part, and the tool's part as `reviewed`."""
+        before, verdicts = entries(self.parts.writes[self.tool], "rules"), entries(patch, "verdicts")
+        open_to_change = {
+            name for name, given in verdicts.items() if given["verdict"] != "keep"
+        } & self.findings.disputed
+        part = self._reviewed(patch, {name for name in open_to_change if verdicts[name]["verdict"] == "remove"})
+        after = entries(part, "rules")
+        # Text in a log could otherwise talk the model into changing any rule.
+        errors = [
+            f"The rule `{name}` may not be changed or added.\nOnly a reported rule with the verdict `repair` may be."
+            for name in {**before, **after}
+            if name not in open_to_change and _condition(before.get(name)) != _condition(after.get(name))
+        ]
+        untested = (_tested_rules(self.parts.writes[self.tool]) - _tested_rules(part)) & after.keys()
+        errors += [f"The rule `{name}` has lost its test.\nKeep one that it blocks." for name in sorted(untested)]
+        shared = {section: patch[section] for section in _SHARED if patch.get(section)}
+        checked = self.checks.write(self.parts.with_shared(shared), self.tool, part, needs_sources=False)
+        return Checked(
+            {"verdicts": verdicts, "shared": shared, "reviewed": checked.part}, errors + checked.errors, checked.flaws
+        )
+
+    def applied(self, parts: Parts, outcome: Draft) -> Parts:
+        return parts.with_shared(outcome["shared"]).with_write(self.tool, outcome["reviewed"])
+
+    def clash(self, before: Parts, after: Parts) -> str | None:
+        """Why the review cannot stand beside the other tools' rules."""
+        loaded = self.checks.load(after)
+        if loaded.policy is None:
+            return f"it does not fit the rest of the policy: {loaded.errors[0].splitlines()[0]}"
+        if after.declarations == before.declarations:
+            return None
+        earlier = self.checks.valid(before)
+        for name, part in after.tested.items():
+            if name != self.tool and len(try_tests(loaded.policy, part)[1]) > len(try_tests(earlier, part)[1]):
+                return f"it breaks a test of {name}"
+        return None
+
+    def verdicts(self, outcome: Draft) -> list[Verdict]:
+        given = outcome["verdicts"]
+        return [Verdict(self.tool, name, **given[name]) for name in given if name in self.findings.disputed]
+
+    def changes(self, before: Parts, after: Parts) -> list[Change]:
+        old, new = (parts.shared | parts.writes[self.tool] for parts in (before, after))
+        pairs = [
+            Change(
+                self.tool, f"{section}.{name}", *(_condition(entries(side, section).get(name)) for side in (old, new))
+            )
+            for section in ("rules", "derive", *_SHARED)
+            for name in entries(old, section) | entries(new, section)
+        ]
+        return [change for change in pairs if change.before != change.after]
+
+    def _reviewed(self, patch: Draft, removed: set[str]) -> Draft:
+        before = self.parts.writes[self.tool]
+        part = patched(before, {section: patch[section] for section in _OWN if patch.get(section)})
+        part = patched(part, {"rules": dict.fromkeys(removed)})
+        # A question that lost its rule would become a rule by itself.
+        orphans = (_named_in_rules(before) - _named_in_rules(part)) & set(entries(part, "questions"))
+        gone = set(entries(before, "rules")) - set(entries(part, "rules"))
+        tests = {name: _without(case, gone, orphans) for name, case in entries(part, "tests").items()}
+        return patched(part, {"questions": dict.fromkeys(orphans), "tests": tests})
+
+
+def _condition(rule: Any) -> str | None:
+    require = rule.get("require", rule) if isinstance(rule, dict) else rule
+    return None if rule is None else " ".join(str(require).split())
+
+
+def _named_in_rules(part: Draft) -> set[str]:
+    return {word for rule in entries(part, "rules").values() for word in re.findall(r"\w+", _condition(rule) or "")}
+
+
+def _tested_rules(part: Draft) -> set[str]:
+    return {name for case in entries(part, "tests").values() for name in expected_violations(case)[:1]}
+
+
+def _without(case: Draft, rules: set[str], questions: set[str]) -> Draft | None:
+    """A test whose first violation is gone has lost its point."""
+    if isinstance(answers := case.get("answers"), dict):
+        case = case | {"answers": {name: answer for name, answer in answers.items() if name not in questions}}
+    if not (violations := expected_violations(case)):
+        return case
+    return None if violations[0] in rules else case | {"expect": {"violations": violations[:1]}}

@@ -1,0 +1,1 @@
+"""The starter policy that `jevact init` writes."""

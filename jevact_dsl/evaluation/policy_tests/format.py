@@ -1,0 +1,107 @@
+"""A file of policy tests as written. docs/testing.md describes it."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from jevact_dsl.language.policy.spec import Names, Version
+from jevact_dsl.language.syntax.validation import Section
+
+_SPEAKERS = ("user", "system", "use", "raw")
+
+
+class CallSpec(Section):
+    call: str
+    args: Any = None
+    result: Any = None
+    error: str | None = None
+
+    @property
+    def is_answered(self) -> bool:
+        return "result" in self.model_fields_set or self.error is not None
+
+    @model_validator(mode="after")
+    def _has_one_ending(self) -> Self:
+        if "result" in self.model_fields_set and self.error is not None:
+            raise ValueError("a call has a `result` or an `error`, not both; remove one")
+        return self
+
+
+class EntrySpec(CallSpec):
+    call: str = ""
+    calls: list[CallSpec] = Field([])
+    agent: str | None = None
+    user: str | None = None
+    system: str | None = None
+    use: str | None = None
+    raw: Any = None
+    """A message in a provider's format."""
+
+    @model_validator(mode="after")
+    def _is_one_message(self) -> Self:
+        speakers = [key for key in _SPEAKERS if getattr(self, key) is not None]
+        speakers += ["agent"] if self.agent is not None or self.call or self.calls else []
+        if len(speakers) != 1:
+            raise ValueError(
+                "an entry is one message; give it one of `user`, `agent`, `call`, `calls`, `system`, `use`"
+            )
+        if self.call and self.calls:
+            raise ValueError("an entry has `call` or `calls`, not both; move the call into the list")
+        if not self.call and self.model_fields_set & {"args", "result", "error"}:
+            raise ValueError("`args`, `result` and `error` belong to a call; put them beside its `call:`")
+        return self
+
+
+def _entry(value: Any) -> Any:
+    if isinstance(value, str):
+        raise ValueError(f"a message needs a speaker; write `- user: TEXT`, or `- use: {value[:40]}`")
+    is_raw = isinstance(value, list) or (isinstance(value, dict) and ("role" in value or "type" in value))
+    return {"raw": value} if is_raw else value
+
+
+Entries = list[Annotated[EntrySpec, BeforeValidator(_entry)]]
+
+
+class ExpectSpec(Section):
+    verdict: Literal["allow", "block"] | None = None
+    violations: Names | None = None
+    unknown: Names = Field([])
+    shadow: Names = Field([])
+    feedback: Names = Field([])
+
+    @model_validator(mode="after")
+    def _has_one_verdict(self) -> Self:
+        if self.verdict is None and self.violations is None:
+            raise ValueError("this expects no verdict; add `verdict: allow` or `verdict: block`")
+        if self.verdict and self.violations is not None and (self.verdict == "block") != bool(self.violations):
+            raise ValueError("a proposal is blocked exactly when it has violations; change one of the two")
+        return self
+
+    @property
+    def blocks(self) -> bool:
+        return self.verdict == "block" or bool(self.violations)
+
+
+class CaseSpec(Section):
+    name: str = Field(min_length=1)
+    messages: Annotated[
+        Entries,
+        Field(min_length=1),
+        BeforeValidator(lambda value: [{"use": value}] if isinstance(value, str) else value),
+    ]
+    now: str | float | None = None
+    context: dict[str, Any] | None = None
+    answers: Annotated[dict[str, Any], BeforeValidator(lambda value: value or {})] = Field({})
+    expect: Annotated[
+        ExpectSpec, BeforeValidator(lambda value: {"verdict": value} if isinstance(value, str) else value)
+    ]
+
+
+class SuiteSpec(Section):
+    version: Version = 1
+    now: str | float | None = None
+    context: dict[str, Any] | None = None
+    tools: str | None = None
+    data: Any = None
+    conversations: Annotated[dict[str, Entries], BeforeValidator(lambda value: value or {})] = Field({})
+    tests: Annotated[list[CaseSpec], BeforeValidator(lambda value: value or [])] = Field([])

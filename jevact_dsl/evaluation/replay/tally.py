@@ -1,0 +1,172 @@
+"""The counts of a replay, by label and by rule. They take the same room however long the log is."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from itertools import groupby
+from typing import Any, Literal
+
+from jevact_dsl.evaluation.replay.replaying import Judged
+from jevact_dsl.evaluation.replay.rule_index import rules_of
+from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.logs.runs import Run
+
+CORRECT = "correct"
+BAD = ("wrong", "rejected")
+UNLABELLED = "unlabelled"
+NOT_GATED = "none"
+CHECK_TITLES = {"write": "writes", "handoff": "hand-offs", "end_of_turn": "ends of turn", NOT_GATED: "not gated"}
+
+Meaning = Literal["caught", "wrongly_blocked", "unscored"]
+
+_LABEL_ORDER = (*BAD, CORRECT)
+_JUDGE_ERRORS_KEPT = 20
+
+
+def meaning_of_block(label: str | None) -> Meaning:
+    return "caught" if label in BAD else "wrongly_blocked" if label == CORRECT else "unscored"
+
+
+@dataclass(slots=True)
+class Count:
+    total: int = 0
+    blocked: int = 0
+    errors: int = 0
+    """Proposals on which the judge failed. They are never counted as blocked."""
+
+
+@dataclass(slots=True)
+class RuleCount:
+    tool: str | None
+    rule: str
+    shadow: bool = False
+    blocked: int = 0
+    """For a rule in shadow, what it would have blocked."""
+    caught: int = 0
+    wrongly_blocked: int = 0
+    alone: int = 0
+    """Blocks that no other enforced rule made."""
+    in_solved_runs: int = 0
+    unknown: int = 0
+    """Calls that it let through for want of a value."""
+    unasked: int = 0
+    """Calls that it let through for want of an answer that this engine does not give."""
+
+    @property
+    def is_quiet(self) -> bool:
+        return not (self.blocked or self.unknown)
+
+
+@dataclass(slots=True)
+class Spending:
+    questions: int = 0
+    tokens_read: int = 0
+    tokens_reused: int = 0
+    judge_seconds: float = 0
+    cost: float | None = None
+
+    def add(self, usage: Mapping[str, Any]) -> None:
+        for name in self.__slots__:
+            if usage.get(name) is not None:
+                setattr(self, name, (getattr(self, name) or 0) + usage[name])
+
+
+@dataclass
+class Tally:
+    policy: Policy
+    engine: str
+    runs: int = 0
+    runs_blocked: int = 0
+    has_outcomes: bool = False
+    spending: Spending = field(default_factory=Spending)
+    by_tool: Counter[str | None] = field(default_factory=Counter)
+    judge_errors: Counter[str] = field(default_factory=Counter)
+    _counts: defaultdict[tuple[str, str], Count] = field(default_factory=lambda: defaultdict(Count))
+    _rules: dict[tuple[str | None, str], RuleCount] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for (tool, name), rule in rules_of(self.policy).items():
+            self._rule(tool, name).shadow = rule.shadow
+
+    def add(self, run: Run, proposals: list[Judged]) -> None:
+        self.runs += 1
+        self.runs_blocked += any(judged.verdict == "block" for judged in proposals)
+        self.has_outcomes |= run.solved is not None
+        for judged in proposals:
+            self._count(judged)
+            self._count_rules(judged)
+        # A labelled write that the policy takes for a read must not vanish from the figures.
+        gated = {judged.place for judged in proposals}
+        for label in run.labels:
+            if (label.message, label.call) not in gated:
+                self._counts[NOT_GATED, label.label].total += 1
+
+    def _count(self, judged: Judged) -> None:
+        count = self._counts[judged.decision.check, judged.label or UNLABELLED]
+        count.total += 1
+        count.blocked += judged.verdict == "block"
+        count.errors += judged.verdict == "error"
+        self.by_tool[judged.tool] += 1
+        self.spending.add(judged.decision.usage)
+        if (cause := judged.decision.judge_error) is not None:
+            is_kept = cause in self.judge_errors or len(self.judge_errors) < _JUDGE_ERRORS_KEPT
+            self.judge_errors[cause if is_kept else "other causes"] += 1
+
+    def _count_rules(self, judged: Judged) -> None:
+        enforced = {violation.rule for violation in judged.violations}
+        meaning = meaning_of_block(judged.label)
+        for name in enforced | {violation.rule for violation in judged.decision.shadow}:
+            rule = self._rule(judged.tool, name)
+            rule.shadow = name not in enforced
+            rule.blocked += 1
+            rule.caught += meaning == "caught"
+            rule.wrongly_blocked += meaning == "wrongly_blocked"
+            rule.alone += enforced <= {name}
+            rule.in_solved_runs += bool(judged.run.solved)
+        for unknown in judged.decision.unknown:
+            rule = self._rule(judged.tool, unknown.rule)
+            rule.unknown += not unknown.unasked
+            rule.unasked += unknown.unasked
+
+    def _rule(self, tool: str | None, name: str) -> RuleCount:
+        if (tool, name) not in self._rules:
+            self._rules[tool, name] = RuleCount(tool, name)
+        return self._rules[tool, name]
+
+    @property
+    def has_labels(self) -> bool:
+        return any(label in _LABEL_ORDER for _, label in self._counts)
+
+    @property
+    def totals(self) -> dict[str, dict[str, Count]]:
+        """By check, then by label."""
+        order = {label: place for place, label in enumerate(_LABEL_ORDER)}
+        labels = sorted({label for _, label in self._counts}, key=lambda label: (order.get(label, len(order)), label))
+        by_check = {
+            check: {label: self._counts[check, label] for label in labels if (check, label) in self._counts}
+            for check in CHECK_TITLES
+        }
+        return {check: counts for check, counts in by_check.items() if counts}
+
+    @property
+    def rules(self) -> list[RuleCount]:
+        """By tool, and the busiest first."""
+        return sorted(self._rules.values(), key=lambda r: (not r.tool, r.tool, -r.blocked, -r.unknown, r.rule))
+
+    def rules_by_tool(self) -> dict[str | None, list[RuleCount]]:
+        return {tool: list(rules) for tool, rules in groupby(self.rules, lambda rule: rule.tool)}
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "policy": self.policy.name,
+            "engine": self.engine,
+            "runs": self.runs,
+            "runs_blocked": self.runs_blocked,
+            "totals": {
+                check: {label: asdict(count) for label, count in counts.items()}
+                for check, counts in self.totals.items()
+            },
+            "rules": [{**asdict(rule), "checked": self.by_tool[rule.tool]} for rule in self.rules],
+            "usage": asdict(self.spending),
+            "judge_errors": dict(self.judge_errors),
+        }

@@ -1,0 +1,119 @@
+"""The write check: each call that may change something must meet its tool's rules."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from jevact_dsl.conversation import ToolCall, Turn
+from jevact_dsl.gate.checks.base import Check, CheckResults, Subject
+from jevact_dsl.gate.checks.rules import AppliedRules, enforced_in, tell_apart
+from jevact_dsl.gate.decision import Violation
+from jevact_dsl.gate.feedback import describe_block
+from jevact_dsl.gate.judging.cutoffs import Cutoffs
+from jevact_dsl.gate.judging.requests import Answers, JudgeQuestion
+from jevact_dsl.gate.proposal import Proposal, is_covered
+from jevact_dsl.judge import Scope
+from jevact_dsl.judge.reading import Proposed
+from jevact_dsl.language.policy.generic import UNREQUESTED_ACTION
+from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language.runtime.display import shorten
+from jevact_dsl.language.syntax.diagnostics import nearest
+
+_WAYS_ON = (
+    "Do one of these: fix the call (look up what is missing first); ask the user for what is needed; "
+    "or explain to the user why it cannot be done."
+)
+_RESEND = "If you are sure that the call is right, you may send it again."
+_STOP = "Do not call this tool again now. Reply to the user instead: say what stands in the way, or ask what you need."
+
+
+class WriteCheck(Check):
+    """Checks the calls of write tools, and blocks those of tools that the policy does not list."""
+
+    name = "write"
+    budget = "write"
+    on_judge_failure = "block"
+
+    @staticmethod
+    def gates(policy: Policy, turn: Turn) -> Sequence[Subject]:
+        return [call for call in turn.calls if _is_a_write(call, policy) or _is_unlisted(call, policy)]
+
+    @staticmethod
+    def when_budget_is_spent(policy: Policy) -> Literal["refuse", "release"]:
+        return policy.spec.on_exhausted
+
+    @staticmethod
+    def enforced_questions(policy: Policy, cutoffs: Cutoffs) -> Iterator[tuple[str, Scope]]:
+        for tool, rules in policy.writes.items():
+            yield from enforced_in(rules, tool, cutoffs)
+        # The writes that this question is put to may be yet to arrive.
+        if policy.spec.generic.unrequested_action and policy.needs_tools:
+            yield UNREQUESTED_ACTION, "all"
+
+    @staticmethod
+    def feedback(violations: Sequence[Violation], turn: Turn, policy: Policy, *, again: bool = False) -> str:
+        if again:
+            way_on = _STOP
+        elif policy.spec.on_exhausted == "release":
+            way_on = f"{_WAYS_ON} {_RESEND}"
+        else:
+            way_on = _WAYS_ON
+        return f"{describe_block(violations, turn)}\n{way_on}"
+
+    def __init__(self, proposal: Proposal, subjects: Sequence[Subject]) -> None:
+        policy = proposal.policy
+        self._proposal = proposal
+        self._unlisted = [call for call in subjects if call and _is_unlisted(call, policy)]
+        # The judge is shown every write of the message, even where only one is being judged.
+        calls = [call for call in proposal.turn.calls if _is_a_write(call, policy)]
+        writes = [AppliedRules(proposal, policy.writes[call.name], call) for call in calls]
+        self._shown = [write for write in writes if not write.counts_as_a_read]
+        self._judged = [write for write in self._shown if is_covered(write.call, proposal.only)]
+        tell_apart(self._judged)
+
+    @property
+    def is_exempt(self) -> bool:
+        return not (self._judged or self._unlisted)
+
+    def questions(self) -> Sequence[JudgeQuestion]:
+        is_blocked_by_code = self._unlisted or any(write.surely_fails for write in self._judged)
+        if is_blocked_by_code and not self._proposal.ask_everything:
+            return ()
+        return [question for write in self._judged for question in write.questions()]
+
+    def described(self) -> Proposed:
+        calls = [write.call for write in self._shown if write.call]
+        return Proposed(self._proposal.turn.text, calls, [write.facts_line() for write in self._shown])
+
+    def conclude(self, answers: Answers, results: CheckResults) -> None:
+        for call in self._unlisted:
+            why = _why_unlisted(call.name, self._proposal.policy)
+            results.violations.append(Violation("unlisted", call.name, call.index, "gate", why))
+        for write in self._judged:
+            write.conclude(answers, results)
+
+
+def _is_a_write(call: ToolCall, policy: Policy) -> bool:
+    return call.name in policy.writes and call.name in policy.tools
+
+
+def _is_unlisted(call: ToolCall, policy: Policy) -> bool:
+    """`unlisted: allow` is for tools that have no rules, so it does not cover one that would escape its own."""
+    return call.name in policy.misnamed or (policy.spec.unlisted == "block" and not policy.lists(call.name))
+
+
+def _why_unlisted(tool: str, policy: Policy) -> str:
+    shown = shorten(repr(tool), 80)
+    if tool in policy.misnamed:
+        return (
+            f"The tool {shown} looks like the policy's {policy.misnamed[tool]!r} under another name, and would escape "
+            "its rules. The policy's author must use the tool's name wherever it is meant, or list it under `reads` "
+            "or `writes` if it is another tool."
+        )
+    if tool in policy.tools:
+        return (
+            f"The policy does not name the tool {shown}. "
+            "Its author must list it under `reads`, `writes` or `handoff.tools`."
+        )
+    unknown = f"The policy does not know the tool {shown}."
+    match = nearest(tool, policy.tools)
+    return f"{unknown} Did you mean {match}?" if match else unknown

@@ -1,0 +1,1 @@
+"""A whole policy: its format, loading it, and the compiled result."""

@@ -1,0 +1,129 @@
+"""A loaded policy: checked, compiled, and safe to share between threads."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from pathlib import Path
+from typing import Any
+
+from jevact_dsl.conversation import Tool
+from jevact_dsl.language.history.outcomes import Outcomes
+from jevact_dsl.language.policy.spec import HandoffSpec, OnUnknown, PolicySpec, QuestionSpec, Sees, StepSpec
+from jevact_dsl.language.runtime.expression import Expression, Template
+from jevact_dsl.language.syntax.diagnostics import Diagnostic
+from jevact_dsl.language.typecheck.types import Type
+
+ToolSource = str | Path | list[Any] | Mapping[str, Any]
+"""A JSON file of tool schemas, its content, or tools by name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    name: str
+    require: Expression
+    message: Template | None
+    on_unknown: OnUnknown
+    shadow: bool
+    source: str | None
+    questions: tuple[str, ...]
+    uses_arguments: bool
+    question_messages: Mapping[str, Template] = field(default_factory=dict)
+    """What its questions say when they fail it, which serves where it has no message."""
+
+
+@dataclass(frozen=True, slots=True)
+class RuleSet:
+    """Everything that applies to the calls of one tool."""
+
+    derives: Mapping[str, Expression]
+    questions: Mapping[str, QuestionSpec]
+    rules: tuple[Rule, ...]
+    read_if: tuple[Expression, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ChecklistStep:
+    spec: StepSpec
+    step: Template
+    settled: Template | None
+    settled_if: Expression | None
+    open_if: Expression | None
+
+
+@dataclass(frozen=True, slots=True)
+class Checklist:
+    """Everything that applies to one way of handing off."""
+
+    rules: RuleSet
+    steps: tuple[ChecklistStep, ...]
+    allow_if: Expression | None
+
+
+@dataclass(frozen=True, slots=True)
+class Handoff:
+    spec: HandoffSpec
+    tools: Mapping[str, Checklist]
+    text: Checklist
+    """For giving up in words. It lacks the rules that need a call's arguments."""
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    name: str
+    path: Path
+    files: tuple[Path, ...] = field(repr=False)
+    digest: str
+    """A hash of the policy, its prose and its tool schemas."""
+    text: str = field(repr=False)
+    zone: tzinfo = field(repr=False)
+    spec: PolicySpec = field(repr=False)
+    tools: Mapping[str, Tool] = field(repr=False)
+    needs_tools: bool = field(repr=False)
+    """Whether it still waits for its tool schemas. Such a policy can be validated, but cannot gate."""
+    reads: frozenset[str] = field(repr=False)
+    writes: Mapping[str, RuleSet] = field(repr=False)
+    handoff: Handoff | None = field(repr=False)
+    misnamed: Mapping[str, str] = field(repr=False)
+    """Tools that look like one of its own under another name, each with the name that it uses. They are blocked."""
+    context: Type = field(repr=False)
+    outcomes: Outcomes = field(repr=False)
+    uses_clock: bool = field(repr=False)
+    warnings: tuple[Diagnostic, ...] = field(repr=False)
+    rebuild: Callable[..., "Policy"] = field(repr=False)
+
+    def with_tools(self, tools: ToolSource, *, subset: bool = False) -> "Policy":
+        """The same policy over other schemas. With `subset`, they may lack tools that it names."""
+        return self.rebuild(tools, subset=subset)
+
+    def lists(self, tool: str) -> bool:
+        """Whether the tool is in the schemas and is a read, a write or a hand-off."""
+        is_handoff = self.handoff is not None and tool in self.handoff.tools
+        return tool in self.tools and (tool in self.reads or tool in self.writes or is_handoff)
+
+    @property
+    def rule_sets(self) -> list[RuleSet]:
+        checklists = list(self.handoff.tools.values()) or [self.handoff.text] if self.handoff else []
+        return [*self.writes.values(), *(checklist.rules for checklist in checklists)]
+
+    @property
+    def rules_by_tool(self) -> dict[str | None, RuleSet]:
+        """The tool is None for giving up in words."""
+        found: dict[str | None, RuleSet] = dict(self.writes.items())
+        if handoff := self.handoff:
+            found |= {tool: checklist.rules for tool, checklist in handoff.tools.items()}
+            found[None] = handoff.text.rules
+        return found
+
+    @property
+    def scopes(self) -> set[Sees]:
+        """What a judge would have to read to answer everything."""
+        scopes = {spec.sees for rules in self.rule_sets for spec in rules.questions.values() if spec.dropped is None}
+        handoff, generic = self.spec.handoff or HandoffSpec.model_construct(), self.spec.generic
+        has_steps = any(step.settled and step.dropped is None for step in handoff.checklist)
+        if has_steps or handoff.give_up_keywords or generic.end_of_turn or generic.unrequested_action:
+            scopes.add("all")
+        return scopes
+
+    @property
+    def has_questions(self) -> bool:
+        return bool(self.scopes)

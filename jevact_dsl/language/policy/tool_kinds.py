@@ -1,0 +1,131 @@
+"""Sorting a policy's tools. Each is exactly one of read, write and hand-off."""
+
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from jevact_dsl.conversation import Tool
+from jevact_dsl.language.history import HISTORY_FUNCTIONS
+from jevact_dsl.language.policy.rule_sets import Section
+from jevact_dsl.language.policy.spec import PolicySpec
+from jevact_dsl.language.policy.tool_names import is_respelt, names_a_server, resembles
+from jevact_dsl.language.policy.toolbox import Toolbox
+from jevact_dsl.language.syntax.diagnostics import Code, Report
+from jevact_dsl.language.syntax.source import Span
+from jevact_dsl.language.typecheck.session import Session
+
+_LIST_IT = "list it under `reads`, `writes` or `handoff.tools`"
+
+
+class ToolKinds(NamedTuple):
+    """The tools of each kind. One that the policy gives no kind is unlisted."""
+
+    reads: frozenset[str]
+    writes: dict[str, list[Section]]
+    handoffs: list[str]
+    misnamed: dict[str, str]
+    """Tools that would escape their rules by going under another name, each with the policy's name for it."""
+
+
+def sort_tools(spec: PolicySpec, toolbox: Toolbox, session: Session) -> ToolKinds:
+    document, report = session.document, session.report
+    mistakes_before = report.has_errors
+    kinds: dict[str, str] = {}
+
+    def sort(patterns: str, span: Span, kind: str) -> list[str]:
+        tools = toolbox.expand(patterns, span)
+        for tool in tools:
+            if kinds.setdefault(tool, kind) != kind:
+                message = f"{tool} is both a {kinds[tool]} and a {kind}"
+                report.add(Code.TOOL_KIND, span, message, "list it once, and check the globs", about=tool)
+        return tools
+
+    for position, pattern in enumerate(spec.reads):
+        sort(pattern, document.value("reads", position).span, "read")
+    writes: dict[str, list[Section]] = {}
+    for patterns, section in spec.writes.items():
+        for name in sort(patterns, document.key("writes", patterns).span, "write"):
+            writes.setdefault(name, []).append(Section(("writes", patterns), section))
+    for position, pattern in enumerate(spec.handoff.tools if spec.handoff else ()):
+        sort(pattern, document.value("handoff", "tools", position).span, "hand-off")
+
+    misnamed = _misnamed(spec, toolbox, kinds) if spec.tools is None else {}
+    has_generic_checks = spec.generic.unrequested_action or spec.generic.end_of_turn
+    at_writes = document.key("writes" if spec.writes else "version").span
+    for name, tool in toolbox.tools.items():
+        if name in misnamed:
+            kinds.pop(name, None)
+            writes.pop(name, None)
+            _warn_of_misnaming(name, misnamed[name], at_writes, report)
+        elif name in kinds:
+            continue
+        elif spec.tools is not None:
+            if not (mistakes_before and session.excused):
+                message = f"{name} is not a read, a write or a hand-off"
+                report.add(Code.TOOL_KIND, document.value("tools").span, message, _LIST_IT, about=name)
+        elif tool.read_only:
+            kinds[name] = "read"
+        elif has_generic_checks:
+            kinds[name], writes[name] = "write", []
+        elif spec.unlisted == "block" and not report.has_errors:
+            message = f"the policy does not name {name}, so its calls are blocked"
+            report.add(Code.UNLISTED_TOOL, at_writes, message, _LIST_IT, about=name)
+
+    for name, tool in toolbox.tools.items():
+        if tool.fault:
+            effect = "its arguments have no types" if kinds.get(name) == "read" else "its calls are blocked"
+            place = document.value("tools").span if spec.tools else at_writes
+            report.add(Code.BAD_SCHEMA, place, f"{name}: {tool.fault}", f"correct it; until then {effect}", about=name)
+    reads = frozenset(tool for tool, kind in kinds.items() if kind == "read")
+    return ToolKinds(reads, writes, [tool for tool, kind in kinds.items() if kind == "hand-off"], misnamed)
+
+
+def uncounted_writes(kinds: ToolKinds, toolbox: Toolbox, session: Session) -> dict[str, str]:
+    """Writes that would escape a limit which counts them by another name, as `calls('refund')` does `shop.refund`."""
+    found = {}
+    for function, asked in sorted(session.used):
+        if function not in HISTORY_FUNCTIONS or asked in toolbox.tools:
+            continue
+        for name, sections in kinds.writes.items():
+            if name not in toolbox.tools or (function, name) in session.used:
+                continue
+            tool, own = toolbox.tools[name], _patterns(*(str(section.path[-1]) for section in sections))
+            if is_respelt(tool, asked) or (resembles(tool, asked) and any(fnmatchcase(asked, p) for p in own)):
+                found[name] = asked
+                _warn_of_misnaming(name, asked, session.document.key("writes").span, session.report)
+    return found
+
+
+def _warn_of_misnaming(tool: str, pattern: str, place: Span, report: Report) -> None:
+    message = f"{tool} looks like `{pattern}` under another name, so its calls are blocked"
+    help = "use that name wherever the policy means it, or list it under `reads` or `writes`"
+    report.add(Code.UNLISTED_TOOL, place, message, help, about=tool)
+
+
+def _misnamed(spec: PolicySpec, toolbox: Toolbox, kinds: dict[str, str]) -> dict[str, str]:
+    """A tool that the policy spells out is as the policy says. One that only a glob takes in may still be misnamed."""
+    entries = [(_patterns(key), bool(section.rules or section.questions)) for key, section in spec.writes.items()]
+    if spec.handoff:
+        entries.append((_patterns(*spec.handoff.tools), True))
+    spelt_out = {*_patterns(*spec.reads), *(pattern for patterns, _ in entries for pattern in patterns)}
+    found = {}
+    for patterns, has_rules in entries:
+        for pattern in patterns:
+            is_present = any(fnmatchcase(name, pattern) for name in toolbox.tools)
+            for name, tool in toolbox.tools.items():
+                is_settled = name in spelt_out or any(fnmatchcase(name, own) for own in patterns)
+                # An entry with no rules has none to escape, but still says that such a tool is no read.
+                matters = has_rules or (name not in kinds and tool.read_only)
+                if matters and not is_settled and _stands_for(tool, pattern, is_present, kinds.get(name) == "read"):
+                    found[name] = pattern
+    return found
+
+
+def _stands_for(tool: Tool, pattern: str, is_present: bool, is_listed_read: bool) -> bool:
+    """Beside the pattern's own tool, a like name (`cancel_refund`) or another named server's is another tool."""
+    if is_present:
+        return is_respelt(tool, pattern) and not names_a_server(pattern)
+    return is_respelt(tool, pattern) or (not is_listed_read and resembles(tool, pattern))
+
+
+def _patterns(*keys: str) -> list[str]:
+    return [pattern.strip() for key in keys for pattern in key.split(",")]

@@ -1,0 +1,68 @@
+"""A policy's tools: which ones a name or glob means, and their arguments as typed values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import tzinfo
+from fnmatch import fnmatchcase
+
+from jevact_dsl.conversation import Tool, ToolCall
+from jevact_dsl.language.runtime.conversion import Converter, Origin, converter
+from jevact_dsl.language.runtime.frame import Situation
+from jevact_dsl.language.runtime.values import Cause, Unknown, Value
+from jevact_dsl.language.syntax.diagnostics import Code, Report, suggest
+from jevact_dsl.language.syntax.source import Span
+from jevact_dsl.language.syntax.yaml_document import Document, KeyPath
+from jevact_dsl.language.typecheck.argument_types import argument_type
+from jevact_dsl.language.typecheck.types import Type, join_loosely
+
+
+@dataclass(eq=False)
+class Toolbox:
+    tools: Mapping[str, Tool]
+    zone: tzinfo
+    report: Report
+    complete: bool = True
+    """If False, a name or glob that matches nothing stands for a tool that takes any arguments."""
+    _types: dict[str, Type] = field(default_factory=dict)
+    _converters: dict[str, Converter] = field(default_factory=dict)
+
+    def expand(self, patterns: str, span: Span) -> list[str]:
+        """The tools that comma-separated names and globs stand for."""
+        found: list[str] = []
+        for pattern in map(str.strip, patterns.split(",")):
+            matches = (
+                [pattern] if pattern in self.tools else [name for name in self.tools if fnmatchcase(name, pattern)]
+            )
+            if matches or not self.complete:
+                found += matches or [pattern]
+            else:
+                start = span.fragment.text.find(pattern, span.start, span.end)
+                place = Span(span.fragment, start, start + len(pattern)) if start >= 0 else span
+                self.report.add(Code.UNKNOWN_TOOL, place, f"no tool matches `{pattern}`", suggest(pattern, self.tools))
+        return list(dict.fromkeys(found))
+
+    def expand_all(self, listed: Sequence[str], document: Document, path: KeyPath) -> list[str]:
+        places = (document.value(*path, position).span for position in range(len(listed)))
+        return list(dict.fromkeys(tool for pair in zip(listed, places, strict=True) for tool in self.expand(*pair)))
+
+    def argument_type(self, tools: Sequence[str]) -> Type:
+        """For several tools, the arguments that any of them takes."""
+        for name in tools:
+            if name not in self._types:
+                type_ = argument_type(self.tools[name].usable_schema if name in self.tools else {})
+                self._types[name] = replace(type_, label=f"the arguments of {name}")
+        return join_loosely(*(self._types[name] for name in tools))
+
+    def arguments(self, call: ToolCall, *, own: bool) -> Value:
+        origin = Origin(f"the arguments of {call.name}", own)
+        if call.problem:
+            return Unknown(f"{origin.label} {call.problem}", cause=Cause.UNREADABLE)
+        if call.name not in self._converters:
+            self._converters[call.name] = converter(self.argument_type([call.name]), self.zone)
+        return self._converters[call.name](call.arguments, origin)
+
+    def proposed_arguments(self, call: ToolCall, situation: Situation) -> Value:
+        key = self, call.index
+        if key not in situation.cache:
+            situation.cache[key] = self.arguments(call, own=True)
+        return situation.cache[key]

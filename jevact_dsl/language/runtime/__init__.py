@@ -1,0 +1,1 @@
+"""Evaluating: values, three-valued logic, and terms compiled to closures."""

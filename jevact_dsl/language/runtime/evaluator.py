@@ -1,0 +1,236 @@
+"""Terms to Python closures, once, at load. A closure returns a value or unknown, and raises only `StepLimit`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jevact_dsl.language.functions.signature import Behaviour
+from jevact_dsl.language.functions.truth import as_truth
+from jevact_dsl.language.runtime.frame import Frame
+from jevact_dsl.language.runtime.logic import combine
+from jevact_dsl.language.runtime.partial_lists import on_partial_lists
+from jevact_dsl.language.runtime.values import KINDS, Cause, Failure, MissingField, Undecided, Unknown, Value, kind_of
+from jevact_dsl.language.typecheck.terms import (
+    Apply,
+    Choose,
+    Comprehension,
+    Constant,
+    Evaluator,
+    Input,
+    Let,
+    Logic,
+    Loop,
+    Slot,
+    Target,
+    Term,
+)
+from jevact_dsl.language.typecheck.types import noun
+
+Watch = Callable[[Term, Evaluator], Evaluator]
+
+_WITHOUT_RESULT = (Undecided, Failure, ArithmeticError, ValueError)
+
+
+def compile_term(term: Term, watch: Watch | None = None) -> Evaluator:
+    """`watch` wraps the closure of each part, for a trace."""
+    run: Evaluator = _COMPILERS[type(term)](term, watch)
+    return watch(term, run) if watch else run
+
+
+def _constant(term: Constant, _: Watch | None) -> Evaluator:
+    value = term.value
+    return lambda _: value
+
+
+def _input(term: Input, _: Watch | None) -> Evaluator:
+    return term.read
+
+
+def _apply(term: Apply, watch: Watch | None) -> Evaluator:
+    """Fields and two operands are most of what rules do, so each has a shorter path."""
+    operands = [compile_term(operand, watch) for operand in term.operands]
+    behaviours, name = _Behaviours(term), term.function.field
+
+    def run(frame: Frame, values: Sequence[Value] | None = None) -> Value:
+        if values is None:
+            values = [operand(frame) for operand in operands]
+        frame.spend(1)
+        try:
+            return behaviours[tuple(map(type, values))](frame, *values)
+        except _WITHOUT_RESULT as error:
+            return _unknown(term, error)
+
+    def run_field(frame: Frame) -> Value:
+        subject = operands[0](frame)
+        return subject[name] if type(subject) is dict and name in subject else run(frame, (subject,))
+
+    def run_two(frame: Frame) -> Value:
+        left, right = operands[0](frame), operands[1](frame)
+        frame.spend(1)
+        try:
+            return behaviours[type(left), type(right)](frame, left, right)
+        except _WITHOUT_RESULT as error:
+            return _unknown(term, error)
+
+    return run_field if name else run_two if len(operands) == 2 else run
+
+
+class _Behaviours(dict[tuple[type, ...], Behaviour]):
+    """What one operation does, by the types of its operands."""
+
+    def __init__(self, term: Apply) -> None:
+        self._term = term
+
+    def __missing__(self, types: tuple[type, ...]) -> Behaviour:
+        function, kinds = self._term.function, tuple(KINDS.get(type_, "answer") for type_ in types)
+        if function.lenient:
+            behaviour = function.forms[0].run
+        elif "unknown" in kinds:
+            behaviour = self._on_unknowns
+        elif form := next((form for form in function.forms if form.accepts(kinds)), None):
+            behaviour = form.run
+        else:
+            raise _wrong_kinds(self._term, kinds)
+        self[types] = behaviour
+        return behaviour
+
+    def _on_unknowns(self, frame: Frame, *values: Value) -> Value:
+        unknowns = [value for value in values if type(value) is Unknown]
+        if not any(unknown.seen for unknown in unknowns):
+            return Unknown.of(unknowns)
+
+        def run(*whole: Value) -> Value:
+            try:
+                return self[tuple(map(type, whole))](frame, *whole)
+            except _WITHOUT_RESULT as error:
+                return _unknown(self._term, error)
+
+        return on_partial_lists(self._term.function.name, run, values, Unknown.of(unknowns))
+
+
+def _unknown(term: Apply, error: Exception) -> Unknown:
+    if isinstance(error, Undecided):
+        return error.unknown
+    reason = "the result is out of range" if isinstance(error, ArithmeticError) else str(error)
+    is_left_out = isinstance(error, MissingField) and not term.operands[0].type.own
+    return Unknown(f"in `{term.span.text}`, {reason}", cause=Cause.LEFT_OUT if is_left_out else Cause.ABSENT)
+
+
+def _wrong_kinds(term: Apply, kinds: tuple[str, ...]) -> Failure:
+    if "null" in kinds:
+        return Failure(f"`{term.operands[kinds.index('null')].span.text}` is null")
+    return Failure(f"it does not work on {' and '.join(map(noun, kinds))}")
+
+
+def compile_condition(term: Term, watch: Watch | None = None) -> Evaluator:
+    """A closure that gives a truth, whatever an untyped or null value turns out to be."""
+    run = compile_term(term, watch)
+    if isinstance(term, Logic):
+        return run
+    subject = f"`{term.span.text}`"
+    return lambda frame: value if type(value := run(frame)) is bool else as_truth(value, subject)
+
+
+def _logic(term: Logic, watch: Watch | None) -> Evaluator:
+    operands = [compile_condition(operand, watch) for operand in term.operands]
+    needs_all = term.needs_all
+    return lambda frame: combine(needs_all, (operand(frame) for operand in operands))
+
+
+def _choose(term: Choose, watch: Watch | None) -> Evaluator:
+    condition = compile_condition(term.condition, watch)
+    if_true, if_false = compile_term(term.if_true, watch), compile_term(term.if_false, watch)
+
+    def run(frame: Frame) -> Value:
+        truth = condition(frame)
+        return if_true(frame) if truth is True else if_false(frame) if truth is False else truth
+
+    return run
+
+
+def _let(term: Let, watch: Watch | None) -> Evaluator:
+    slots = [slot for slot, _ in term.bindings]
+    arguments = [compile_term(argument, watch) for _, argument in term.bindings]
+    body = compile_term(term.body, watch)
+
+    def run(frame: Frame) -> Value:
+        frame.variables.update(zip(slots, [argument(frame) for argument in arguments], strict=True))
+        return body(frame)
+
+    return run
+
+
+class _Found(list[Value]):
+    """A comprehension's elements so far."""
+
+    doubt: Unknown | None = None
+    """Why there may be others."""
+    ends_rightly = True
+
+    def may_lack_some(self, why: Unknown, *, at_the_end: bool) -> None:
+        self.doubt = why if self.doubt is None else Unknown.of([self.doubt, why])
+        self.ends_rightly = self.ends_rightly and not at_the_end
+
+
+_Collect = Callable[[Frame, _Found], None]
+
+
+def _comprehension(term: Comprehension, watch: Watch | None) -> Evaluator:
+    element = compile_term(term.element, watch)
+    collect: _Collect = lambda frame, found: found.append(element(frame))  # noqa: E731
+    for loop in reversed(term.loops):
+        collect = _loop(loop, collect, watch)
+
+    def run(frame: Frame) -> Value:
+        found = _Found()
+        collect(frame, found)
+        if found.doubt is None:
+            return tuple(found)
+        doubt = Unknown.of([found.doubt, *(value for value in found if type(value) is Unknown)])
+        return doubt.with_seen(found, ends_rightly=found.ends_rightly)
+
+    return run
+
+
+def _loop(loop: Loop, body: _Collect, watch: Watch | None) -> _Collect:
+    source = compile_term(loop.source, watch)
+    filters = [compile_condition(condition, watch) for condition in loop.filters]
+
+    def run(frame: Frame, found: _Found) -> None:
+        values = source(frame)
+        if type(values) not in (tuple, dict):
+            if type(values) is not Unknown:
+                values = Unknown(f"`{loop.source.span.text}` is {noun(kind_of(values))}, not a list")
+            found.may_lack_some(values, at_the_end=not (values.seen and values.seen.ends_rightly))
+            values = values.seen.elements if values.seen else ()
+        frame.spend(len(values))
+        for value in values:
+            _bind(loop.target, value, frame, loop.source)
+            if not filters or (kept := combine(True, (condition(frame) for condition in filters))) is True:
+                body(frame, found)
+            elif isinstance(kept, Unknown):
+                found.may_lack_some(kept, at_the_end=True)
+
+    return run
+
+
+def _bind(target: Target, value: Value, frame: Frame, source: Term) -> None:
+    if isinstance(target, Slot):
+        frame.variables[target] = value
+        return
+    parts: Sequence[Value] = value
+    if type(value) is not tuple or len(value) != len(target):
+        reason = f"an element of `{source.span.text}` does not have {len(target)} parts"
+        parts = [value if type(value) is Unknown else Unknown(reason)] * len(target)
+    for inner, part in zip(target, parts, strict=True):
+        _bind(inner, part, frame, source)
+
+
+_COMPILERS: dict[type, Callable[[Any, Watch | None], Evaluator]] = {
+    Constant: _constant,
+    Input: _input,
+    Apply: _apply,
+    Logic: _logic,
+    Choose: _choose,
+    Let: _let,
+    Comprehension: _comprehension,
+}

@@ -1,0 +1,45 @@
+"""What an expression is evaluated against."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, tzinfo
+from typing import Any
+
+from jevact_dsl import limits
+from jevact_dsl.conversation import Conversation, ToolCall
+from jevact_dsl.language.runtime.values import Value
+
+
+class StepLimit(Exception):
+    """Not an unknown, which `surely` or `or` could swallow: it ends the whole evaluation."""
+
+
+@dataclass(slots=True)
+class Situation:
+    """The inputs of one check, shared by the calls of its proposal."""
+
+    conversation: Conversation
+    now: datetime
+    zone: tzinfo
+    context: Value = None
+    cache: dict[Any, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Frame:
+    situation: Situation
+    call: ToolCall | None = None
+    variables: dict[Any, Value] = field(default_factory=dict)
+    """The arguments, loop variables, parameters and derives worked out so far."""
+    steps: int = limits.EXPRESSION_STEPS
+    unsure_writes_ran: bool = True
+    """What `calls` and `failed` assume of the writes that may or may not have had their effect."""
+    unsure_writes: tuple[ToolCall, ...] = ()
+    """Those that they have met, which makes the rules worth trying under the other assumption too."""
+
+    def spend(self, steps: int) -> None:
+        self.steps -= steps
+        if self.steps < 0:
+            raise StepLimit
+
+    def spend_on(self, text: str) -> None:
+        self.spend(len(text) >> 6)

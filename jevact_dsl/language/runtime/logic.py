@@ -1,0 +1,89 @@
+"""Kleene logic, extended to conditions that still wait for a judge's answers.
+
+A rule is evaluated once, before the judge is asked. What remains is true, false, unknown, or a formula over answers in
+which every negation has been pushed down to the leaves. So each leaf can only help the rule by being true, and the
+best and worst cases are found by making all of them true or false.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from jevact_dsl.language.runtime.values import Unknown
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """A question with its placeholders filled."""
+
+    name: str
+    text: str
+    item: int | None = None
+    unknown: Unknown | None = None
+    """Why it cannot be put, if a placeholder or its list is unknown."""
+
+
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    """True unless the judge is sure that the answer is one of `harmful`."""
+
+    asked: Asked
+    harmful: frozenset[str]
+    helpful: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Formula:
+    needs_all: bool
+    parts: "tuple[Doubt | Formula | Unknown, ...]"
+
+
+Truth: TypeAlias = bool | Unknown | Doubt | Formula
+
+
+def negate(truth: Truth) -> Truth:
+    if isinstance(truth, bool):
+        return not truth
+    return _negate_open(truth)
+
+
+def _negate_open(truth: Unknown | Doubt | Formula) -> Unknown | Doubt | Formula:
+    if isinstance(truth, Doubt):
+        return Doubt(truth.asked, harmful=truth.helpful, helpful=truth.harmful)
+    if isinstance(truth, Formula):
+        return Formula(not truth.needs_all, tuple(map(_negate_open, truth.parts)))
+    return truth
+
+
+def combine(needs_all: bool, truths: Iterable[Truth]) -> Truth:
+    """`and` or `or`. It stops reading at the first operand that decides."""
+    unknowns: list[Unknown] = []
+    waiting: list[Doubt | Formula | Unknown] = []
+    for truth in truths:
+        if isinstance(truth, bool):
+            if truth is not needs_all:
+                return truth
+        elif isinstance(truth, Unknown):
+            unknowns.append(truth)
+        else:
+            waiting.append(truth)
+    if unknowns:
+        waiting.append(Unknown.of(unknowns))
+    if not waiting:
+        return needs_all
+    return waiting[0] if len(waiting) == 1 else Formula(needs_all, tuple(waiting))
+
+
+def substitute(truth: Truth, replace: Callable[[Doubt | Unknown], Truth]) -> Truth:
+    """The formula with each leaf replaced, and simplified."""
+    if isinstance(truth, Formula):
+        return combine(truth.needs_all, (substitute(part, replace) for part in truth.parts))
+    return truth if isinstance(truth, bool) else replace(truth)
+
+
+def leaves(truth: Truth) -> Iterator[Doubt | Unknown]:
+    if isinstance(truth, Formula):
+        for part in truth.parts:
+            yield from leaves(part)
+    elif not isinstance(truth, bool):
+        yield truth

@@ -1,0 +1,1 @@
+"""Checking: names, types and warnings. It turns syntax trees into typed terms."""

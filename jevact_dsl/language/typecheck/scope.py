@@ -1,0 +1,50 @@
+"""The names that an expression may use."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from jevact_dsl.language.syntax.nodes import Node
+from jevact_dsl.language.syntax.source import Span
+from jevact_dsl.language.typecheck.terms import Evaluator, Input, Slot, Term
+from jevact_dsl.language.typecheck.types import Type
+
+if TYPE_CHECKING:
+    from jevact_dsl.language.typecheck.checker import Checker
+
+Resolve = Callable[["Checker", Span], Term]
+Invoke = Callable[["Checker", Node], Term]
+
+
+@dataclass(eq=False)
+class Scope:
+    parent: "Scope | None" = None
+    values: dict[str, Resolve] = field(default_factory=dict)
+    calls: dict[str, Invoke] = field(default_factory=dict)
+    """What can be called besides the built-in functions: defines, records and the history."""
+    elsewhere: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """Names that exist but cannot be used here, with the message and the help to give."""
+    for_defines: bool = False
+    """Whether a define's body sees this scope and those above it, rather than the caller's own names."""
+
+    def chain(self) -> "list[Scope]":
+        return [self, *self.parent.chain()] if self.parent else [self]
+
+    def value(self, name: str) -> Resolve | None:
+        return next((scope.values[name] for scope in self.chain() if name in scope.values), None)
+
+    def call(self, name: str) -> Invoke | None:
+        return next((scope.calls[name] for scope in self.chain() if name in scope.calls), None)
+
+    def give(self, name: str, type_: Type, read: Evaluator) -> None:
+        def resolve(checker: "Checker", span: Span) -> Term:
+            checker.session.used.add(("input", name))
+            return Input(type_, span, read)
+
+        self.values[name] = resolve
+
+    def declare(self, name: str, type_: Type, slot: Slot | None = None) -> Slot:
+        """Adds a variable, whose value the frame will hold under the slot."""
+        key = slot or Slot(name)
+        self.values[name] = lambda _, span: Input(type_, span, lambda frame: frame.variables[key])
+        return key

@@ -1,0 +1,149 @@
+"""Static types of expressions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+from jevact_dsl.language.syntax.source import Span
+
+Kind = Literal[
+    "any", "null", "bool", "number", "str", "date", "time", "duration", "list", "record", "map", "answer", "choice"
+]
+
+_NOUNS = {
+    "any": "a value of any type",
+    "null": "null",
+    "bool": "true or false",
+    "number": "a number",
+    "str": "text",
+    "date": "a date",
+    "time": "a time",
+    "duration": "a duration",
+    "list": "a list",
+    "record": "a record",
+    "map": "a table",
+    "answer": "a question's answer",
+    "choice": "a choice question",
+}
+
+
+class QuestionUse(NamedTuple):
+    name: str
+    bad_if: str | None
+    span: Span
+    negated: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Type:
+    """Any type may also be null or unknown at run time."""
+
+    kind: Kind
+    own: bool = False
+    """Whether the agent chooses the value (a list's length, a table's keys) through the call's arguments."""
+    element: "Type | None" = None
+    items: "tuple[Type, ...] | None" = None
+    """For a list of fixed length, the type at each position."""
+    fields: "Mapping[str, Type]" = field(default_factory=dict)
+    """A record's fields, the entries of a table that is written out, or the fields that an `any` can have."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """What a record's optional fields hold when they are left out."""
+    choices: tuple[str, ...] | None = None
+    """An enum's values, or a choice question's options."""
+    spelt: Mapping[str, Span] = field(default_factory=dict)
+    """Text (or table keys) written in the policy, to check against the enum that it meets."""
+    whole: bool = False
+    """For a number: whether data must be an integer to fit."""
+    lowered: bool = False
+    """For text: whether it comes from `lower`."""
+    label: str = ""
+    """For a record: what it is, as a diagnostic names it."""
+    truthy: bool = False
+    """For a list: whether it may stand as a condition, true when it is not empty."""
+    uses: tuple[QuestionUse, ...] = ()
+
+    @property
+    def inner(self) -> "Type":
+        """What indexing or looping gives."""
+        return self.element or Type("any", self.own)
+
+    @property
+    def judged(self) -> bool:
+        """Whether a question's answer is in here."""
+        return self.kind in ("answer", "choice") or any(part.judged for part in self.items or self._element())
+
+    def _element(self) -> "tuple[Type, ...]":
+        return (self.element,) if self.element else ()
+
+    def __str__(self) -> str:
+        if self.kind == "list" and self.inner.kind != "any":
+            return f"a list ({noun(self.inner.kind)} in each place)"
+        return noun(self.kind)
+
+
+ANY, NULL, BOOL, NUMBER, STR = Type("any"), Type("null"), Type("bool"), Type("number"), Type("str")
+DATE, TIME, DURATION = Type("date"), Type("time"), Type("duration")
+
+
+def noun(kind: str) -> str:
+    return _NOUNS.get(kind, kind)
+
+
+def list_of(element: Type, own: bool = False) -> Type:
+    return Type("list", own, element)
+
+
+def tuple_of(*items: Type) -> Type:
+    return Type("list", element=join_loosely(*items), items=items)
+
+
+def owned(type_: Type) -> Type:
+    """The same type, with all of it chosen by the agent."""
+    return replace(
+        type_,
+        own=True,
+        element=type_.element and owned(type_.element),
+        fields={name: owned(inner) for name, inner in type_.fields.items()},
+    )
+
+
+def join(a: Type, b: Type) -> Type | None:
+    """The type of a value that is one or the other, or None if they have nothing in common."""
+    own = a.own or b.own
+    if "null" in (a.kind, b.kind):
+        return replace(b if a.kind == "null" else a, own=own)
+    if "any" in (a.kind, b.kind):
+        return Type("any", own)
+    if {a.kind, b.kind} == {"answer", "bool"}:
+        return a if a.kind == "answer" else b
+    if a.kind != b.kind:
+        return None
+    if a.items == () or b.items == ():
+        return replace(a if b.items == () else b, own=own, items=None)
+    if a.items and b.items and len(a.items) == len(b.items):
+        return replace(tuple_of(*map(join_loosely, a.items, b.items)), own=own)
+    shared = {name: join_loosely(a.fields[name], inner) for name, inner in b.fields.items() if name in a.fields}
+    return Type(
+        a.kind,
+        own,
+        element=a.element and b.element and join_loosely(a.element, b.element),
+        fields={**a.fields, **b.fields, **shared},
+        defaults={**a.defaults, **b.defaults},
+        choices=_joined_choices(a, b),
+        spelt={**a.spelt, **b.spelt},
+        uses=a.uses + b.uses,
+    )
+
+
+def join_loosely(*types: Type) -> Type:
+    """As `join`, but types with nothing in common give `any`."""
+    joined = types[0] if types else ANY
+    for other in types[1:]:
+        joined = join(joined, other) or Type("any", joined.own or other.own)
+    return joined
+
+
+def _joined_choices(a: Type, b: Type) -> tuple[str, ...] | None:
+    if (a.choices or b.choices) and all(side.choices or side.spelt for side in (a, b)):
+        return tuple(dict.fromkeys([*(a.choices or a.spelt), *(b.choices or b.spelt)]))
+    return None

@@ -1,0 +1,1 @@
+"""Recorded runs of an agent, and the files that hold them."""

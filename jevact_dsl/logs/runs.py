@@ -1,0 +1,258 @@
+"""Recorded runs of an agent, from jevact's run format, bare message lists, and tau-bench or tau2 results."""
+
+import logging
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    StringConstraints,
+    ValidationError,
+)
+
+from jevact_dsl.conversation import Conversation, ToolCall, Turn, read_conversation, read_request
+from jevact_dsl.conversation.fields import kind_of
+from jevact_dsl.errors import InputError
+from jevact_dsl.logs.files import Entry, Problem, log_files, place, read_entries
+
+__all__ = ["Label", "Problem", "Run", "place_of", "read_runs"]
+
+RUN_FORMAT = 1
+# Both benchmarks count a reward this close to 1 as a success.
+_FULL_REWARD = 1 - 1e-6
+_RUN_KEYS = ("messages", "input", "traj", "solved", "reward", "reward_info")
+_LIST_KEYS = ("simulations", "runs")
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    message: int
+    call: int | None
+    """The call's position in its message; None for the message's text."""
+    tool: str | None
+    label: str
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    task: str | None = None
+    agent: str | None = None
+    solved: bool | None = None
+    messages: list[Any] = field(default_factory=list, repr=False)
+    labels: tuple[Label, ...] = ()
+    now: Any = None
+    """When the run took place, as the log wrote it."""
+    context: Any = None
+    trial: int | None = None
+    origin: str = ""
+    """The file and line, for an error message."""
+    times: tuple[Any, ...] = field(default=(), repr=False)
+    """The time at each message. Empty when the log has none, or pins the whole run with `now`."""
+    domain: str | None = None
+
+    @cached_property
+    def conversation(self) -> Conversation:
+        return read_conversation(self.messages)
+
+    def now_at(self, message: int) -> Any:
+        """The time at which to judge a message, as the log wrote it, or None if the log does not say."""
+        return self.times[message] if self.times else self.now
+
+    def label_of(self, turn: Turn, call: ToolCall | None = None) -> str | None:
+        """The label of one of a turn's calls, or of its text."""
+        return self._labels.get(place_of(turn, call))
+
+    @cached_property
+    def _labels(self) -> dict[tuple[int, int | None], str]:
+        return {(label.message, label.call): label.label for label in self.labels}
+
+
+def place_of(turn: Turn, call: ToolCall | None) -> tuple[int, int | None]:
+    """The message and the call within it, as a label counts them. A turn may span several messages."""
+    if call is None:
+        return turn.message, None
+    return call.message, sum(other.message == call.message for other in turn.calls[: call.index])
+
+
+def read_runs(paths: Iterable[str | Path], *, conversations: bool = True) -> Iterator[Run | Problem]:
+    """The runs in files, folders and `-`, one at a time, with a Problem in the place of each that cannot be used.
+
+    A path that does not exist raises InputError at once. `conversations=False` is for callers that need outcomes
+    alone: messages may then be absent, and are not read.
+    """
+    sources = log_files(paths)
+    return (found for given, files in sources.items() for found in _runs_at(given, files, conversations))
+
+
+def _runs_at(given: str, files: list[str], conversations: bool) -> Iterator[Run | Problem]:
+    empty = True
+    for file in files:
+        for entry in read_entries(file):
+            if isinstance(entry, Entry) and file != given and entry.line is None and not _holds_runs(entry.value):
+                # Tool schemas and settings often lie beside the logs.
+                logger.warning("skipped %r, which holds no runs", file)
+                continue
+            for found in _runs_in_entry(entry, conversations) if isinstance(entry, Entry) else [entry]:
+                empty = False
+                yield found
+    if empty:
+        yield Problem(given, None, "there are no runs in it")
+
+
+def _holds_runs(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(key in value for key in (*_RUN_KEYS, *_LIST_KEYS))
+    return isinstance(value, list) and any(_is_message(item) or _is_run(item) for item in value)
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and ("role" in value or "call_id" in value)
+
+
+def _is_run(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_is_message, value))
+    return isinstance(value, dict) and not _is_message(value) and any(key in value for key in _RUN_KEYS)
+
+
+def _runs_in_entry(entry: Entry, conversations: bool) -> Iterator[Run | Problem]:
+    origin = place(entry.file, entry.line)
+    several, shared = _listed_runs(entry.value)
+    for number, record in [(0, entry.value)] if several is None else enumerate(several, 1):
+        try:
+            yield _run(record, shared, f"{origin}#{number}" if number else origin, conversations)
+        except InputError as error:
+            yield Problem(entry.file, entry.line, f"run {number}: {error}" if number else str(error))
+
+
+def _listed_runs(value: Any) -> tuple[list[Any] | None, dict[str, Any]]:
+    """The runs of a value that lists several, and the fields that they inherit from it."""
+    if isinstance(value, list) and not any(map(_is_message, value)) and (not value or any(map(_is_run, value))):
+        return value, {}
+    for key in _LIST_KEYS if isinstance(value, dict) and "messages" not in value else ():
+        if isinstance(value.get(key), list):
+            return value[key], {name: value[name] for name in ("info", "agent", "now", "run_format") if name in value}
+    return None, {}
+
+
+class _LabelFields(BaseModel):
+    message: NonNegativeInt
+    call: NonNegativeInt | None = None
+    tool: str | None = None
+    label: Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
+
+
+def _either(*names: str | AliasPath) -> Any:
+    return Field(validation_alias=AliasChoices(*names))
+
+
+def _without_point(value: Any) -> Any:
+    """A data frame writes task 7 as 7.0, and it must still pair with task 7 of another log."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+_Name = Annotated[str | None, BeforeValidator(_without_point)]
+
+
+class _RunFields(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    id: _Name = None
+    task: Annotated[_Name, _either("task_id", "task")] = None
+    agent: Annotated[str | None, _either("agent", AliasPath("info", "agent_info", "llm"))] = None
+    domain: Annotated[str | None, _either("domain", AliasPath("info", "environment_info", "domain_name"))] = None
+    solved: bool | None = None
+    reward: Annotated[float | None, _either("reward", AliasPath("reward_info", "reward"))] = None
+    trial: int | None = None
+    labels: list[_LabelFields] | None = None
+    started: Annotated[Any, _either("start_time", "timestamp")] = None
+
+
+def _run(record: Any, shared: dict[str, Any], origin: str, conversations: bool) -> Run:
+    if not isinstance(record, dict | list):
+        raise InputError(f"a run must be an object or a list of messages, not {kind_of(record)}")
+    given = record if isinstance(record, dict) else {"messages": record}
+    record = {key: value for key, value in {**shared, **given}.items() if not _is_missing(value)}
+    fields = _fields(record)
+    if "traj" in record:
+        record["messages"] = record["traj"]
+    messages = read_request(record, "the run").messages if conversations else []
+    times = () if record.get("now") is not None else _times(messages, fields.started)
+    run = Run(
+        id=fields.id or origin,
+        task=fields.task,
+        agent=fields.agent,
+        solved=fields.reward >= _FULL_REWARD if fields.solved is None and fields.reward is not None else fields.solved,
+        messages=messages,
+        labels=tuple(Label(label.message, label.call, label.tool, label.label) for label in fields.labels or ()),
+        now=next((time for time in (record.get("now"), fields.started, *times[:1]) if time is not None), None),
+        context=record.get("context"),
+        trial=fields.trial,
+        domain=fields.domain,
+        origin=origin,
+        times=times,
+    )
+    if conversations:
+        # This also reads the conversation, so that a fault in it is this run's problem.
+        _check_labels(run)
+    return run
+
+
+def _is_missing(value: Any) -> bool:
+    """A data frame writes NaN, and a spreadsheet nothing, where a run lacks a field."""
+    return value is None or value == "" or (isinstance(value, float) and not math.isfinite(value))
+
+
+def _fields(record: dict[str, Any]) -> _RunFields:
+    if record.get("run_format", RUN_FORMAT) != RUN_FORMAT:
+        raise InputError(f"`run_format` is not {RUN_FORMAT}, so the run may be from a newer jevact; upgrade to read it")
+    if _is_message(record) and "messages" not in record:
+        raise InputError("the run has no `messages`; it is one message, and a run's messages go in one list")
+    try:
+        return _RunFields.model_validate(record)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"`{'.'.join(map(str, first['loc']))}`: {first['msg']}") from None
+
+
+def _times(messages: list[Any], started: Any) -> tuple[Any, ...]:
+    """Each message's timestamp, or the last one before it."""
+    stamps = [message.get("timestamp") if isinstance(message, dict) else None for message in messages]
+    first = next(filter(None, stamps), None)
+    if first is None:
+        return ()
+    latest = started or first
+    return tuple(latest := stamp or latest for stamp in stamps)
+
+
+def _check_labels(run: Run) -> None:
+    """A label on the wrong call would spoil every figure without a sign."""
+    proposals: dict[tuple[int, int | None], str | None] = {}
+    for turn in run.conversation.turns:
+        proposals |= {place_of(turn, call): call.name for call in turn.calls}
+        proposals |= {place_of(turn, None): None} if turn.role == "agent" and turn.text else {}
+    labelled = set()
+    for label in run.labels:
+        place = label.message, label.call
+        subject = f"message {label.message}" if label.call is None else f"call {label.call} in message {label.message}"
+        if label.message >= len(run.messages):
+            raise InputError(f"a label is for message {label.message}, but the run has {len(run.messages)} messages")
+        if place not in proposals or label.tool not in (None, proposals[place]):
+            advice = "; a call's label needs `call`" if label.call is None else ""
+            raise InputError(f"the label of {subject} matches no call or text of the agent there{advice}")
+        if place in labelled:
+            raise InputError(f"{subject} has two labels")
+        labelled.add(place)
