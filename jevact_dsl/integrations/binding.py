@@ -11,6 +11,7 @@ from typing import Any, TypedDict
 from jevact_dsl import Decision, Gate
 from jevact_dsl.conversation import feedback_message
 from jevact_dsl.errors import InputError
+from jevact_dsl.gate import Move
 
 Time = datetime | str | None
 
@@ -71,6 +72,10 @@ class Attempts:
         self._on_step = binding.on_step
         self._run = run
         self.usage: list[Any] = []
+
+    @property
+    def move(self) -> Move:
+        return self._loop.move
 
     @property
     def done(self) -> bool:
