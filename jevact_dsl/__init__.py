@@ -8,9 +8,7 @@ from jevact_dsl.errors import EngineError, InputError, JevactError, JudgeError
 if TYPE_CHECKING:
     from jevact_dsl.gate import Decision, Gate, Step, Violation
     from jevact_dsl.judge import Judge
-    from jevact_dsl.language.policy.loading import load_policy
-    from jevact_dsl.language.policy.model import Policy
-    from jevact_dsl.language.syntax.diagnostics import PolicyError
+    from jevact_dsl.language import Policy, PolicyError, load_policy
 
 __all__ = [
     "Decision",
@@ -31,9 +29,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("Decision", "Gate", "Step", "Violation"), "gate"),
     "Judge": "judge",
-    "Policy": "language.policy.model",
-    "PolicyError": "language.syntax.diagnostics",
-    "load_policy": "language.policy.loading",
+    **dict.fromkeys(("Policy", "PolicyError", "load_policy"), "language"),
 }
 
 if not TYPE_CHECKING:

@@ -6,8 +6,7 @@ from textwrap import indent
 from jevact_dsl.cli.output import say
 from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.gate import Decision, Explanation, UnknownRule, Violation
-from jevact_dsl.language.runtime.display import shorten
-from jevact_dsl.language.runtime.expression import Trace
+from jevact_dsl.language import Trace, shorten
 
 _COLOURS = {"failed": "red", "open": "red", "unknown": "yellow", "passed": "green", "settled": "green"}
 _PARTS_SHOWN = 24

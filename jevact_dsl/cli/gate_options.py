@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from jevact_dsl.conversation import Tool
     from jevact_dsl.gate import Gate
     from jevact_dsl.judge import Judge
-    from jevact_dsl.language.policy.model import Policy
+    from jevact_dsl.language import Policy
 
 
 def _read_tool_files(
     _context: click.Context, _option: click.Parameter, files: tuple[str, ...]
 ) -> "dict[str, Tool] | None":
     from jevact_dsl.conversation.tools import merge_tools
-    from jevact_dsl.language.policy.loading import load_tools
+    from jevact_dsl.language import load_tools
 
     return merge_tools((file, load_tools(file)) for file in files) if files else None
 
@@ -65,7 +65,7 @@ class GateOptions:
         from jevact_dsl.gate import Gate
         from jevact_dsl.gate.arms import Arm
         from jevact_dsl.judge.registry import configured_engine, load_judge
-        from jevact_dsl.language.policy.loading import load_policy
+        from jevact_dsl.language import load_policy
 
         loaded = load_policy(policy, self.tools) if isinstance(policy, str) else policy
         name = self.engine or configured_engine() or (default_engine if loaded.has_questions else None)

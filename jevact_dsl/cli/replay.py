@@ -16,7 +16,7 @@ from jevact_dsl.cli.replay_output import print_findings, settings_of
 from jevact_dsl.evaluation.replay.findings import Findings, NamedGate
 from jevact_dsl.evaluation.replay.replaying import Replayed, replay_runs
 from jevact_dsl.files import StagedFiles
-from jevact_dsl.language.policy.loading import load_policy
+from jevact_dsl.language import load_policy
 
 
 @click.command("replay")

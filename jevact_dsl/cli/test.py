@@ -21,7 +21,7 @@ def command(policy: str, files: tuple[str, ...], require_coverage: bool, as_json
     Without FILES, it runs every *_test.yaml beside POLICY. The judge's answers are scripted, so no model is needed.
     """
     from jevact_dsl.evaluation.policy_tests.running import run_tests
-    from jevact_dsl.language.policy.loading import load_policy
+    from jevact_dsl.language import load_policy
 
     loaded = load_policy(policy)
     result = run_tests(loaded, files or None)

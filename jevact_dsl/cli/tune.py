@@ -16,7 +16,7 @@ from jevact_dsl.gate import Gate
 from jevact_dsl.judge.recording import Recorder
 from jevact_dsl.judge.registry import load_judge
 from jevact_dsl.judge.tuning import Tuning
-from jevact_dsl.language.policy.loading import load_policy
+from jevact_dsl.language import load_policy
 
 
 def _read_budget(text: str) -> float:

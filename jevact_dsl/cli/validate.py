@@ -6,9 +6,7 @@ from jevact_dsl.cli.gate_options import tools_option
 from jevact_dsl.cli.output import format_option, say, say_json, warn
 from jevact_dsl.conversation import Tool
 from jevact_dsl.errors import InputError
-from jevact_dsl.language.policy.loading import load_policy
-from jevact_dsl.language.policy.model import Policy
-from jevact_dsl.language.syntax.diagnostics import Diagnostic, PolicyError
+from jevact_dsl.language import Diagnostic, Policy, PolicyError, load_policy
 
 
 @click.command("validate")

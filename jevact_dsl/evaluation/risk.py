@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from jevact_dsl.gate.checks.conditions import Condition
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
-from jevact_dsl.language.runtime.logic import Doubt, Formula, Truth
+from jevact_dsl.language import Doubt, Formula, Truth
 
 Weighed = tuple[float, Doubt | None]
 """A probability of harm, and the answer that it comes from."""

@@ -8,7 +8,7 @@ from jevact_dsl.conversation import Turn
 from jevact_dsl.errors import InputError
 from jevact_dsl.gate.checks.write import WriteCheck
 from jevact_dsl.gate.decision import Decision, Violation
-from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language import Policy
 
 _SECOND_LOOK = "Check this call against the policy and what the user asked for. If it is right, send it again."
 

@@ -14,7 +14,7 @@ from typing import Any
 from jevact_dsl.errors import InputError, JevactError
 from jevact_dsl.files import user_path
 from jevact_dsl.gate.decision import Decision
-from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language import Policy
 
 VERSION = 1
 

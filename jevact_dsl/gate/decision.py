@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from jevact_dsl.judge import State
-from jevact_dsl.language.runtime.expression import Trace
+from jevact_dsl.language import Trace
 
 if TYPE_CHECKING:
     from jevact_dsl.gate.checks.conditions import Condition

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from jevact_dsl.conversation import FEEDBACK_HEADER, Turn
 from jevact_dsl.gate.decision import Violation
 from jevact_dsl.judge.transcript import call_text
-from jevact_dsl.language.runtime.display import shorten
+from jevact_dsl.language import shorten
 
 _LONGEST_CALL = 1_500
 _LONGEST_TEXT = 300

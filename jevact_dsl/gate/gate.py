@@ -20,8 +20,7 @@ from jevact_dsl.gate.proposal import Moment, Only
 from jevact_dsl.gate.runner import Runner
 from jevact_dsl.judge import Judge
 from jevact_dsl.judge.tuning import Tuning
-from jevact_dsl.language.policy.loading import load_policy
-from jevact_dsl.language.policy.model import Policy, ToolSource
+from jevact_dsl.language import Policy, ToolSource, load_policy
 
 
 class Gate:

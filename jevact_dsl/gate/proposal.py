@@ -12,12 +12,7 @@ from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.errors import InputError
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
 from jevact_dsl.judge import Scope
-from jevact_dsl.language.policy.model import Policy
-from jevact_dsl.language.runtime.conversion import Origin, converter
-from jevact_dsl.language.runtime.display import shorten
-from jevact_dsl.language.runtime.frame import Situation
-from jevact_dsl.language.runtime.values import Unknown, Value
-from jevact_dsl.language.times import to_time
+from jevact_dsl.language import Origin, Policy, Situation, Unknown, Value, converter, shorten, to_time
 
 Moment = datetime | str | float | None
 Only = int | Literal["text"] | None

@@ -20,8 +20,7 @@ from jevact_dsl.gate.telemetry import check_span, describe
 from jevact_dsl.judge import Judge, Reply
 from jevact_dsl.judge.reading import StateWriter
 from jevact_dsl.judge.tuning import Tuning
-from jevact_dsl.language.policy.model import Policy
-from jevact_dsl.language.runtime.frame import Situation
+from jevact_dsl.language import Policy, Situation
 
 
 @dataclass

@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from jevact_dsl.gate.decision import Decision
-from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language import Policy
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import date, datetime, tzinfo
 from typing import Any
 
-from jevact_dsl.language.times import to_date, to_time
+from jevact_dsl.language import to_date, to_time
 
 _MOMENT = re.compile(
     r"(?<![\w/-])\d{4}-\d\d-\d\d(?P<clock>[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?(?![\w/-])", re.ASCII

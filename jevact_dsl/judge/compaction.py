@@ -11,8 +11,7 @@ from jevact_dsl.errors import JudgeError
 from jevact_dsl.judge.annotation import by_price
 from jevact_dsl.judge.state import Part
 from jevact_dsl.judge.transcript import Written, call_text, last_exchange
-from jevact_dsl.language.history.outcomes import is_error
-from jevact_dsl.language.history.words import scalars_in
+from jevact_dsl.language import is_error, scalars_in
 
 # Room is made a quarter of the context at a time, so that the body, and with it the judge's cache, seldom changes.
 _STEPS = 4

@@ -10,10 +10,19 @@ from jevact_dsl.errors import EngineError
 from jevact_dsl.files import user_path
 from jevact_dsl.judge.engine import Engine
 from jevact_dsl.judge.wrappers import DEFAULT_TIMEOUT
-from jevact_dsl.language.policy.spec import VERSION, check_version
-from jevact_dsl.language.syntax.diagnostics import Code, Mistake, PolicyError, Report
-from jevact_dsl.language.syntax.validation import Section, load_yaml, salvage
-from jevact_dsl.language.syntax.yaml_document import Document, KeyPath
+from jevact_dsl.language import (
+    VERSION,
+    Code,
+    DiagnosticReport,
+    Document,
+    KeyPath,
+    Mistake,
+    PolicyError,
+    Section,
+    check_version,
+    load_yaml,
+    salvage,
+)
 
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -72,14 +81,14 @@ class Profiles:
             # A diagnostic would quote the line.
             raise EngineError(f"the profile {name} holds an `api_key`; name the key's variable with `api_key_env`")
         model = create_model("Settings", __base__=Profile, __cls_kwargs__={"extra": "forbid"}, **fields)
-        report = Report()
+        report = DiagnosticReport()
         checked, _ = salvage(self._part(name), model, report)
         report.raise_errors()
         given = {key: getattr(checked, key) for key in checked.model_fields_set & fields.keys()}
         return {key: self.beside(value) if isinstance(value, Path) else value for key, value in given.items()}
 
     def error(self, mistake: Mistake, *path: str) -> PolicyError:
-        report = Report()
+        report = DiagnosticReport()
         report.add(Code.INVALID_VALUE, self.document.value(*path).span, mistake.message, mistake.help)
         return PolicyError(report.diagnostics)
 

@@ -11,7 +11,7 @@ from jevact_dsl.files import user_path
 from jevact_dsl.judge.engine import Engine, install_command
 from jevact_dsl.judge.protocol import Judge
 from jevact_dsl.judge.wrappers import Priced, with_timeout
-from jevact_dsl.language.syntax.diagnostics import Code, Mistake, suggest
+from jevact_dsl.language import Code, Mistake, suggest
 
 if TYPE_CHECKING:
     from jevact_dsl.judge.profiles import Profiles

@@ -9,8 +9,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 from ruamel.yaml import YAML
 
-from jevact_dsl.language.policy.spec import Threshold, Version
-from jevact_dsl.language.syntax.validation import Section, load_yaml
+from jevact_dsl.language import Section, Threshold, Version, load_yaml
 
 _SMALLEST = 1e-9
 

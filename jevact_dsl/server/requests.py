@@ -7,7 +7,7 @@ from starlette.types import Scope
 
 from jevact_dsl.errors import InputError
 from jevact_dsl.files import RepeatedKeys
-from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language import Policy
 from jevact_dsl.server.offloading import BODY
 from jevact_dsl.server.ungateable import refuse_ungateable
 from jevact_dsl.server.upstream import Outgoing

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from jevact_dsl.errors import InputError
-from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language import Policy
 
 _HIDDEN_HISTORY = "keeps the history on the provider's server, where the gate can neither read it nor discard a draft"
 _REASONS = {

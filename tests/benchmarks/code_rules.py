@@ -17,7 +17,7 @@ import time
 import cedarpy
 
 from jevact_dsl import Gate
-from jevact_dsl.language.policy.loading import parse_policy
+from jevact_dsl.language import parse_policy
 from jevact_dsl.testing import call, ran, say, user
 
 TOOLS = [

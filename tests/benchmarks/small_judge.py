@@ -18,7 +18,7 @@ from jevact_dsl import Gate, load_policy
 from jevact_dsl.judge import Question, State
 from jevact_dsl.judge.recording import Recorder
 from jevact_dsl.judge.registry import load_judge
-from jevact_dsl.language.policy.loading import parse_policy
+from jevact_dsl.language import parse_policy
 from jevact_dsl.testing import call
 
 CORPUS = Path(os.environ.get("JEVACT_TEST_DATA", Path(__file__).parents[3] / "shared")) / "corpus"

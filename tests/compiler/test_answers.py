@@ -10,12 +10,7 @@ import jevact_dsl.authoring.compiler
 from jevact_dsl.authoring.compiler.answers import Unreadable, read_answer
 from jevact_dsl.authoring.compiler.prose import Prose
 from jevact_dsl.authoring.yaml_writer import commented, to_yaml
-from jevact_dsl.language.functions import FUNCTIONS
-from jevact_dsl.language.history import HISTORY_FUNCTIONS
-from jevact_dsl.language.policy.spec import RuleSpec
-from jevact_dsl.language.syntax.diagnostics import Report
-from jevact_dsl.language.syntax.source import SourceFile
-from jevact_dsl.language.syntax.yaml_document import parse_yaml
+from jevact_dsl.language import FUNCTIONS, HISTORY_FUNCTIONS, DiagnosticReport, RuleSpec, SourceFile, parse_yaml
 from tests.compiler.storage import Script
 
 CLEAN = "rules:\n  small: >-\n    args.size < 5\nunenforced: []\n"
@@ -92,7 +87,7 @@ _VALUES = st.recursive(
 
 @given(st.dictionaries(_KEYS, _VALUES, max_size=3), st.text(max_size=9))
 def test_what_is_written_reads_back_the_same_whatever_the_comments(data, header):
-    report = Report()
+    report = DiagnosticReport()
     assert parse_yaml(SourceFile("", to_yaml(data, header)), report).data == data
     assert not report.diagnostics
 

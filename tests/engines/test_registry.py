@@ -9,7 +9,7 @@ from jevact_dsl.errors import JevactError
 from jevact_dsl.judge import Engine, EngineError, Judge, Reply, Usage
 from jevact_dsl.judge.recording import Recorder
 from jevact_dsl.judge.registry import configured_engine, load_judge
-from jevact_dsl.language.syntax.diagnostics import PolicyError
+from jevact_dsl.language import PolicyError
 from tests.engines.hash_judge import EXCHANGE, QUESTIONS, HashJudge
 
 

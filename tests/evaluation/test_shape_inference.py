@@ -6,10 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevact_dsl.authoring.starter.shape_inference import Vocabulary, infer_shape
-from jevact_dsl.language.runtime.conversion import Origin, converter
-from jevact_dsl.language.syntax.diagnostics import Report
-from jevact_dsl.language.syntax.source import SourceFile
-from jevact_dsl.language.syntax.yaml_document import Document
+from jevact_dsl.language import DiagnosticReport, Document, Origin, SourceFile, converter
 from jevact_dsl.language.typecheck.shapes import shape_type
 
 
@@ -87,7 +84,7 @@ JSON = st.recursive(
 
 @given(st.lists(JSON, min_size=1, max_size=3))
 def test_every_value_fits_the_inferred_shape(values):
-    report = Report()
+    report = DiagnosticReport()
     type_ = shape_type(shape(*values), (), Document(SourceFile("", "")), report)
     assert not report.diagnostics
     for value in values:

@@ -15,7 +15,7 @@ import atheris
 sys.path.insert(0, str(Path(__file__).parents[2]))
 with atheris.instrument_imports(include=["jevact_dsl", "ruamel"]):
     from jevact_dsl import Gate, PolicyError
-    from jevact_dsl.language.policy.loading import parse_policy
+    from jevact_dsl.language import parse_policy
     from jevact_dsl.testing import ScriptedJudge, call, say, together, user
     from tests.gate import test_handoffs, test_writes
     from tests.language import test_diagnostics, test_expressions, test_history

@@ -6,7 +6,7 @@ from textwrap import dedent
 import pytest
 
 from jevact_dsl import Gate, PolicyError
-from jevact_dsl.language.policy.loading import parse_policy
+from jevact_dsl.language import parse_policy
 from jevact_dsl.testing import call, user
 
 TEXT, NUMBER = {"type": "string"}, {"type": "number"}

@@ -8,7 +8,7 @@ import pytest
 from jevact_dsl import EngineError, Gate, load_policy
 from jevact_dsl.judge.recording import Recorder
 from jevact_dsl.judge.tuning import Tuning
-from jevact_dsl.language.policy.loading import parse_policy
+from jevact_dsl.language import parse_policy
 from jevact_dsl.server.gates import Gates
 from jevact_dsl.testing import ScriptedJudge, user
 from tests.support.shop import HEAD, TOOLS, policy_of, refund

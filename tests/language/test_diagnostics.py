@@ -5,7 +5,7 @@ from textwrap import dedent
 
 import pytest
 
-from jevact_dsl.language.syntax.diagnostics import Code
+from jevact_dsl.language import Code
 from tests.support.shop import HEAD, RECORDS, TOOLS, diagnostics_of, policy_of, rule
 
 ASK = "questions:\n  agreed: {ask: Agreed?, bad_if: no}\n"

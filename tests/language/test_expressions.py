@@ -2,8 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from jevact_dsl.language.functions import FUNCTIONS
-from jevact_dsl.language.history import HISTORY_FUNCTIONS
+from jevact_dsl.language import FUNCTIONS, HISTORY_FUNCTIONS
 from tests.support.shop import looked_up, outcome
 
 TRUE = [

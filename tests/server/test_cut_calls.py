@@ -6,7 +6,7 @@ from aiohttp import web
 
 from jevact_dsl import Gate
 from jevact_dsl.integrations.openai import gated
-from jevact_dsl.language.policy.loading import parse_policy
+from jevact_dsl.language import parse_policy
 from jevact_dsl.testing import say, user
 from tests.server import scripted_upstream as replies
 from tests.server.harness import DESK

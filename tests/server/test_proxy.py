@@ -7,7 +7,7 @@ from aiohttp import web
 
 from jevact_dsl import Gate, load_policy
 from jevact_dsl.conversation import FEEDBACK_HEADER
-from jevact_dsl.language.policy.loading import parse_policy
+from jevact_dsl.language import parse_policy
 from jevact_dsl.testing import ScriptedJudge, call, say, together, user
 from tests.server import scripted_upstream as replies
 from tests.server.harness import (

@@ -8,7 +8,7 @@ import pytest
 
 from jevact_dsl import Gate
 from jevact_dsl.conversation import FEEDBACK_HEADER
-from jevact_dsl.language.policy.loading import parse_policy
+from jevact_dsl.language import parse_policy
 from jevact_dsl.testing import ScriptedJudge, say, user
 from tests.server.harness import DESK, calls_of
 from tests.support.llama_server import llama_server

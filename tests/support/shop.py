@@ -3,7 +3,7 @@
 from textwrap import dedent
 
 from jevact_dsl import Gate, PolicyError
-from jevact_dsl.language.policy.loading import parse_policy
+from jevact_dsl.language import parse_policy
 from jevact_dsl.testing import ScriptedJudge, call, ran
 
 NOW = "2025-03-10T12:00"

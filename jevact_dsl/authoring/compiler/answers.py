@@ -8,9 +8,7 @@ from jevact_dsl import limits
 from jevact_dsl.authoring.compiler.complaints import describe
 from jevact_dsl.authoring.compiler.drafts import Draft
 from jevact_dsl.authoring.yaml_writer import commented
-from jevact_dsl.language.syntax.diagnostics import PolicyError, Report
-from jevact_dsl.language.syntax.source import SourceFile
-from jevact_dsl.language.syntax.yaml_document import Document, KeyPath, parse_yaml
+from jevact_dsl.language import DiagnosticReport, Document, KeyPath, PolicyError, SourceFile, parse_yaml
 
 _FENCE = re.compile(r" {0,3}(`{3,}|~{3,})[ \t]*[\w-]*[ \t]*")
 _THINKING = re.compile(r"\A\s*<(think|thinking)>.*?</\1>", re.DOTALL)
@@ -35,7 +33,7 @@ def read_answer(text: str, keys: Collection[str]) -> Draft:
         raise Unreadable("The answer is empty.")
     opens = re.compile(rf"""[{{\s]*["']?({"|".join(keys)})["']?:(\s|$|[\[{{"])""")
     blocks = [block for block in _fenced(lines) if any(map(opens.match, block))]
-    report = Report()
+    report = DiagnosticReport()
     try:
         block = max(reversed(blocks), key=len) if blocks else _unfenced(lines, opens)
         document = parse_yaml(SourceFile("answer", "\n".join(block) + "\n"), report)

@@ -7,7 +7,7 @@ from typing import Any
 from jevact_dsl.authoring.compiler.drafts import Draft, entries, patched, sections
 from jevact_dsl.authoring.compiler.model import file_name
 from jevact_dsl.authoring.yaml_writer import commented
-from jevact_dsl.language.policy.spec import VERSION
+from jevact_dsl.language import VERSION
 
 POLICY_FILE, PROSE_FILE, TOOLS_FILE = "policy.yaml", "policy.md", "tools.json"
 HANDOFF = "hand-off"

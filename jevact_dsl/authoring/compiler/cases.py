@@ -10,8 +10,7 @@ from jevact_dsl.authoring.compiler.drafts import Draft, entries
 from jevact_dsl.authoring.compiler.traces import reasons
 from jevact_dsl.authoring.yaml_writer import to_yaml
 from jevact_dsl.evaluation.policy_tests.running import CaseResult, run_tests
-from jevact_dsl.language.policy.model import Policy
-from jevact_dsl.language.syntax.diagnostics import PolicyError
+from jevact_dsl.language import Policy, PolicyError
 
 
 def try_tests(policy: Policy, part: Draft) -> tuple[Draft, list[str]]:

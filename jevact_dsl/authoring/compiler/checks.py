@@ -15,11 +15,7 @@ from jevact_dsl.authoring.compiler.sources import unsourced, with_exact_sources
 from jevact_dsl.authoring.yaml_writer import to_yaml
 from jevact_dsl.conversation import Tool
 from jevact_dsl.errors import JudgeError
-from jevact_dsl.language.policy.loading import parse_policy
-from jevact_dsl.language.policy.model import Policy
-from jevact_dsl.language.policy.spec import OTHER_PROBLEM
-from jevact_dsl.language.syntax.diagnostics import Code, PolicyError
-from jevact_dsl.language.syntax.yaml_document import KeyPath
+from jevact_dsl.language import OTHER_PROBLEM, Code, KeyPath, Policy, PolicyError, parse_policy
 
 _KINDS = ("reads", "writes", "handoffs")
 

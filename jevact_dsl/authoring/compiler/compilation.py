@@ -28,8 +28,7 @@ from jevact_dsl.gate import Gate
 from jevact_dsl.gate.proposal import read_now
 from jevact_dsl.judge.registry import load_judge
 from jevact_dsl.judge.tuning import Tuning, dump_tuning
-from jevact_dsl.language.policy.loading import load_policy
-from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language import Policy, load_policy
 from jevact_dsl.logs.runs import Run
 
 _HEADER = (

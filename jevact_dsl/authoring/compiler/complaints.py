@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-from jevact_dsl.language.syntax.diagnostics import Diagnostic, PolicyError, Report
-from jevact_dsl.language.syntax.source import SourceFile
-from jevact_dsl.language.syntax.yaml_document import KeyPath, parse_yaml
+from jevact_dsl.language import Diagnostic, DiagnosticReport, KeyPath, PolicyError, SourceFile, parse_yaml
 
 
 def locate(text: str, diagnostics: Sequence[Diagnostic]) -> list[tuple[Diagnostic, KeyPath]]:
     """Each diagnostic with the last key that starts at or before it."""
     try:
-        keys = parse_yaml(SourceFile("", text), Report()).keys if diagnostics else {}
+        keys = parse_yaml(SourceFile("", text), DiagnosticReport()).keys if diagnostics else {}
     except PolicyError:
         keys = {}
     lines, located = text.split("\n"), []

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from jevact_dsl.authoring.compiler.assembly import HANDOFF, NOT_COMPILED, Parts
 from jevact_dsl.authoring.compiler.prose import Passage, Prose
-from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language import Policy
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from jevact_dsl.authoring.compiler.model import Answer, Model, Prompt
 from jevact_dsl.authoring.compiler.prompting import render
 from jevact_dsl.errors import JudgeError
 from jevact_dsl.evaluation.figures import counted
-from jevact_dsl.language.syntax.validation import Section
+from jevact_dsl.language import Section
 
 _PROBLEMS_SHOWN = 30
 _UNREAD_CHARACTERS = 60_000

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from jevact_dsl.authoring.compiler.findings import replayed
 from jevact_dsl.evaluation.figures import Table
 from jevact_dsl.evaluation.replay.tally import CORRECT
-from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language import Policy
 from jevact_dsl.logs.runs import Run
 
 _ALL = "all"

@@ -10,7 +10,7 @@ from typing import Any
 from jevact_dsl.authoring.starter.records import Sample, sample_results, vocabulary_of
 from jevact_dsl.authoring.starter.shape_inference import Shape, infer_shape
 from jevact_dsl.conversation import Tool
-from jevact_dsl.language.history.outcomes import is_error
+from jevact_dsl.language import is_error
 from jevact_dsl.logs.runs import Run
 
 _LAYOUTS = 5

@@ -11,8 +11,7 @@ from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.replay.replaying import Judged, Replayed, replay_runs
 from jevact_dsl.gate import Gate
-from jevact_dsl.language.history.outcomes import is_error
-from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language import Policy, is_error
 from jevact_dsl.logs.runs import Problem, Run
 
 _REPORTS = 16

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, ValidationError
 
 from jevact_dsl.authoring.compiler.drafts import Draft
-from jevact_dsl.language.policy.spec import Names
-from jevact_dsl.language.syntax.validation import Section
+from jevact_dsl.language import Names, Section
 
 # With these a model could write a rule that looks enforced and is not.
 _FOR_PEOPLE_ONLY = ("shadow", "dropped", "threshold")

@@ -7,12 +7,10 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from jevact_dsl import language
 from jevact_dsl.authoring.compiler.evidence import as_data, excerpt
 from jevact_dsl.authoring.yaml_writer import to_yaml
-from jevact_dsl.language.functions import FUNCTIONS, OPERATORS
-from jevact_dsl.language.history import HISTORY_FUNCTIONS
-from jevact_dsl.language.policy import spec
-from jevact_dsl.language.typecheck.shapes import SCALAR_SHAPES
+from jevact_dsl.language import FUNCTIONS, HISTORY_FUNCTIONS, OPERATORS, SCALAR_SHAPES
 
 
 def render(template: str, **values: Any) -> str:
@@ -44,11 +42,11 @@ def _environment() -> Environment:
 
 
 def _describe_keys(model: str, keys: str) -> list[tuple[str, str]]:
-    fields = {field.alias or name: field for name, field in getattr(spec, model).model_fields.items()}
+    fields = {field.alias or name: field for name, field in getattr(language, model).model_fields.items()}
     return [(key, fields[key].description) for key in keys.split()]
 
 
-def _fenced(text: str, language: str = "text") -> str:
+def _fenced(text: str, syntax: str = "text") -> str:
     """In a fence that nothing in the text can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.strip(chr(10))}\n{fence}"
+    return f"{fence}{syntax}\n{text.strip(chr(10))}\n{fence}"

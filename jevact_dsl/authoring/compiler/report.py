@@ -11,7 +11,7 @@ from jevact_dsl.authoring.compiler.coverage import Coverage
 from jevact_dsl.authoring.compiler.effect import Effect
 from jevact_dsl.authoring.compiler.review import Change, Verdict
 from jevact_dsl.evaluation.policy_tests.running import SuiteResult
-from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language import Policy
 
 REPORT_FILE = "coverage.md"
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from jevact_dsl.authoring.compiler.evidence import excerpt
 from jevact_dsl.gate import Decision
-from jevact_dsl.language.runtime.expression import Trace
+from jevact_dsl.language import Trace
 
 _VALUES = 14
 _CHARACTERS = 240

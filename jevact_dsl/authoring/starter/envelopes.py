@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 from jevact_dsl.authoring.starter.names import identified_by, literal, member, word_set, words
 from jevact_dsl.authoring.starter.shape_inference import Vocabulary, infer_shape
 from jevact_dsl.conversation import Tool
-from jevact_dsl.language.history.pages import is_page_position, is_page_size
-from jevact_dsl.language.typecheck.argument_types import argument_type
+from jevact_dsl.language import argument_type, is_page_position, is_page_size
 
 _HOLDERS = word_set("body data edges entries items nodes payload records response result results rows value values")
 _FLAGS = word_set("ok success succeeded")

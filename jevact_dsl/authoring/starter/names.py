@@ -2,7 +2,7 @@
 
 import re
 
-from jevact_dsl.language.syntax.parser import KEYWORDS
+from jevact_dsl.language import KEYWORDS
 
 _CASE_CHANGE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _WORD = re.compile(r"[^\W\d_]+")

@@ -11,9 +11,7 @@ from jevact_dsl.authoring.starter.names import identified_by, member, singular, 
 from jevact_dsl.authoring.starter.shape_inference import Shape, Vocabulary, infer_shape
 from jevact_dsl.authoring.starter.tools import READ_VERBS, THINKING_VERBS, SortedTools, actions
 from jevact_dsl.conversation import Tool
-from jevact_dsl.language.history.outcomes import is_error
-from jevact_dsl.language.typecheck.argument_types import argument_type
-from jevact_dsl.language.typecheck.names import BUILT_IN_NAMES
+from jevact_dsl.language import BUILT_IN_NAMES, argument_type, is_error
 from jevact_dsl.logs.runs import Run
 
 __all__ = ["Inferred", "Sample", "infer_records", "sample_results", "vocabulary_of"]

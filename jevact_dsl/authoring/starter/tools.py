@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jevact_dsl.authoring.starter.names import singular, word_set, words
 from jevact_dsl.conversation import Tool
-from jevact_dsl.language.typecheck.argument_types import argument_type
+from jevact_dsl.language import argument_type
 
 THINKING_VERBS = word_set("calculate compute think")
 READ_VERBS = THINKING_VERBS | word_set(

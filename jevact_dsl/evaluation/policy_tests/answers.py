@@ -7,11 +7,7 @@ from typing import Any, NamedTuple
 from jevact_dsl.gate import Gate
 from jevact_dsl.gate.checks.end_of_turn import END_OF_TURN
 from jevact_dsl.judge.tuning import Tuning
-from jevact_dsl.language.policy.checklists import GIVING_UP, PROBLEM, SOLVED
-from jevact_dsl.language.policy.model import Policy
-from jevact_dsl.language.policy.spec import OTHER_PROBLEM
-from jevact_dsl.language.syntax.diagnostics import Code, Mistake, suggest
-from jevact_dsl.language.syntax.source import Span
+from jevact_dsl.language import GIVING_UP, OTHER_PROBLEM, PROBLEM, SOLVED, Code, Mistake, Policy, Span, suggest
 from jevact_dsl.testing import ScriptedJudge
 
 Distribution = dict[str, float]

@@ -20,11 +20,18 @@ from jevact_dsl.evaluation.policy_tests.format import CaseSpec, ExpectSpec, Suit
 from jevact_dsl.evaluation.policy_tests.messages import Script, Scripts
 from jevact_dsl.gate import Gate
 from jevact_dsl.gate.checks.end_of_turn import END_OF_TURN
-from jevact_dsl.language.policy.model import Policy
-from jevact_dsl.language.syntax.diagnostics import Code, Mistake, PolicyError, Report, suggest
-from jevact_dsl.language.syntax.validation import load_yaml
-from jevact_dsl.language.syntax.yaml_document import Document, KeyPath
-from jevact_dsl.language.times import to_time
+from jevact_dsl.language import (
+    Code,
+    DiagnosticReport,
+    Document,
+    KeyPath,
+    Mistake,
+    Policy,
+    PolicyError,
+    load_yaml,
+    suggest,
+    to_time,
+)
 
 _DEFAULT_NOW = "2000-01-01"
 _GATE_RULES = ("arguments", "unlisted", "context")
@@ -52,7 +59,7 @@ def load_cases(path: Path, policy: Policy) -> list[Case]:
 class _Loader:
     def __init__(self, suite: SuiteSpec, document: Document, policy: Policy) -> None:
         self.suite, self.document, self.policy = suite, document, policy
-        self.report, self.scripts = Report(), Scripts(suite, document)
+        self.report, self.scripts = DiagnosticReport(), Scripts(suite, document)
 
     def cases(self) -> list[Case]:
         with self._noting("tools"):

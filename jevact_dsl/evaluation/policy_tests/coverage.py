@@ -5,7 +5,7 @@ from typing import Literal
 
 from jevact_dsl.gate import Decision
 from jevact_dsl.gate.checks.end_of_turn import END_OF_TURN
-from jevact_dsl.language.policy.model import Policy, Rule, RuleSet
+from jevact_dsl.language import Policy, Rule, RuleSet
 
 
 @dataclass

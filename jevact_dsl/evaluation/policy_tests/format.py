@@ -4,8 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from jevact_dsl.language.policy.spec import Names, Version
-from jevact_dsl.language.syntax.validation import Section
+from jevact_dsl.language import Names, Section, Version
 
 _SPEAKERS = ("user", "system", "use", "raw")
 

@@ -10,9 +10,7 @@ from jevact_dsl.conversation import read_request
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.policy_tests.format import CallSpec, EntrySpec, SuiteSpec
 from jevact_dsl.files import read_json
-from jevact_dsl.language.syntax.diagnostics import Code, Mistake, suggest
-from jevact_dsl.language.syntax.source import Span
-from jevact_dsl.language.syntax.yaml_document import Document, KeyPath
+from jevact_dsl.language import Code, Document, KeyPath, Mistake, Span, suggest
 
 
 @dataclass

@@ -9,8 +9,7 @@ from typing import Any
 from jevact_dsl.evaluation.policy_tests.cases import Case, load_cases
 from jevact_dsl.evaluation.policy_tests.coverage import Coverage, Covered
 from jevact_dsl.gate import Decision
-from jevact_dsl.language.policy.model import Policy
-from jevact_dsl.language.syntax.diagnostics import Diagnostic, PolicyError
+from jevact_dsl.language import Diagnostic, Policy, PolicyError
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,7 @@ from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.gate import Decision, Gate, Violation
 from jevact_dsl.gate.checks import JUDGE_FAILED
 from jevact_dsl.gate.proposal import Moment, Only, read_now
-from jevact_dsl.language.policy.model import Policy
-from jevact_dsl.language.times import to_time
+from jevact_dsl.language import Policy, to_time
 from jevact_dsl.logs.runs import Problem, Run, place_of, read_runs
 from jevact_dsl.testing import ScriptedJudge
 

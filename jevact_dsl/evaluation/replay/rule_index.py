@@ -1,7 +1,6 @@
 """A policy's rules, by the tool that they gate. The tool is None for giving up in words."""
 
-from jevact_dsl.language.policy.model import Policy, Rule
-from jevact_dsl.language.policy.spec import StepSpec
+from jevact_dsl.language import Policy, Rule, StepSpec
 
 
 def rules_of(policy: Policy) -> dict[tuple[str | None, str], Rule | StepSpec]:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from jevact_dsl.evaluation.replay.replaying import Judged
 from jevact_dsl.evaluation.replay.rule_index import rules_of
-from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language import Policy
 from jevact_dsl.logs.runs import Run
 
 CORRECT = "correct"

@@ -3,8 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from jevact_dsl.language.runtime.display import shorten
-from jevact_dsl.language.runtime.expression import Trace
+from jevact_dsl.language import Trace, shorten
 
 _ROWS_IN_VIEW = 16
 _ROWS = 50

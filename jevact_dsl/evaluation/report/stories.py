@@ -17,9 +17,7 @@ from jevact_dsl.evaluation.report.model import Block, Line, Reason, Scene, Story
 from jevact_dsl.evaluation.report.outline import outline
 from jevact_dsl.gate import Decision, Violation
 from jevact_dsl.gate.decision import Explanation
-from jevact_dsl.language.policy.model import Policy
-from jevact_dsl.language.policy.spec import StepSpec
-from jevact_dsl.language.runtime.display import shorten
+from jevact_dsl.language import Policy, StepSpec, shorten
 from jevact_dsl.logs.runs import Run
 
 # Once this many characters are kept, a block is shown only if its rule has few examples of its kind.

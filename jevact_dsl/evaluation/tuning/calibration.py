@@ -9,7 +9,7 @@ from jevact_dsl.evaluation.risk import deciding_answer, harm_in
 from jevact_dsl.evaluation.tuning.evidence import Case
 from jevact_dsl.gate.judging.cutoffs import Cutoffs, Distribution
 from jevact_dsl.judge.tuning import Calibration, Tuning
-from jevact_dsl.language.runtime.logic import Doubt
+from jevact_dsl.language import Doubt
 
 _START = (1.0, 0.0, 1.0)
 _BOUNDS = ((0.05, 10), (-20, 20), (0.1, 20))

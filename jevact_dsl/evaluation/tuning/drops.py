@@ -8,7 +8,7 @@ from jevact_dsl.evaluation.figures import share
 from jevact_dsl.evaluation.replay.rule_index import rules_of
 from jevact_dsl.evaluation.tuning.evidence import Case, Evidence
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
-from jevact_dsl.language.policy.model import Policy, Rule
+from jevact_dsl.language import Policy, Rule
 
 MOST_FLAGGED_PERCENT = 10
 MOST_OPEN_PERCENT = 5

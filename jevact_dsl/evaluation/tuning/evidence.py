@@ -10,7 +10,7 @@ from jevact_dsl.evaluation.replay.replaying import Judged, Replayed
 from jevact_dsl.evaluation.replay.tally import BAD, CORRECT
 from jevact_dsl.gate.checks.conditions import Condition
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
-from jevact_dsl.language.policy.checklists import GIVING_UP
+from jevact_dsl.language import GIVING_UP
 from jevact_dsl.logs.runs import Problem
 
 _HELD_OUT = 1 / 3

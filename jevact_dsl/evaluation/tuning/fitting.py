@@ -10,7 +10,7 @@ from jevact_dsl.evaluation.tuning.thresholds import allowed_false_blocks, fit_th
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
 from jevact_dsl.judge import install_command
 from jevact_dsl.judge.tuning import Calibration, Tuning
-from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language import Policy
 
 MIN_BAD = 10
 

@@ -8,7 +8,7 @@ from jevact_dsl.evaluation.risk import Weighed, deciding_answer, harm_in
 from jevact_dsl.evaluation.tuning.evidence import Case
 from jevact_dsl.gate.checks.conditions import doubts_in
 from jevact_dsl.gate.judging.cutoffs import Cutoffs, at_least
-from jevact_dsl.language.runtime.logic import Doubt, Truth
+from jevact_dsl.language import Doubt, Truth
 
 _LOWEST = 0.5
 _STEPS = 10_000

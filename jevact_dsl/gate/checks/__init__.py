@@ -9,7 +9,7 @@ from jevact_dsl.gate.checks.handoff import HandoffCheck
 from jevact_dsl.gate.checks.write import WriteCheck
 from jevact_dsl.gate.decision import CheckName
 from jevact_dsl.gate.proposal import Only, Proposal, is_covered
-from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language import Policy
 
 __all__ = ["CHECKS", "JUDGE_FAILED", "Check", "CheckResults", "checks_for", "may_be_gated"]
 

@@ -13,7 +13,7 @@ from jevact_dsl.gate.judging.requests import Answers, JudgeQuestion
 from jevact_dsl.gate.proposal import Proposal
 from jevact_dsl.judge import Scope
 from jevact_dsl.judge.reading import Proposed
-from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language import Policy
 
 JUDGE_FAILED = "judge"
 

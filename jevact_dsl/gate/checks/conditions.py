@@ -4,10 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from jevact_dsl.gate.judging.cutoffs import Cutoffs, Distribution
-from jevact_dsl.language.policy.model import Rule
-from jevact_dsl.language.policy.spec import QuestionSpec
-from jevact_dsl.language.runtime.logic import Asked, Doubt, Truth, leaves, substitute
-from jevact_dsl.language.runtime.values import Cause, Unknown
+from jevact_dsl.language import Asked, Cause, Doubt, QuestionSpec, Rule, Truth, Unknown, leaves, substitute
 
 
 @dataclass(frozen=True, slots=True)

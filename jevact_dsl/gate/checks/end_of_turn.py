@@ -16,9 +16,7 @@ from jevact_dsl.gate.judging.requests import Answers, JudgeQuestion
 from jevact_dsl.gate.proposal import Proposal
 from jevact_dsl.judge import Option, Question, Scope
 from jevact_dsl.judge.reading import Proposed
-from jevact_dsl.language.history.words import scalars_in, tokens_of
-from jevact_dsl.language.policy.model import Policy
-from jevact_dsl.language.runtime.display import shorten
+from jevact_dsl.language import Policy, scalars_in, shorten, tokens_of
 
 END_OF_TURN = "end_of_turn"
 

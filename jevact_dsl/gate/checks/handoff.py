@@ -14,11 +14,19 @@ from jevact_dsl.gate.judging.requests import Answers, JudgeQuestion
 from jevact_dsl.gate.proposal import Proposal
 from jevact_dsl.judge import Option, Question, Scope
 from jevact_dsl.judge.reading import Proposed
-from jevact_dsl.language.history.words import Words, tokens_of
-from jevact_dsl.language.policy.checklists import GIVING_UP, PROBLEM, SOLVED
-from jevact_dsl.language.policy.model import Checklist, ChecklistStep, Handoff, Policy
-from jevact_dsl.language.policy.spec import OTHER_PROBLEM
-from jevact_dsl.language.runtime.expression import Expression
+from jevact_dsl.language import (
+    GIVING_UP,
+    OTHER_PROBLEM,
+    PROBLEM,
+    SOLVED,
+    Checklist,
+    ChecklistStep,
+    Expression,
+    Handoff,
+    Policy,
+    Words,
+    tokens_of,
+)
 
 _EVEN = 0.5
 _GIVING_UP = Question(

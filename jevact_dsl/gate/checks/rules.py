@@ -11,13 +11,21 @@ from jevact_dsl.gate.judging.cutoffs import Cutoffs
 from jevact_dsl.gate.judging.requests import Answers, JudgeQuestion
 from jevact_dsl.gate.proposal import Proposal
 from jevact_dsl.judge import YES_NO, Option, Question, Scope
-from jevact_dsl.language.history.calls import unsure_about
-from jevact_dsl.language.policy.model import RuleSet
-from jevact_dsl.language.runtime.display import in_words, to_json
-from jevact_dsl.language.runtime.expression import Expression
-from jevact_dsl.language.runtime.frame import Frame
-from jevact_dsl.language.runtime.logic import Asked, Doubt, Truth, combine
-from jevact_dsl.language.runtime.values import Cause, Unknown, Value
+from jevact_dsl.language import (
+    Asked,
+    Cause,
+    Doubt,
+    Expression,
+    Frame,
+    RuleSet,
+    Truth,
+    Unknown,
+    Value,
+    combine,
+    in_words,
+    to_json,
+    unsure_about,
+)
 
 _LONGEST_FACT = 120
 

@@ -13,10 +13,7 @@ from jevact_dsl.gate.judging.requests import Answers, JudgeQuestion
 from jevact_dsl.gate.proposal import Proposal, is_covered
 from jevact_dsl.judge import Scope
 from jevact_dsl.judge.reading import Proposed
-from jevact_dsl.language.policy.generic import UNREQUESTED_ACTION
-from jevact_dsl.language.policy.model import Policy
-from jevact_dsl.language.runtime.display import shorten
-from jevact_dsl.language.syntax.diagnostics import nearest
+from jevact_dsl.language import UNREQUESTED_ACTION, Policy, nearest, shorten
 
 _WAYS_ON = (
     "Do one of these: fix the call (look up what is missing first); ask the user for what is needed; "

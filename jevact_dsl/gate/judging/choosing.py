@@ -11,7 +11,7 @@ from jevact_dsl.judge import Judge
 from jevact_dsl.judge.registry import configured_engine, load_judge
 from jevact_dsl.judge.tuning import Tuning, load_tuning
 from jevact_dsl.judge.wrappers import with_timeout
-from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language import Policy
 
 logger = logging.getLogger(__name__)
 

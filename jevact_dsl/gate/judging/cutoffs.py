@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from jevact_dsl.judge import Thresholds
 from jevact_dsl.judge.tuning import Tuning
-from jevact_dsl.language.policy.spec import QuestionSpec
-from jevact_dsl.language.runtime.logic import Doubt
+from jevact_dsl.language import Doubt, QuestionSpec
 
 Distribution = Mapping[str, float]
 

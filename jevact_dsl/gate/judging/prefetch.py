@@ -10,7 +10,7 @@ from jevact_dsl.conversation import Turn
 from jevact_dsl.errors import JevactError
 from jevact_dsl.judge import Judge, Scope, State
 from jevact_dsl.judge.reading import Proposed, StateWriter
-from jevact_dsl.language.policy.model import Policy
+from jevact_dsl.language import Policy
 
 # A judge that falls behind gains nothing from a longer queue.
 _AT_ONCE = 8

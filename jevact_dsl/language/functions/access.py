@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jevact_dsl.language.functions.comparison import check_spelling, table_key
-from jevact_dsl.language.functions.signature import Form, Function
+from jevact_dsl.language.functions.signature import Function, Overload
 from jevact_dsl.language.runtime.display import as_literal
 from jevact_dsl.language.runtime.envelopes import is_acknowledgement, payload_of
 from jevact_dsl.language.runtime.frame import Frame
-from jevact_dsl.language.runtime.values import Failure, MissingField, Value, all_known
+from jevact_dsl.language.runtime.values import MissingField, NoResult, Value, all_known
 from jevact_dsl.language.syntax.diagnostics import Code, Mistake, suggest
 from jevact_dsl.language.syntax.source import Span
 from jevact_dsl.language.typecheck.types import STR, Type, join_loosely, tuple_of
@@ -34,11 +34,11 @@ def field(name: str, span: Span) -> Function:
     def read(_: Frame, subject: dict[str, Value]) -> Value:
         if name not in subject:
             has_no_data = is_acknowledgement(subject) or payload_of(subject) is not None
-            raise (Failure if has_no_data else MissingField)(f"`{name}` is missing")
+            raise (NoResult if has_no_data else MissingField)(f"`{name}` is missing")
         return subject[name]
 
     return Function(
-        f".{name}", "", "", [Form("map", lambda subject: field_type(subject, name, span), read)], field=name
+        f".{name}", "", "", [Overload("map", lambda subject: field_type(subject, name, span), read)], field=name
     )
 
 
@@ -52,19 +52,19 @@ def _entry_type(table: Type, key: Type) -> Type:
 
 def _entry(frame: Frame, table: dict[Value, Value], key: Value) -> Value:
     if (found := table_key(key, table)) not in table:
-        raise Failure(f"there is no entry for {as_literal(key, frame.situation.zone)}")
+        raise NoResult(f"there is no entry for {as_literal(key, frame.situation.zone)}")
     return table[found]
 
 
 def _whole(number: Value) -> int:
     if number != int(number):
-        raise Failure("a position must be a whole number")
+        raise NoResult("a position must be a whole number")
     return int(number)
 
 
 def _element(_: Frame, sequence: Sequence[Value], position: Value) -> Value:
     if not -len(sequence) <= _whole(position) < len(sequence):
-        raise Failure(f"there is no position {position} among {len(sequence)}")
+        raise NoResult(f"there is no position {position} among {len(sequence)}")
     return sequence[int(position)]
 
 
@@ -89,17 +89,17 @@ def _table_type(*pairs: Type) -> Type:
 def _table(_: Frame, *pairs: Value) -> dict[Value, Value]:
     keys = all_known(pairs[::2])
     if any(type(key) in (tuple, dict) for key in keys):
-        raise Failure("a table's keys must be single values")
+        raise NoResult("a table's keys must be single values")
     return dict(zip(keys, pairs[1::2], strict=True))
 
 
-def _built(name: str, gives: Form) -> Function:
+def _built(name: str, gives: Overload) -> Function:
     forms = [gives, replace(gives, takes="")]
     return Function(name, "", "", forms, lenient=True, takes_answers=name == "list")
 
 
-LIST = _built("list", Form("any ...", tuple_of, lambda _, *elements: elements))
-TABLE = _built("table", Form("any ...", _table_type, _table))
+LIST = _built("list", Overload("any ...", tuple_of, lambda _, *elements: elements))
+TABLE = _built("table", Overload("any ...", _table_type, _table))
 
 OPERATORS = [
     Function(
@@ -107,9 +107,9 @@ OPERATORS = [
         "a[i]",
         "takes a list's element or a text's character by position, or a table's entry by key",
         [
-            Form("list number", lambda sequence, _: sequence.inner, _element),
-            Form("str number", STR, _element),
-            Form("map str|number|date|bool", _entry_type, _entry),
+            Overload("list number", lambda sequence, _: sequence.inner, _element),
+            Overload("str number", STR, _element),
+            Overload("map str|number|date|bool", _entry_type, _entry),
         ],
     ),
     Function(
@@ -117,8 +117,8 @@ OPERATORS = [
         "a[i:j]",
         "takes part of a list or a text",
         [
-            Form("list number number", lambda whole, *_: replace(whole, items=None), _slice),
-            Form("str number number", STR, _slice),
+            Overload("list number number", lambda whole, *_: replace(whole, items=None), _slice),
+            Overload("str number number", STR, _slice),
         ],
     ),
 ]

@@ -8,23 +8,23 @@ from decimal import ROUND_FLOOR, Decimal
 from typing import Any
 
 from jevact_dsl.language.functions.comparison import check_comparable, identity
-from jevact_dsl.language.functions.signature import Form, Function
+from jevact_dsl.language.functions.signature import Function, Overload
 from jevact_dsl.language.runtime.conversion import to_number
 from jevact_dsl.language.runtime.frame import Frame
-from jevact_dsl.language.runtime.values import EXACT, Failure, Value
+from jevact_dsl.language.runtime.values import EXACT, NoResult, Value
 from jevact_dsl.language.typecheck.types import DATE, DURATION, NUMBER, STR, TIME, Type, join_loosely, list_of
 
 Number = int | Decimal
 TICK = timedelta(microseconds=1)
 
 
-def _plain(takes: str, gives: Type, run: Callable[..., Any]) -> Form:
-    return Form(takes, gives, lambda _, *operands: run(*operands))
+def _plain(takes: str, gives: Type, run: Callable[..., Any]) -> Overload:
+    return Overload(takes, gives, lambda _, *operands: run(*operands))
 
 
 def divide(left: Number, right: Number) -> Decimal:
     if not right:
-        raise Failure("division by zero")
+        raise NoResult("division by zero")
     return EXACT.divide(left, right)
 
 
@@ -42,7 +42,7 @@ def scale(duration: timedelta, factor: Number) -> timedelta:
 
 def _shift_date(day: date, by: timedelta) -> date:
     if by % timedelta(days=1):
-        raise Failure("a date moves by whole days only; use time(x) for hours")
+        raise NoResult("a date moves by whole days only; use time(x) for hours")
     return day + by
 
 
@@ -83,8 +83,8 @@ OPERATORS = [
         "adds numbers, joins texts or lists, and moves a date or time by a duration",
         [
             _plain("number number", NUMBER, EXACT.add),
-            Form("str str", STR, _join_text),
-            Form("list list", _joined_type, _join_lists),
+            Overload("str str", STR, _join_text),
+            Overload("list list", _joined_type, _join_lists),
             _plain("date duration", DATE, _shift_date),
             _plain("time duration", TIME, operator.add),
             _plain("duration time", TIME, operator.add),
@@ -97,7 +97,7 @@ OPERATORS = [
         "subtracts numbers, dates, times or durations, and removes one list's elements from another",
         [
             _plain("number number", NUMBER, EXACT.subtract),
-            Form("list list", _without_type, _without),
+            Overload("list list", _without_type, _without),
             _plain("date duration", DATE, lambda day, by: _shift_date(day, -by)),
             _plain("time duration", TIME, operator.sub),
             *(_plain(f"{kind} {kind}", DURATION, operator.sub) for kind in ("date", "time", "duration")),

@@ -1,7 +1,7 @@
 """Comparing a choice question with its options."""
 
 from jevact_dsl.language.functions.comparison import check_comparable
-from jevact_dsl.language.functions.signature import Form, Function
+from jevact_dsl.language.functions.signature import Function, Overload
 from jevact_dsl.language.runtime.frame import Frame
 from jevact_dsl.language.runtime.logic import Doubt, Truth, negate
 from jevact_dsl.language.runtime.values import Choice, Value, all_known
@@ -23,5 +23,5 @@ def choice_test(symbol: str) -> Function:
         truth = Doubt(choice.asked, harmful=others, helpful=chosen)
         return negate(truth) if symbol in ("!=", "not in") else truth
 
-    form = Form("choice list" if among_several else "choice any", gives, run)
+    form = Overload("choice list" if among_several else "choice any", gives, run)
     return Function(symbol, f"question {symbol} ...", "tests a choice", [form], takes_answers=True, pure=False)

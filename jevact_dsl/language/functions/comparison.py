@@ -6,11 +6,11 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from jevact_dsl.language.functions.signature import Form, Function, conversion_help
+from jevact_dsl.language.functions.signature import Function, Overload, conversion_help
 from jevact_dsl.language.functions.text_order import TextKey, any_order, comparable
 from jevact_dsl.language.runtime.frame import Frame
 from jevact_dsl.language.runtime.logic import Truth, combine, negate
-from jevact_dsl.language.runtime.values import KINDS, Failure, Undecided, Unknown, Value, kind_of
+from jevact_dsl.language.runtime.values import KINDS, NoResult, Undecided, Unknown, Value, kind_of
 from jevact_dsl.language.syntax.diagnostics import Code, Mistake, suggest
 from jevact_dsl.language.typecheck.types import STR, Type, noun
 
@@ -26,7 +26,7 @@ def equal(frame: Frame, left: Value, right: Value) -> Truth:
     if left is None or right is None:
         return left is right
     if left_kind != right_kind:
-        raise Failure(f"cannot compare {noun(left_kind)} with {noun(right_kind)}")
+        raise NoResult(f"cannot compare {noun(left_kind)} with {noun(right_kind)}")
     if left_kind == "list":
         frame.spend(len(left))
         return len(left) == len(right) and combine(
@@ -46,7 +46,7 @@ def sort_key(frame: Frame, value: Value, *, numbers_first: bool) -> Any:
     if type(value) is Unknown:
         raise Undecided(value)
     if type(value) is not tuple:
-        raise Failure(f"cannot put {noun(kind_of(value))} in order")
+        raise NoResult(f"cannot put {noun(kind_of(value))} in order")
     frame.spend(len(value))
     return tuple([sort_key(frame, element, numbers_first=numbers_first) for element in value])
 
@@ -132,7 +132,7 @@ def _contains(frame: Frame, needle: Value, haystack: Value) -> Truth:
         return table_key(needle, haystack) in haystack
     if type(haystack) is str:
         if type(needle) is not str:
-            raise Failure(f"cannot look for {noun(kind_of(needle))} in text")
+            raise NoResult(f"cannot look for {noun(kind_of(needle))} in text")
         frame.spend_on(haystack)
         return needle in haystack
     frame.spend(len(haystack))
@@ -142,7 +142,7 @@ def _contains(frame: Frame, needle: Value, haystack: Value) -> Truth:
 def table_key(key: Value, table: dict[Value, Value]) -> Value:
     """JSON's keys are text, so a number or a date finds the key that spells it."""
     if type(key) in (tuple, dict):
-        raise Failure(f"{noun(kind_of(key))} cannot be a key")
+        raise NoResult(f"{noun(kind_of(key))} cannot be a key")
     if type(key) in (int, Decimal, date) and key not in table:
         return str(int(key) if type(key) is Decimal and key == int(key) else key)
     return key
@@ -155,22 +155,22 @@ def _ordering(symbol: str, compare: Callable[[Any, Any], bool]) -> Function:
     def texts(_: Frame, left: str, right: str) -> bool:
         return compare(*comparable(left, right))
 
-    forms = [Form(f"{kind} {kind}", Type("bool"), texts if kind == "str" else values) for kind in ORDERED]
+    forms = [Overload(f"{kind} {kind}", Type("bool"), texts if kind == "str" else values) for kind in ORDERED]
     return Function(symbol, f"a {symbol} b", "compares numbers, texts, dates, times or durations", forms)
 
 
-def _with_opposite(name: str, opposite: str, summary: str, form: Form) -> list[Function]:
-    negated = Form(form.takes, form.gives, lambda *operands: negate(form.run(*operands)))
+def _with_opposite(name: str, opposite: str, summary: str, form: Overload) -> list[Function]:
+    negated = Overload(form.takes, form.gives, lambda *operands: negate(form.run(*operands)))
     return [Function(word, f"a {word} b", summary, [f]) for word, f in ((name, form), (opposite, negated))]
 
 
 OPERATORS = [
-    *_with_opposite("==", "!=", "compares two values of one type", Form("any any", _equality_type, equal)),
+    *_with_opposite("==", "!=", "compares two values of one type", Overload("any any", _equality_type, equal)),
     *_with_opposite(
         "in",
         "not in",
         "looks for an element of a list, a key of a table or a part of a text",
-        Form("any list|map|str", _membership_type, _contains),
+        Overload("any list|map|str", _membership_type, _contains),
     ),
     *map(_ordering, ("<", "<=", ">", ">="), (operator.lt, operator.le, operator.gt, operator.ge)),
 ]

@@ -15,9 +15,9 @@ from jevact_dsl.language.functions.comparison import (
     identity_order,
     sort_key,
 )
-from jevact_dsl.language.functions.signature import Form, Function, require_elements
+from jevact_dsl.language.functions.signature import Function, Overload, require_elements
 from jevact_dsl.language.runtime.frame import Frame
-from jevact_dsl.language.runtime.values import EXACT, Failure, Value, all_known, kind_of
+from jevact_dsl.language.runtime.values import EXACT, NoResult, Value, all_known, kind_of
 from jevact_dsl.language.syntax.diagnostics import Code, Mistake
 from jevact_dsl.language.typecheck.types import NUMBER, Type, join, join_loosely, list_of, tuple_of
 
@@ -35,7 +35,7 @@ def _sum(frame: Frame, values: Values) -> Value:
     if kinds == {"duration"}:
         return sum(values, timedelta())
     if not kinds <= {"number"}:
-        raise Failure("not every element is a number")
+        raise NoResult("not every element is a number")
     return reduce(EXACT.add, values, Decimal(0))
 
 
@@ -44,7 +44,7 @@ def _ordered(frame: Frame, values: Values, *, numbers_first: bool = True) -> Val
     try:
         return tuple(sorted(all_known(values), key=partial(sort_key, frame, numbers_first=numbers_first)))
     except TypeError:
-        raise Failure("the elements are of different kinds") from None
+        raise NoResult("the elements are of different kinds") from None
 
 
 def _sorted_type(name: str, values: Type) -> Type:
@@ -54,7 +54,7 @@ def _sorted_type(name: str, values: Type) -> Type:
 def _extreme(name: str, position: int, summary: str) -> Function:
     def pick(frame: Frame, values: Values) -> Value:
         if not values:
-            raise Failure("the list is empty")
+            raise NoResult("the list is empty")
         return _ordered(frame, values, numbers_first=False)[position]
 
     def type_of_several(first: Type, *others: Type) -> Type:
@@ -64,8 +64,8 @@ def _extreme(name: str, position: int, summary: str) -> Function:
         return _sorted_type(name, tuple_of(first, *others)).inner
 
     forms = [
-        Form("list", lambda values: _sorted_type(name, values).inner, pick),
-        Form("any any ...", type_of_several, lambda frame, *values: pick(frame, values)),
+        Overload("list", lambda values: _sorted_type(name, values).inner, pick),
+        Overload("any any ...", type_of_several, lambda frame, *values: pick(frame, values)),
     ]
     return Function(name, f"{name}(list), {name}(a, b, ...)", summary, forms)
 
@@ -91,7 +91,7 @@ def _set(frame: Frame, values: Values) -> Values:
 
 def _flatten(frame: Frame, lists: Values) -> Values:
     if any(type(inner) is not tuple for inner in all_known(lists)):
-        raise Failure("not every element is a list")
+        raise NoResult("not every element is a list")
     frame.spend(len(lists) + sum(map(len, lists)))
     return tuple(value for inner in lists for value in inner)
 
@@ -103,7 +103,7 @@ def _flatten_type(lists: Type) -> Type:
 
 def _zip(frame: Frame, *lists: Values) -> Values:
     if len(set(map(len, lists))) > 1:
-        raise Failure(f"the lists have different lengths: {', '.join(str(len(values)) for values in lists)}")
+        raise NoResult(f"the lists have different lengths: {', '.join(str(len(values)) for values in lists)}")
     frame.spend(len(lists[0]))
     return tuple(zip(*lists, strict=True))
 
@@ -130,37 +130,37 @@ def _values_type(table: Type) -> Type:
 
 FUNCTIONS = [
     Function(
-        "len", "len(x)", "the length of a list, text or table", [Form("list|str|map", NUMBER, lambda _, x: len(x))]
+        "len", "len(x)", "the length of a list, text or table", [Overload("list|str|map", NUMBER, lambda _, x: len(x))]
     ),
-    Function("sum", "sum(list)", "the total of numbers or durations", [Form("list", _sum_type, _sum)]),
+    Function("sum", "sum(list)", "the total of numbers or durations", [Overload("list", _sum_type, _sum)]),
     _extreme("min", 0, "the least; unknown for an empty list"),
     _extreme("max", -1, "the greatest; unknown for an empty list"),
     Function(
         "count",
         "count(list), count(list, x)",
         "how many elements are neither false nor null; how many equal x",
-        [Form("list", NUMBER, _count), Form("list any", _count_equal_type, _count_equal)],
+        [Overload("list", NUMBER, _count), Overload("list any", _count_equal_type, _count_equal)],
     ),
     Function(
         "sorted",
         "sorted(list)",
         "the elements in rising order; lists sort by their first element, then their second",
-        [Form("list", partial(_sorted_type, "sorted"), _ordered)],
+        [Overload("list", partial(_sorted_type, "sorted"), _ordered)],
     ),
     Function(
         "set",
         "set(list)",
         "the distinct elements, sorted, so that `set(a) == set(b)` ignores order and repeats",
-        [Form("list", lambda values: replace(values, items=None), _set)],
+        [Overload("list", lambda values: replace(values, items=None), _set)],
     ),
-    Function("flatten", "flatten(lists)", "a list of lists as one list", [Form("list", _flatten_type, _flatten)]),
+    Function("flatten", "flatten(lists)", "a list of lists as one list", [Overload("list", _flatten_type, _flatten)]),
     Function(
         "zip",
         "zip(a, b, ...)",
         "the lists' elements side by side; unknown if their lengths differ",
-        [Form("list list ...", _zip_type, _zip)],
+        [Overload("list list ...", _zip_type, _zip)],
         takes_answers=True,
     ),
-    Function("keys", "keys(table)", "a table's keys", [Form("map", _keys_type, _listing(dict.keys))]),
-    Function("values", "values(table)", "a table's values", [Form("map", _values_type, _listing(dict.values))]),
+    Function("keys", "keys(table)", "a table's keys", [Overload("map", _keys_type, _listing(dict.keys))]),
+    Function("values", "values(table)", "a table's values", [Overload("map", _values_type, _listing(dict.values))]),
 ]

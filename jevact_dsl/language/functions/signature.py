@@ -11,7 +11,7 @@ Behaviour = Callable[..., Value]
 
 
 @dataclass(frozen=True, slots=True)
-class Form:
+class Overload:
     """One way to call a function. The same forms choose the type at load and the behaviour at run time."""
 
     takes: str
@@ -41,7 +41,7 @@ class Function:
     name: str
     usage: str
     summary: str
-    forms: Sequence[Form]
+    forms: Sequence[Overload]
     lenient: bool = False
     """Whether its one form is run on unknown operands too. Otherwise they make the result unknown."""
     takes_answers: bool = False

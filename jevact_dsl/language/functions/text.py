@@ -4,20 +4,20 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from jevact_dsl.language.functions.signature import Form, Function
+from jevact_dsl.language.functions.signature import Function, Overload
 from jevact_dsl.language.runtime.display import scalar_text
 from jevact_dsl.language.runtime.frame import Frame
-from jevact_dsl.language.runtime.values import Failure, Value
+from jevact_dsl.language.runtime.values import NoResult, Value
 from jevact_dsl.language.syntax.diagnostics import Code, Mistake
 from jevact_dsl.language.typecheck.types import BOOL, STR, Type, list_of
 
 
-def _on_text(takes: str, gives: Type | Callable[..., Type], run: Callable[..., Value]) -> list[Form]:
+def _on_text(takes: str, gives: Type | Callable[..., Type], run: Callable[..., Value]) -> list[Overload]:
     def charged(frame: Frame, text: str, *others: Value) -> Value:
         frame.spend_on(text)
         return run(text, *others)
 
-    return [Form(takes, gives, charged)]
+    return [Overload(takes, gives, charged)]
 
 
 @lru_cache(maxsize=512)
@@ -30,20 +30,20 @@ def _pattern(text: str) -> Any:
         return re2.compile(text.encode(errors="replace"), options)
     except re2.error as error:
         cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
-        raise Failure(f"not a valid pattern: {cause}") from None
+        raise NoResult(f"not a valid pattern: {cause}") from None
 
 
 def _pattern_type(text: Type, pattern: Type) -> Type:
     for spelt, span in pattern.spelt.items():
         try:
             _pattern(spelt)
-        except Failure as failure:
+        except NoResult as failure:
             help = "patterns are RE2's, which has no lookaround and no backreferences"
             raise Mistake(Code.SYNTAX, str(failure), help, span) from None
     return Type("bool", text.own or pattern.own)
 
 
-def _matcher(method: str) -> list[Form]:
+def _matcher(method: str) -> list[Overload]:
     def run(text: str, pattern: str) -> bool:
         return getattr(_pattern(pattern), method)(text.encode(errors="replace")) is not None
 
@@ -81,12 +81,12 @@ UNRESERVED = [
         "split",
         "split(text, separator)",
         "the pieces between the separators",
-        [Form("str str", lambda text, _: list_of(Type("str", text.own), text.own), _split)],
+        [Overload("str str", lambda text, _: list_of(Type("str", text.own), text.own), _split)],
     ),
     Function(
         "text",
         "text(x)",
         "a number, date or time as text",
-        [Form("str|number|date|time|bool", STR, lambda frame, value: scalar_text(value, frame.situation.zone))],
+        [Overload("str|number|date|time|bool", STR, lambda frame, value: scalar_text(value, frame.situation.zone))],
     ),
 ]

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from jevact_dsl.language.runtime.display import shorten
-from jevact_dsl.language.runtime.values import Failure
+from jevact_dsl.language.runtime.values import NoResult
 from jevact_dsl.language.search.characters import plain
 from jevact_dsl.language.search.numbers import LONGEST_NUMBER, MONEY, NUMERAL, UNIT, Style, read_numeral
 
@@ -63,7 +63,7 @@ def _comparable(
         cause = "a number can be read two ways"
     else:
         return first.value, second.value
-    raise Failure(f"cannot put {shorten(left, 40)!r} and {shorten(right, 40)!r} in order: {cause}")
+    raise NoResult(f"cannot put {shorten(left, 40)!r} and {shorten(right, 40)!r} in order: {cause}")
 
 
 class TextKey:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from jevact_dsl.language.functions.signature import Form, Function, require_elements
+from jevact_dsl.language.functions.signature import Function, Overload, require_elements
 from jevact_dsl.language.runtime.frame import Frame
 from jevact_dsl.language.runtime.logic import Doubt, Formula, Truth, combine, negate
 from jevact_dsl.language.runtime.values import Cause, Unknown, Value, kind_of
@@ -35,7 +35,7 @@ def quantifier(name: str) -> Function:
         return combine(name == "all", (as_truth(value, f"an element in `{name}`") for value in values))
 
     summary = "whether every element is true" if name == "all" else "whether some element is true"
-    return Function(name, f"{name}(list)", summary, [Form("list", gives, run)], takes_answers=True)
+    return Function(name, f"{name}(list)", summary, [Overload("list", gives, run)], takes_answers=True)
 
 
 def _coalesce_type(first: Type, *others: Type) -> Type:
@@ -65,14 +65,14 @@ def _coalesce(_: Frame, *values: Value) -> Value:
     return values[-1]
 
 
-NOT_EMPTY = Function("not empty", "", "", [Form("list", BOOL, lambda _, values: bool(values))])
+NOT_EMPTY = Function("not empty", "", "", [Overload("list", BOOL, lambda _, values: bool(values))])
 
 OPERATORS = [
     Function(
         "not",
         "not a",
         "gives the opposite",
-        [Form("bool|answer", _not_type, lambda _, truth: negate(truth))],
+        [Overload("bool|answer", _not_type, lambda _, truth: negate(truth))],
         takes_answers=True,
     )
 ]
@@ -84,21 +84,21 @@ FUNCTIONS = [
         "known",
         "known(x)",
         "whether x is not unknown",
-        [Form("any", BOOL, _known)],
+        [Overload("any", BOOL, _known)],
         lenient=True,
     ),
     Function(
         "surely",
         "surely(x)",
         "whether x is true, with unknown as false",
-        [Form("bool", BOOL, _surely)],
+        [Overload("bool", BOOL, _surely)],
         lenient=True,
     ),
     Function(
         "coalesce",
         "coalesce(a, b, ...)",
         "the first that is neither unknown nor null, else the last",
-        [Form("any any ...", _coalesce_type, _coalesce)],
+        [Overload("any any ...", _coalesce_type, _coalesce)],
         lenient=True,
     ),
 ]

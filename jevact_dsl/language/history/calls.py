@@ -8,13 +8,13 @@ from typing import NamedTuple
 from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.language.history.cuts import missing_history
 from jevact_dsl.language.history.fold import fold
-from jevact_dsl.language.history.outcomes import Outcome, Outcomes
+from jevact_dsl.language.history.outcomes import CallOutcome, CallOutcomes
 from jevact_dsl.language.policy.toolbox import Toolbox
 from jevact_dsl.language.runtime.frame import Frame, Situation
 from jevact_dsl.language.runtime.values import Cause, Unknown, Value
 from jevact_dsl.language.syntax.diagnostics import Code, Mistake
 from jevact_dsl.language.syntax.nodes import Node
-from jevact_dsl.language.typecheck.checker import Checker, is_mistaken, mistaken
+from jevact_dsl.language.typecheck.checker import TypeChecker, is_mistaken, mistaken
 from jevact_dsl.language.typecheck.terms import Constant, Evaluator, Input, Term
 from jevact_dsl.language.typecheck.types import ANY, BOOL, NUMBER, Type, list_of, owned
 
@@ -28,13 +28,13 @@ _ENTRY = attrgetter("entry")
 class CallFunction:
     name: str
     summary: str
-    build: Callable[[Outcomes, Tools], tuple[Type, Evaluator]]
+    build: Callable[[CallOutcomes, Tools], tuple[Type, Evaluator]]
 
     @property
     def usage(self) -> str:
         return f"{self.name}('tool')"
 
-    def invoke(self, outcomes: Outcomes, checker: Checker, node: Node) -> Term:
+    def invoke(self, outcomes: CallOutcomes, checker: TypeChecker, node: Node) -> Term:
         tools = self._tools(outcomes, checker, node)
         if not tools:
             return mistaken(node.span)
@@ -42,7 +42,7 @@ class CallFunction:
         type_, read = self.build(outcomes, tools)
         return Input(type_, node.span, read, history=(self.name, tools))
 
-    def _tools(self, outcomes: Outcomes, checker: Checker, node: Node) -> Tools:
+    def _tools(self, outcomes: CallOutcomes, checker: TypeChecker, node: Node) -> Tools:
         named = node.parts[0] if len(node.parts) == 1 else None
         if named and named.form == "name" and named.text in outcomes.toolbox.tools:
             raise Mistake(Code.UNKNOWN_NAME, "a tool's name is text", f"write '{named.text}' in quotes", named.span)
@@ -66,12 +66,12 @@ def _entry_type(toolbox: Toolbox, tools: Tools, *, own: bool, **further: Type) -
 class _Earlier(NamedTuple):
     """The earlier calls of some tools. Each list is in the order in which the calls were made."""
 
-    succeeded: tuple[Outcome, ...] = ()
-    failed: tuple[Outcome, ...] = ()
-    unsure: tuple[Outcome, ...] = ()
+    succeeded: tuple[CallOutcome, ...] = ()
+    failed: tuple[CallOutcome, ...] = ()
+    unsure: tuple[CallOutcome, ...] = ()
     """Writes alone. A read that gave nothing usable has simply failed."""
 
-    def with_more(self, new: Sequence[Outcome], reads: frozenset[str]) -> "_Earlier":
+    def with_more(self, new: Sequence[CallOutcome], reads: frozenset[str]) -> "_Earlier":
         if not new:
             return self
         succeeded = [outcome for outcome in new if outcome.succeeded]
@@ -81,7 +81,7 @@ class _Earlier(NamedTuple):
         return _Earlier(*map(_merged, self, (succeeded, failed, unsure)))
 
 
-def _merged(old: tuple[Outcome, ...], new: Sequence[Outcome]) -> tuple[Outcome, ...]:
+def _merged(old: tuple[CallOutcome, ...], new: Sequence[CallOutcome]) -> tuple[CallOutcome, ...]:
     """Results may be stored in the order in which they came back."""
     places = [outcome.place for outcome in (*old[-1:], *new)]
     if places == sorted(places):
@@ -89,7 +89,7 @@ def _merged(old: tuple[Outcome, ...], new: Sequence[Outcome]) -> tuple[Outcome, 
     return tuple(sorted((*old, *new), key=attrgetter("place")))
 
 
-def _earlier_calls(outcomes: Outcomes, tools: Tools, situation: Situation) -> _Earlier:
+def _earlier_calls(outcomes: CallOutcomes, tools: Tools, situation: Situation) -> _Earlier:
     def advance(found: _Earlier, turns: Sequence[Turn]) -> _Earlier:
         return found.with_more(list(outcomes.among(turns, tools, situation)), outcomes.reads)
 
@@ -101,7 +101,7 @@ def _earlier_calls(outcomes: Outcomes, tools: Tools, situation: Situation) -> _E
     return earlier
 
 
-def _earlier(outcomes: Outcomes, tools: Tools, failed: bool) -> tuple[Type, Evaluator]:
+def _earlier(outcomes: CallOutcomes, tools: Tools, failed: bool) -> tuple[Type, Evaluator]:
     def read(frame: Frame) -> Value:
         earlier = _earlier_calls(outcomes, tools, frame.situation)
         found = earlier.failed if failed else earlier.succeeded
@@ -118,7 +118,7 @@ def _earlier(outcomes: Outcomes, tools: Tools, failed: bool) -> tuple[Type, Eval
     return replace(type_, truthy=failed), read
 
 
-def _called(outcomes: Outcomes, tools: Tools) -> tuple[Type, Evaluator]:
+def _called(outcomes: CallOutcomes, tools: Tools) -> tuple[Type, Evaluator]:
     def read(frame: Frame) -> Value:
         earlier = _earlier_calls(outcomes, tools, frame.situation)
         if earlier.succeeded:
@@ -138,7 +138,7 @@ def unsure_about(call: ToolCall) -> Unknown:
     return Unknown(f"nothing shows whether an earlier call of {call.name} took effect", cause=Cause.UNREADABLE)
 
 
-def _proposed(outcomes: Outcomes, tools: Tools, later_too: bool) -> tuple[Type, Evaluator]:
+def _proposed(outcomes: CallOutcomes, tools: Tools, later_too: bool) -> tuple[Type, Evaluator]:
     toolbox = outcomes.toolbox
 
     def counts(other: ToolCall, call: ToolCall | None) -> bool:

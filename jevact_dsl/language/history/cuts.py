@@ -11,7 +11,7 @@ from jevact_dsl.language.runtime.values import Cause, Unknown
 _CUT = Unknown("earlier parts of the conversation are missing from its history", cause=Cause.UNREADABLE)
 
 
-class Unanswered(NamedTuple):
+class UnansweredCall(NamedTuple):
     """A call that has no final result."""
 
     call: ToolCall
@@ -22,7 +22,7 @@ class Unanswered(NamedTuple):
 class Holes(NamedTuple):
     last_cut: int = -1
     """The index of the last message that shows a cut."""
-    unanswered: tuple[Unanswered, ...] = ()
+    unanswered: tuple[UnansweredCall, ...] = ()
 
 
 def holes_in(situation: Situation) -> Holes:
@@ -41,7 +41,7 @@ def _advance(holes: Holes, turns: Sequence[Turn]) -> Holes:
         if turn.cut:
             last_cut = turn.message
         for call in turn.calls:
-            waiting[id(call)] = Unanswered(call, turn.calls[-1].message + 1)
+            waiting[id(call)] = UnansweredCall(call, turn.calls[-1].message + 1)
         if turn.result and not turn.result.running:
             waiting.pop(id(turn.result.call), None)
     return Holes(last_cut, tuple(waiting.values()))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jevact_dsl.language.history.failures import says_not_found
-from jevact_dsl.language.history.outcomes import Outcome
+from jevact_dsl.language.history.outcomes import CallOutcome
 from jevact_dsl.language.runtime.conversion import Converter, Origin
 from jevact_dsl.language.runtime.display import scalar_text
 from jevact_dsl.language.runtime.envelopes import is_about_the_call, is_acknowledgement, payload_of
@@ -63,7 +63,7 @@ class RecordReader:
             return len(given) == len(item) > 1
         return len(given) > len(item) / 2
 
-    def read(self, outcome: Outcome, situation: Situation) -> Listing:
+    def read(self, outcome: CallOutcome, situation: Situation) -> Listing:
         if not outcome.succeeded:
             return self._read_failure(outcome, situation)
         if self._is_nothing(outcome.data):
@@ -80,7 +80,7 @@ class RecordReader:
             return not is_value and len(data) <= _LONGEST_NOT_FOUND and says_not_found(data)
         return data is None or (data == [] and (self.each is not None or self.shape.kind == "record"))
 
-    def _read_failure(self, outcome: Outcome, situation: Situation) -> Listing:
+    def _read_failure(self, outcome: CallOutcome, situation: Situation) -> Listing:
         if type(outcome.data) is Unknown:
             why = outcome.data
         else:
@@ -88,7 +88,7 @@ class RecordReader:
         listing = self._read(replace(outcome, data=why), situation)
         return Listing(unreadable=listing.unreadable, fault=why, is_not_found=says_not_found(outcome.data))
 
-    def _read(self, outcome: Outcome, situation: Situation) -> Listing:
+    def _read(self, outcome: CallOutcome, situation: Situation) -> Listing:
         frame, listing = outcome.frame(situation), Listing()
         items = self.each.evaluate(frame) if self.each else (outcome.data,)
         if self.each and type(items) is dict and self.fits(items):
@@ -99,7 +99,7 @@ class RecordReader:
             self._add(listing, data, outcome, frame)
         return listing
 
-    def _add(self, listing: Listing, data: Value, outcome: Outcome, frame: Frame) -> None:
+    def _add(self, listing: Listing, data: Value, outcome: CallOutcome, frame: Frame) -> None:
         item = frame.variables[ITEM] = self._item(data, outcome, frame)
         is_damaged = type(item) is Unknown and item.cause is Cause.UNREADABLE
         wanted = self.where.evaluate(frame) if self.where and not is_damaged else True
@@ -119,7 +119,7 @@ class RecordReader:
             listing.fault = listing.fault or self._fault(outcome, cause, "its key is not a single value")
             listing.unreadable += [] if key is None else [key]
 
-    def _item(self, data: Value, outcome: Outcome, frame: Frame) -> Value:
+    def _item(self, data: Value, outcome: CallOutcome, frame: Frame) -> Value:
         item = self.convert(data, outcome.origin)
         if self.shape.kind == "map" and isinstance(data, dict) and data and is_acknowledgement(data):
             return _unreadable(f"{outcome.origin.label} is only an acknowledgement")
@@ -141,7 +141,7 @@ class RecordReader:
     def _has_more_fields(self, inner: dict[str, Any], than: int) -> bool:
         return len(inner.keys() & self.shape.fields) > max(than, len(self.shape.fields) / 2)
 
-    def _fault(self, outcome: Outcome, value: Value, otherwise: str) -> Unknown:
+    def _fault(self, outcome: CallOutcome, value: Value, otherwise: str) -> Unknown:
         cause = value.why if type(value) is Unknown else otherwise
         return _unreadable(f"the {self.name} from {outcome.call.name} cannot be read: {cause}")
 

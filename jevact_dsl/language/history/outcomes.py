@@ -29,7 +29,7 @@ class Convention(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class CallOutcome:
     """An earlier call, with its ending and its data."""
 
     toolbox: Toolbox
@@ -85,7 +85,7 @@ def outcome_scope(parent: Scope, toolbox: Toolbox, tools: Sequence[str]) -> Scop
 
 
 @dataclass(frozen=True, eq=False)
-class Outcomes:
+class CallOutcomes:
     """Reads results by a policy's conventions."""
 
     toolbox: Toolbox
@@ -94,34 +94,34 @@ class Outcomes:
     record_tests: dict[str, list[Callable[[Any], bool]]] = field(default_factory=dict)
     """For each tool, tests of whether data fits a record that is declared to come from it."""
 
-    def among(self, turns: Sequence[Turn], tools: frozenset[str], situation: Situation) -> Iterator[Outcome]:
+    def among(self, turns: Sequence[Turn], tools: frozenset[str], situation: Situation) -> Iterator[CallOutcome]:
         for turn in turns:
             result = turn.result
             if result and result.call and result.call.name in tools and (outcome := self.of(turn, situation)):
                 yield outcome
 
-    def unanswered(self, tools: frozenset[str], situation: Situation) -> list[Outcome]:
+    def unanswered(self, tools: frozenset[str], situation: Situation) -> list[CallOutcome]:
         """The earlier calls that are still running, or whose result is not in the history."""
         return [
-            Outcome(self.toolbox, call, _no_result(call), Ending.UNSURE, turn_ends)
+            CallOutcome(self.toolbox, call, _no_result(call), Ending.UNSURE, turn_ends)
             for call, turn_ends in holes_in(situation).unanswered
             if call.name in tools
         ]
 
-    def of(self, turn: Turn, situation: Situation) -> Outcome | None:
+    def of(self, turn: Turn, situation: Situation) -> CallOutcome | None:
         """None unless the turn is the final result of a call."""
         result = turn.result
         if result is None or result.call is None or result.running:
             return None
-        outcome: Outcome | None = turn.memo.get(self)
+        outcome: CallOutcome | None = turn.memo.get(self)
         if outcome is None:
             ended = max(turn.message, result.call.message + 1)  # A provider's own call shares its result's message.
             reported = _reported_ending(result)
-            outcome = Outcome(self.toolbox, result.call, result.value, reported or Ending.SUCCEEDED, ended)
+            outcome = CallOutcome(self.toolbox, result.call, result.value, reported or Ending.SUCCEEDED, ended)
             outcome = turn.memo[self] = outcome if reported else self._read(outcome, situation)
         return outcome
 
-    def _read(self, whole: Outcome, situation: Situation) -> Outcome:
+    def _read(self, whole: CallOutcome, situation: Situation) -> CallOutcome:
         """The policy's `failed_if` decides where it can. Otherwise the result's own words do."""
         tool, frame = whole.call.name, whole.frame(situation)
         conventions = self.conventions.get(tool, ())

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.language.history.fold import fold
-from jevact_dsl.language.history.outcomes import Outcomes
+from jevact_dsl.language.history.outcomes import CallOutcomes
 from jevact_dsl.language.runtime.expression import Expression
 from jevact_dsl.language.runtime.frame import Frame
 from jevact_dsl.language.runtime.values import Cause, Unknown, Value
 from jevact_dsl.language.syntax.source import Span
-from jevact_dsl.language.typecheck.checker import Checker
+from jevact_dsl.language.typecheck.checker import TypeChecker
 from jevact_dsl.language.typecheck.terms import Input, Term
 
 _POSITION = re.compile(
@@ -37,12 +37,12 @@ def is_page_size(argument: str) -> bool:
 class Pages:
     """A kind of record's `more_if`, which holds its `.all` back until each list has been read to its last page."""
 
-    every: Callable[[Checker, Span], Term]
+    every: Callable[[TypeChecker, Span], Term]
     more_if: Expression
-    outcomes: Outcomes
+    outcomes: CallOutcomes
     tools: frozenset[str]
 
-    def all(self, checker: Checker, span: Span) -> Term:
+    def all(self, checker: TypeChecker, span: Span) -> Term:
         records = self.every(checker, span)
         assert isinstance(records, Input)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from jevact_dsl.language.history.failures import Ending, blames_the_arguments, failure_of, framework_ending
 from jevact_dsl.language.history.listings import Key, Listing, left_out_of
-from jevact_dsl.language.history.outcomes import Outcome
+from jevact_dsl.language.history.outcomes import CallOutcome
 from jevact_dsl.language.runtime.display import scalar_text, shorten
 from jevact_dsl.language.runtime.values import Cause, Unknown, Value
 
@@ -17,7 +17,7 @@ Query = tuple[str, str]
 """A tool with its arguments. The same query again replaces what it gave before."""
 
 
-class Kind(NamedTuple):
+class RecordKind(NamedTuple):
     """What a table needs to know of its kind of record."""
 
     name: str
@@ -34,7 +34,7 @@ class Kind(NamedTuple):
         return f" (call {' or '.join(self.lookups[:3])})" if self.lookups else ""
 
 
-class Entry(NamedTuple):
+class StoredRecord(NamedTuple):
     value: Value
     asked: int
     """The index of the message with the call that gave it."""
@@ -42,7 +42,7 @@ class Entry(NamedTuple):
     """None if no result has shown it."""
     other_sources: Mapping[str, str | None] = {}
     """For each field that `tool` did not give, the tool that last did, if any has."""
-    write: Outcome | None = None
+    write: CallOutcome | None = None
     """The last write that may have changed it."""
 
 
@@ -63,8 +63,8 @@ class Miss(NamedTuple):
 class RecordTable:
     """The records so far, the latest last. Change only a `copy`, since other threads may be reading this one."""
 
-    kind: Kind
-    entries: dict[Key, Entry] = field(default_factory=dict)
+    kind: RecordKind
+    entries: dict[Key, StoredRecord] = field(default_factory=dict)
     answers: dict[Query, tuple[int, tuple[Key, ...]]] = field(default_factory=dict)
     """When each query was last answered soundly, and with which keys."""
     misses: dict[Query, Miss] = field(default_factory=dict)
@@ -96,7 +96,7 @@ class RecordTable:
             return False
         return any(self.entries[key].asked > miss.asked for key in self._keys_among(miss.named))
 
-    def take_read(self, read: Outcome, listing: Listing) -> None:
+    def take_read(self, read: CallOutcome, listing: Listing) -> None:
         if not read.succeeded and blames_the_arguments(read.data):
             return
         query, asked = _query(read), read.call.message
@@ -125,12 +125,12 @@ class RecordTable:
             if key not in listing.found and self._is_newest(read, key):
                 self.entries.pop(key, None)
 
-    def _is_newest(self, read: Outcome, key: Key) -> bool:
+    def _is_newest(self, read: CallOutcome, key: Key) -> bool:
         """False if a later call has shown the record, or a write may have run after this read did."""
         entry, asked = self.entries.get(key), read.call.message
         return entry is None or (asked >= entry.asked and (entry.write is None or asked >= entry.write.ended))
 
-    def _put_read(self, read: Outcome, key: Key, item: Value) -> None:
+    def _put_read(self, read: CallOutcome, key: Key, item: Value) -> None:
         """A summary from one tool does not erase what another has shown, which would switch off the rules on it."""
         earlier = self.entries.get(key)
         sources = _sources(earlier, left_out_of(item))
@@ -140,9 +140,11 @@ class RecordTable:
                 item[name] = known if type(known) is Unknown else known[name]
             else:
                 sources[name] = None
-        self._put(key, Entry(item, read.call.message, read.call.name, sources, earlier.write if earlier else None))
+        self._put(
+            key, StoredRecord(item, read.call.message, read.call.name, sources, earlier.write if earlier else None)
+        )
 
-    def take_write(self, write: Outcome, listing: Listing) -> None:
+    def take_write(self, write: CallOutcome, listing: Listing) -> None:
         named = _named_by(write, listing)
         changed = {*self._keys_among(named), *listing.unreadable}
         shown = set(listing.excluded)
@@ -151,7 +153,7 @@ class RecordTable:
         for key, item in listing.found.items():
             if self._shows_the_record(write, key, item):
                 sources = dict.fromkeys(left_out_of(item))
-                self._put(key, Entry(item, write.call.message, write.call.name, sources, write))
+                self._put(key, StoredRecord(item, write.call.message, write.call.name, sources, write))
                 shown.add(key)
             elif key in self.entries or not changed:
                 changed.add(key)  # Otherwise it is a receipt, with an id of its own.
@@ -163,7 +165,7 @@ class RecordTable:
         if not (changed or shown) and (listing.fault or listing.is_not_found):
             self._lose_track(write, named)
 
-    def _shows_the_record(self, write: Outcome, key: Key, item: Value) -> bool:
+    def _shows_the_record(self, write: CallOutcome, key: Key, item: Value) -> bool:
         """A write's result that lacks a field is no record, unless lookups leave that field out too."""
         earlier = self.entries.get(key)
         if earlier and earlier.write and earlier.write.place > write.place:
@@ -173,7 +175,7 @@ class RecordTable:
             return not (left_out and self.kind.lookups)
         return not any(_sources(earlier, left_out).values())
 
-    def _lose_track(self, write: Outcome, named: frozenset[str]) -> None:
+    def _lose_track(self, write: CallOutcome, named: frozenset[str]) -> None:
         """A write that shows no record and names no known one may have made one, or changed any."""
         why = f"{write.call.name} may have made or changed a {self.kind.name} that no result shows{self.kind.remedy}"
         named |= frozenset(_scalars(write.result, write))
@@ -181,10 +183,10 @@ class RecordTable:
         if self.kind.key_names.isdisjoint(write.call.arguments):
             self.stale_before = max(self.stale_before, write.ended)
 
-    def _outdate(self, key: Key, why: str, write: Outcome | None = None) -> None:
+    def _outdate(self, key: Key, why: str, write: CallOutcome | None = None) -> None:
         entry = self.entries.get(key)
         if entry is None and write is not None:
-            self.entries[key] = Entry(self._stale(key, why), write.call.message, None, write=write)
+            self.entries[key] = StoredRecord(self._stale(key, why), write.call.message, None, write=write)
         elif entry is not None and (write is None or entry.asked < write.ended):
             self.entries[key] = entry._replace(value=self._stale(key, why), write=write or entry.write)
 
@@ -192,11 +194,11 @@ class RecordTable:
         subject = shorten(" ".join([self.kind.name, *key]), 200)
         return Unknown(f"no result shows {subject} as it is now, since {why}{self.kind.remedy}", cause=Cause.UNREADABLE)
 
-    def _put(self, key: Key, entry: Entry) -> None:
+    def _put(self, key: Key, entry: StoredRecord) -> None:
         self.entries.pop(key, None)
         self.entries[key] = entry
 
-    def _miss(self, outcome: Outcome, miss: Miss) -> None:
+    def _miss(self, outcome: CallOutcome, miss: Miss) -> None:
         query = _query(outcome)
         if query not in self.misses or self.misses[query].asked <= miss.asked:
             self.misses.pop(query, None)
@@ -209,27 +211,27 @@ class RecordTable:
         return [key for key in self.entries if values.issuperset(key)]
 
 
-def _sources(entry: Entry | None, fields: Iterable[str]) -> dict[str, str | None]:
+def _sources(entry: StoredRecord | None, fields: Iterable[str]) -> dict[str, str | None]:
     """The tool that last gave each of these fields of the entry."""
     if entry is None:
         return dict.fromkeys(fields)
     return {name: entry.other_sources.get(name, entry.tool) for name in fields}
 
 
-def _is_lost(read: Outcome) -> bool:
+def _is_lost(read: CallOutcome) -> bool:
     """An error showed the agent nothing, whereas a result that is missing from the history may have shown anything."""
     return type(read.data) is Unknown or Ending.UNSURE in (framework_ending(read.data), failure_of(read.data))
 
 
-def _query(outcome: Outcome) -> Query:
+def _query(outcome: CallOutcome) -> Query:
     return outcome.call.name, json.dumps(outcome.call.arguments, sort_keys=True)
 
 
-def _named_by(outcome: Outcome, listing: Listing) -> frozenset[str]:
+def _named_by(outcome: CallOutcome, listing: Listing) -> frozenset[str]:
     return frozenset(_scalars(outcome.args, outcome)).union(*listing.unreadable)
 
 
-def _scalars(value: Value, outcome: Outcome) -> Iterator[str]:
+def _scalars(value: Value, outcome: CallOutcome) -> Iterator[str]:
     """Each value inside, spelt as a key would be."""
     if type(value) is dict:
         yield from value

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from jevact_dsl.conversation import Turn
 from jevact_dsl.language.functions.comparison import check_comparable
-from jevact_dsl.language.functions.signature import Form, Function
+from jevact_dsl.language.functions.signature import Function, Overload
 from jevact_dsl.language.history.cuts import missing_history
 from jevact_dsl.language.history.fold import fold
 from jevact_dsl.language.history.listings import ITEM, KEY_KINDS, Key, RecordReader
-from jevact_dsl.language.history.outcomes import Outcome, Outcomes, outcome_scope
-from jevact_dsl.language.history.record_table import Kind, RecordTable
+from jevact_dsl.language.history.outcomes import CallOutcome, CallOutcomes, outcome_scope
+from jevact_dsl.language.history.record_table import RecordKind, RecordTable
 from jevact_dsl.language.policy.spec import RecordSpec
 from jevact_dsl.language.runtime.conversion import converter
 from jevact_dsl.language.runtime.display import in_words, scalar_text
@@ -19,7 +19,7 @@ from jevact_dsl.language.runtime.values import Unknown, Value
 from jevact_dsl.language.syntax.diagnostics import Code, Mistake
 from jevact_dsl.language.syntax.nodes import Node
 from jevact_dsl.language.syntax.source import Span
-from jevact_dsl.language.typecheck.checker import Checker
+from jevact_dsl.language.typecheck.checker import TypeChecker
 from jevact_dsl.language.typecheck.scope import Scope
 from jevact_dsl.language.typecheck.shapes import shape_type
 from jevact_dsl.language.typecheck.terms import Input, Term, applied, parts_of
@@ -30,26 +30,26 @@ from jevact_dsl.language.typecheck.types import Type, list_of
 class Records:
     """One kind of record."""
 
-    kind: Kind
+    kind: RecordKind
     type: Type
     reader: RecordReader
-    outcomes: Outcomes
+    outcomes: CallOutcomes
     tools: frozenset[str]
     lasting: bool
     """Whether the records depend on the turns alone, and not on the clock or the context."""
 
-    def one(self, checker: Checker, node: Node) -> Term:
+    def one(self, checker: TypeChecker, node: Node) -> Term:
         name, key = self.kind.name, self.reader.key
         checker.session.used.add(("record", name))
         if len(node.parts) != len(key):
             usage = f"{name}({', '.join(part.text for part in key)})"
             message = f"`{name}` takes {len(key)} key{'s' * (len(key) != 1)}, not {len(node.parts)}"
             raise Mistake(Code.TYPE_MISMATCH, message, f"give values as in {usage}")
-        form = Form(" ".join(["|".join(KEY_KINDS)] * len(key)), self._looked_up_type, self._look_up)
+        form = Overload(" ".join(["|".join(KEY_KINDS)] * len(key)), self._looked_up_type, self._look_up)
         function = Function(name, f"{name}(key)", "a key is a single value", [form], pure=False)
         return checker.apply(function, [checker.check(part) for part in node.parts], node.span)
 
-    def every(self, checker: Checker, span: Span) -> Term:
+    def every(self, checker: TypeChecker, span: Span) -> Term:
         checker.session.used.add(("record", self.kind.name))
         return Input(list_of(self.type), span, self._all)
 
@@ -109,7 +109,7 @@ class Records:
         return found
 
     def _updated(
-        self, table: RecordTable, outcomes: Iterable[Outcome], cuts: list[int], situation: Situation
+        self, table: RecordTable, outcomes: Iterable[CallOutcome], cuts: list[int], situation: Situation
     ) -> RecordTable:
         table = table.copy()
         for outcome in outcomes:
@@ -123,7 +123,9 @@ class Records:
         return table
 
 
-def build_records(name: str, spec: RecordSpec, checker: Checker, outcomes: Outcomes, reads: frozenset[str]) -> Records:
+def build_records(
+    name: str, spec: RecordSpec, checker: TypeChecker, outcomes: CallOutcomes, reads: frozenset[str]
+) -> Records:
     session, toolbox, path = checker.session, outcomes.toolbox, ("records", name)
     tools = toolbox.expand_all(spec.tools, session.document, (*path, "from"))
     shape = type_ = shape_type(spec.shape, (*path, "shape"), session.document, session.report)
@@ -165,6 +167,6 @@ def build_records(name: str, spec: RecordSpec, checker: Checker, outcomes: Outco
         outcomes.record_tests.setdefault(tool, []).append(reader.fits)
     lookups = [tool for tool in tools if tool in reads]
     key_names = {applied(part.term)[1:] for part in key}.union(*(toolbox.argument_type([t]).fields for t in lookups))
-    kind = Kind(name, len(key), each is not None, lookups, frozenset(key_names))
+    kind = RecordKind(name, len(key), each is not None, lookups, frozenset(key_names))
     lasting = not used & {("input", "now"), ("input", "context")}
     return Records(kind, type_, reader, outcomes, frozenset(tools), lasting)

@@ -9,10 +9,10 @@ from itertools import accumulate
 from typing import Any
 
 from jevact_dsl.conversation import Role, Turn
-from jevact_dsl.language.functions.signature import Form, Function
+from jevact_dsl.language.functions.signature import Function, Overload
 from jevact_dsl.language.history.cuts import missing_history
 from jevact_dsl.language.history.fold import fold
-from jevact_dsl.language.history.outcomes import Outcomes
+from jevact_dsl.language.history.outcomes import CallOutcomes
 from jevact_dsl.language.runtime.display import scalar_text, shorten
 from jevact_dsl.language.runtime.frame import Frame, Situation
 from jevact_dsl.language.runtime.values import Cause, Unknown, Value
@@ -20,7 +20,7 @@ from jevact_dsl.language.search.characters import ALPHANUMERIC, SCRIPT_WORD, cas
 from jevact_dsl.language.search.index import Index, Search
 from jevact_dsl.language.search.terms import Sought, number_term, seek_text
 from jevact_dsl.language.syntax.nodes import Node
-from jevact_dsl.language.typecheck.checker import Checker
+from jevact_dsl.language.typecheck.checker import TypeChecker
 from jevact_dsl.language.typecheck.terms import Term
 from jevact_dsl.language.typecheck.types import BOOL
 
@@ -81,7 +81,7 @@ class WordFunction:
     def usage(self) -> str:
         return f"{self.name}(x)"
 
-    def invoke(self, outcomes: Outcomes, checker: Checker, node: Node) -> Term:
+    def invoke(self, outcomes: CallOutcomes, checker: TypeChecker, node: Node) -> Term:
         operands = [checker.check(part) for part in node.parts]
         # A policy that spells out 'fraud' means the word, which "fraud-related" has. An argument names one thing.
         keywords = {text for operand in operands for text in operand.type.spelt if text.replace(" ", "").isalpha()}
@@ -95,10 +95,10 @@ class WordFunction:
                 return True if text in keywords else _ambiguous(text)
             return found or missing_history(frame.situation) or False
 
-        function = Function(self.name, self.usage, self.summary, [Form("str|number|date", BOOL, run)], pure=False)
+        function = Function(self.name, self.usage, self.summary, [Overload("str|number|date", BOOL, run)], pure=False)
         return checker.apply(function, operands, node.span)
 
-    def _search(self, outcomes: Outcomes, situation: Situation) -> Search:
+    def _search(self, outcomes: CallOutcomes, situation: Situation) -> Search:
         def counts(turn: Turn) -> bool:
             if turn.role not in self.roles or turn.result is None:
                 return turn.role in self.roles

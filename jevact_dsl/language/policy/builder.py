@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from jevact_dsl.language.history import HISTORY_FUNCTIONS
-from jevact_dsl.language.history.outcomes import Convention, Outcomes, outcome_scope
+from jevact_dsl.language.history.outcomes import CallOutcomes, Convention, outcome_scope
 from jevact_dsl.language.history.pages import Pages
 from jevact_dsl.language.history.records import build_records
 from jevact_dsl.language.policy.checklists import build_handoff, check_handoff_names
@@ -17,9 +17,9 @@ from jevact_dsl.language.policy.tool_kinds import sort_tools, uncounted_writes
 from jevact_dsl.language.policy.toolbox import Toolbox
 from jevact_dsl.language.syntax.diagnostics import Code, Mistake
 from jevact_dsl.language.syntax.source import Span
-from jevact_dsl.language.typecheck.checker import Checker, mistaken
+from jevact_dsl.language.typecheck.checker import TypeChecker, mistaken
 from jevact_dsl.language.typecheck.defines import Define, read_define
-from jevact_dsl.language.typecheck.names import Names
+from jevact_dsl.language.typecheck.names import DeclaredNames
 from jevact_dsl.language.typecheck.scope import Scope
 from jevact_dsl.language.typecheck.session import Session
 from jevact_dsl.language.typecheck.shapes import shape_type
@@ -27,15 +27,15 @@ from jevact_dsl.language.typecheck.terms import Term
 from jevact_dsl.language.typecheck.types import ANY, TIME, Type
 
 
-class Builder:
+class PolicyBuilder:
     def __init__(self, spec: PolicySpec, session: Session, toolbox: Toolbox) -> None:
         self._spec, self._session, self._toolbox = spec, session, toolbox
-        self._names = Names(session)
+        self._names = DeclaredNames(session)
         self.kinds = sort_tools(spec, toolbox, session)
         self.context = shape_type(spec.context, ("context",), session.document, session.report)
         self._defines = self._read_defines()
-        self.outcomes = Outcomes(toolbox, self._conventions(), self.kinds.reads)
-        self._checker = Checker(session, self._history_scope())
+        self.outcomes = CallOutcomes(toolbox, self._conventions(), self.kinds.reads)
+        self._checker = TypeChecker(session, self._history_scope())
         if spec.generic.unrequested_action:
             self._names.taken[UNREQUESTED_ACTION] = "a generic check"
         for name in spec.questions:
@@ -63,7 +63,7 @@ class Builder:
         for patterns, spec in self._spec.results.items():
             path = ("results", patterns)
             tools = self._toolbox.expand(patterns, self._session.document.key(*path).span)
-            checker = Checker(self._session, outcome_scope(outer, self._toolbox, tools))
+            checker = TypeChecker(self._session, outcome_scope(outer, self._toolbox, tools))
             failed_if = checker.test(*path, "failed_if") if spec.failed_if else None
             convention = Convention(failed_if, checker.expression(*path, "unwrap") if spec.unwrap else None)
             for tool in tools:
@@ -80,19 +80,21 @@ class Builder:
         scope = Scope(inputs)
         scope.calls |= {name: partial(function.invoke, self.outcomes) for name, function in HISTORY_FUNCTIONS.items()}
         for name, spec in self._spec.records.items():
-            records = build_records(name, spec, Checker(self._session, inputs), self.outcomes, self.kinds.reads)
+            records = build_records(name, spec, TypeChecker(self._session, inputs), self.outcomes, self.kinds.reads)
             if self._names.claim(name, "kind of record", ("records", name)):
                 scope.calls[name], scope.values[f"{name}.all"] = records.one, self._paged(name, records.every)
         return scope
 
-    def _paged(self, name: str, every: Callable[[Checker, Span], Term]) -> Callable[[Checker, Span], Term]:
+    def _paged(self, name: str, every: Callable[[TypeChecker, Span], Term]) -> Callable[[TypeChecker, Span], Term]:
         spec, path = self._spec.records[name], ("records", name)
         if spec.more_if is None:
             return every
         tools = self._toolbox.expand_all(spec.tools, self._session.document, (*path, "from"))
         tools = [tool for tool in tools if tool in self.kinds.reads] or tools
         scope = outcome_scope(self._outermost_scope("more_if", ["now", "context"]), self._toolbox, tools)
-        return Pages(every, Checker(self._session, scope).test(*path, "more_if"), self.outcomes, frozenset(tools)).all
+        return Pages(
+            every, TypeChecker(self._session, scope).test(*path, "more_if"), self.outcomes, frozenset(tools)
+        ).all
 
     def _rule_set_builder(self, tools: Sequence[str]) -> RuleSetBuilder:
         return RuleSetBuilder(tools, self._spec, self._checker, self._names, self._toolbox)

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from jevact_dsl.language.policy.model import Checklist, ChecklistStep, Handoff
-from jevact_dsl.language.policy.rule_sets import RuleSetBuilder, Section
+from jevact_dsl.language.policy.rule_sets import RuleSetBuilder, RulesSection
 from jevact_dsl.language.policy.spec import OTHER_PROBLEM, HandoffSpec, StepSpec
 from jevact_dsl.language.policy.toolbox import Toolbox
 from jevact_dsl.language.syntax.diagnostics import Code, suggest
-from jevact_dsl.language.typecheck.checker import Checker
+from jevact_dsl.language.typecheck.checker import TypeChecker
 from jevact_dsl.language.typecheck.lints import check_silence
 from jevact_dsl.language.typecheck.session import Session
 
@@ -21,7 +21,7 @@ def build_handoff(
 ) -> Handoff:
     def checklist(tools: Sequence[str]) -> Checklist:
         builder = builder_for(tools)
-        rules = builder.build([Section(_PATH, spec)])
+        rules = builder.build([RulesSection(_PATH, spec)])
         steps = tuple(_step(step, position, builder.facts) for position, step in enumerate(spec.checklist))
         return Checklist(rules, steps, builder.facts.test(*_PATH, "allow_if") if spec.allow_if else None)
 
@@ -30,7 +30,7 @@ def build_handoff(
     return Handoff(spec, {tool: checklist([tool]) for tool in tools}, replace(text, rules=without_a_call))
 
 
-def _step(spec: StepSpec, position: int, checker: Checker) -> ChecklistStep:
+def _step(spec: StepSpec, position: int, checker: TypeChecker) -> ChecklistStep:
     path = (*_PATH, "checklist", position)
     return ChecklistStep(
         spec,

@@ -13,11 +13,11 @@ from jevact_dsl import limits
 from jevact_dsl.conversation import Tool, read_tools
 from jevact_dsl.errors import InputError
 from jevact_dsl.files import read_json, read_text, user_path
-from jevact_dsl.language.policy.builder import Builder
+from jevact_dsl.language.policy.builder import PolicyBuilder
 from jevact_dsl.language.policy.model import Policy, ToolSource
 from jevact_dsl.language.policy.spec import PolicySpec
 from jevact_dsl.language.policy.toolbox import Toolbox
-from jevact_dsl.language.syntax.diagnostics import Code, PolicyError, Report, nearest, suggest
+from jevact_dsl.language.syntax.diagnostics import Code, DiagnosticReport, PolicyError, nearest, suggest
 from jevact_dsl.language.syntax.source import SourceFile
 from jevact_dsl.language.syntax.validation import salvage
 from jevact_dsl.language.syntax.yaml_document import Document, KeyPath, parse_yaml
@@ -60,7 +60,7 @@ def load_policy(policy: str | Path, tools: ToolSource | None = None) -> Policy:
 
 def parse_policy(text: str, path: str | Path, tools: ToolSource | None = None, *, subset: bool = False) -> Policy:
     """The policy that a file at `path` with this text would be. With `subset`, it may name tools that are not given."""
-    path, report = Path(path), Report()
+    path, report = Path(path), DiagnosticReport()
     document = parse_yaml(SourceFile(str(path), text), report)
     spec, removed = salvage(document, PolicySpec, report)
     if spec.handoff and any(len(entry) == 3 and entry[1] == "checklist" for entry in removed):
@@ -80,7 +80,7 @@ def parse_policy(text: str, path: str | Path, tools: ToolSource | None = None, *
     schemas = beside("tools", spec.tools, load_tools) if tools is None else load_tools(tools)
     toolbox = Toolbox(schemas or {}, session.zone, report, complete=schemas is not None and not subset)
     try:
-        built = Builder(spec, session, toolbox)
+        built = PolicyBuilder(spec, session, toolbox)
     except RecursionError:
         message = "derives and defines depend on each other too deeply"
         report.add(Code.TOO_LARGE, document.key("version").span, message, "shorten the longest chain")
@@ -117,7 +117,7 @@ def load_tools(source: ToolSource) -> dict[str, Tool]:
     return read_tools(source)
 
 
-def _zone(spec: PolicySpec, document: Document, report: Report) -> tzinfo:
+def _zone(spec: PolicySpec, document: Document, report: DiagnosticReport) -> tzinfo:
     try:
         return find_zone(spec.timezone)
     except ValueError as error:

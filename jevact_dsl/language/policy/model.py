@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jevact_dsl.conversation import Tool
-from jevact_dsl.language.history.outcomes import Outcomes
+from jevact_dsl.language.history.outcomes import CallOutcomes
 from jevact_dsl.language.policy.spec import HandoffSpec, OnUnknown, PolicySpec, QuestionSpec, Sees, StepSpec
 from jevact_dsl.language.runtime.expression import Expression, Template
 from jevact_dsl.language.syntax.diagnostics import Diagnostic
@@ -86,7 +86,7 @@ class Policy:
     misnamed: Mapping[str, str] = field(repr=False)
     """Tools that look like one of its own under another name, each with the name that it uses. They are blocked."""
     context: Type = field(repr=False)
-    outcomes: Outcomes = field(repr=False)
+    outcomes: CallOutcomes = field(repr=False)
     uses_clock: bool = field(repr=False)
     warnings: tuple[Diagnostic, ...] = field(repr=False)
     rebuild: Callable[..., "Policy"] = field(repr=False)

@@ -8,11 +8,11 @@ from jevact_dsl.language.runtime.expression import Expression, Template
 from jevact_dsl.language.runtime.frame import Frame
 from jevact_dsl.language.runtime.logic import Asked, Doubt
 from jevact_dsl.language.runtime.values import Choice, Unknown, Value
-from jevact_dsl.language.syntax.diagnostics import Code, Report
+from jevact_dsl.language.syntax.diagnostics import Code, DiagnosticReport
 from jevact_dsl.language.syntax.nodes import Node
 from jevact_dsl.language.syntax.source import Span
 from jevact_dsl.language.syntax.yaml_document import KeyPath
-from jevact_dsl.language.typecheck.checker import Checker
+from jevact_dsl.language.typecheck.checker import TypeChecker
 from jevact_dsl.language.typecheck.scope import Scope
 from jevact_dsl.language.typecheck.session import Use
 from jevact_dsl.language.typecheck.terms import Input, Slot, Term
@@ -28,9 +28,9 @@ class QuestionTerms:
     name: str
     spec: QuestionSpec
     path: KeyPath
-    checker: Checker
+    checker: TypeChecker
 
-    def use(self, checker: Checker, span: Span) -> Term:
+    def use(self, checker: TypeChecker, span: Span) -> Term:
         checker.session.used |= self.parts[-1] | {("question", self.name)}
         uses = (QuestionUse(self.name, self.spec.bad_if, span),)
         type_ = Type("choice" if self.spec.options else "answer", choices=tuple(self.spec.choices) or None, uses=uses)
@@ -84,7 +84,7 @@ class QuestionTerms:
         return Choice(asked, tuple(self.spec.choices)) if self.spec.options else Doubt(asked, _NO, _YES)
 
 
-def check_directions(rule: Term, report: Report) -> None:
+def check_directions(rule: Term, report: DiagnosticReport) -> None:
     """Each use of a yes/no question must hurt the rule only through its `bad_if`."""
     for use in rule.type.uses:
         if use.bad_if and use.negated != (use.bad_if == "yes"):

@@ -13,10 +13,10 @@ from jevact_dsl.language.runtime.values import Unknown, Value
 from jevact_dsl.language.syntax.diagnostics import Code
 from jevact_dsl.language.syntax.nodes import Node
 from jevact_dsl.language.syntax.yaml_document import KeyPath
-from jevact_dsl.language.typecheck.checker import Checker
+from jevact_dsl.language.typecheck.checker import TypeChecker
 from jevact_dsl.language.typecheck.derives import Derive
 from jevact_dsl.language.typecheck.lints import check_can_fail, check_exempts_some
-from jevact_dsl.language.typecheck.names import Names
+from jevact_dsl.language.typecheck.names import DeclaredNames
 from jevact_dsl.language.typecheck.pending_lint import check_counts_pending
 from jevact_dsl.language.typecheck.scope import Scope
 from jevact_dsl.language.typecheck.types import owned
@@ -24,14 +24,14 @@ from jevact_dsl.language.typecheck.types import owned
 _NO_CALL = Unknown("there is no call, and so no arguments")
 
 
-class Section(NamedTuple):
+class RulesSection(NamedTuple):
     path: KeyPath
     spec: RulesSpec
 
 
 class RuleSetBuilder:
     def __init__(
-        self, tools: Sequence[str], policy: PolicySpec, outer: Checker, names: Names, toolbox: Toolbox
+        self, tools: Sequence[str], policy: PolicySpec, outer: TypeChecker, names: DeclaredNames, toolbox: Toolbox
     ) -> None:
         """`tools` is one tool, except for a give-up in words, which has the hand-off tools' rules."""
 
@@ -50,7 +50,7 @@ class RuleSetBuilder:
         for name, question in policy.questions.items():
             self._add_question(name, question, ("questions", name))
 
-    def build(self, sections: Sequence[Section]) -> RuleSet:
+    def build(self, sections: Sequence[RulesSection]) -> RuleSet:
         own_questions = [question for section in sections for question in self._declare(section)]
         derives = {
             name: Expression(derive.term(self._session.document.key(*derive.path).span))
@@ -70,7 +70,7 @@ class RuleSetBuilder:
         questions = {name: self._questions[name].spec for name in self._named_questions()}
         return RuleSet(derives, questions, tuple(self._rules.values()), tuple(read_if))
 
-    def _declare(self, section: Section) -> list[QuestionTerms]:
+    def _declare(self, section: RulesSection) -> list[QuestionTerms]:
         for name in section.spec.derive:
             path = (*section.path, "derive", name)
             earlier = self._derives.get(name)

@@ -51,11 +51,11 @@ def _check_threshold(value: Any) -> Any:
 
 _Empty = BeforeValidator(_or_empty)
 Version = Annotated[Literal[1], BeforeValidator(check_version), Field(description="The format's version.")]
-Expression = Annotated[str, BeforeValidator(_spelt, json_schema_input_type=str | bool | float)]
+_Expression = Annotated[str, BeforeValidator(_spelt, json_schema_input_type=str | bool | float)]
 Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=list[str] | str | None)]
-Expressions = Annotated[dict[str, Expression], _Empty]
+_Expressions = Annotated[dict[str, _Expression], _Empty]
 Threshold = Annotated[float, Field(ge=0.5, le=1), BeforeValidator(_check_threshold)]
-Options = Annotated[
+_Options = Annotated[
     dict[str, str],
     Field(min_length=1, max_length=limits.OPTIONS - 1),
     BeforeValidator(_described, json_schema_input_type=list[str] | dict[str, str | None]),
@@ -72,10 +72,10 @@ class QuestionSpec(Sourced):
     bad_if: Annotated[Literal["yes", "no"] | None, BeforeValidator(_answer, Literal["yes", "no"] | bool)] = Field(
         None, description="For a yes/no question: the answer that can fail a rule."
     )
-    options: Options | None = Field(
+    options: _Options | None = Field(
         None, description="For a choice: names, or names with descriptions. `not stated` is added."
     )
-    for_each: Expression | None = Field(None, description="A list. The question is asked once for each `item`.")
+    for_each: _Expression | None = Field(None, description="A list. The question is asked once for each `item`.")
     sees: Sees = Field("all", description="What the judge reads before the proposed call.")
     threshold: Threshold | None = Field(None, description="How sure the judge must be of a harmful answer.")
     message: str | None = Field(None, description="Feedback, where the rule that it fails has none.")
@@ -97,7 +97,7 @@ class QuestionSpec(Sourced):
 
 
 class RuleSpec(Sourced):
-    require: Expression = Field(description="What must be true for the call to run.")
+    require: _Expression = Field(description="What must be true for the call to run.")
     message: str | None = Field(None, description="Feedback for the agent. May hold {placeholders}.")
     on_unknown: OnUnknown | None = Field(None, description="Overrides the policy's `on_unknown`.")
 
@@ -106,41 +106,41 @@ def _long_form(rule: Any) -> Any:
     return rule if isinstance(rule, dict) else {"require": rule}
 
 
-Rule = Annotated[RuleSpec, BeforeValidator(_long_form, json_schema_input_type=RuleSpec | str | bool)]
+_Rule = Annotated[RuleSpec, BeforeValidator(_long_form, json_schema_input_type=RuleSpec | str | bool)]
 
 
 class RulesSpec(Section):
-    derive: Expressions = Field({}, description="Named facts, for rules, messages and the judge.")
+    derive: _Expressions = Field({}, description="Named facts, for rules, messages and the judge.")
     questions: Annotated[dict[str, QuestionSpec], _Empty] = Field(
         {}, description="Questions for the judge. A yes/no question that no rule names is a rule by itself."
     )
-    rules: Annotated[dict[str, Rule], _Empty] = Field({}, description="Named conditions. A false one blocks.")
+    rules: Annotated[dict[str, _Rule], _Empty] = Field({}, description="Named conditions. A false one blocks.")
 
 
 class WriteSpec(RulesSpec):
-    read_if: Expression | None = Field(None, description="A call for which this is true counts as a read.")
+    read_if: _Expression | None = Field(None, description="A call for which this is true counts as a read.")
 
 
 class RecordSpec(Section):
     tools: Names = Field(alias="from", min_length=1, description="The tools whose results hold such records.")
     shape: Any = Field(description="The fields that rules use, with their types.")
     key: Annotated[
-        list[Expression],
+        list[_Expression],
         BeforeValidator(_listed, json_schema_input_type=list[str] | str),
     ] = Field([], description="What identifies a record, from `item` and `args`. Without it there is one record.")
-    each: Expression | None = Field(None, description="A list, from `result`, with one record in each element.")
-    more_if: Expression | None = Field(
+    each: _Expression | None = Field(None, description="A list, from `result`, with one record in each element.")
+    more_if: _Expression | None = Field(
         None, description="Whether a read's `result` is a page with more to come. Until the last, `.all` is unknown."
     )
-    where: Expression | None = Field(None, description="Which items are records of this kind.")
-    fields: Expressions = Field({}, description="Further fields, computed from `item`, `args` and `result`.")
+    where: _Expression | None = Field(None, description="Which items are records of this kind.")
+    fields: _Expressions = Field({}, description="Further fields, computed from `item`, `args` and `result`.")
 
 
 class ResultSpec(Section):
-    failed_if: Expression | None = Field(
+    failed_if: _Expression | None = Field(
         None, description="Whether the call failed, from `result`. If known, it decides."
     )
-    unwrap: Expression | None = Field(None, description="The part of `result` that holds the data.")
+    unwrap: _Expression | None = Field(None, description="The part of `result` that holds the data.")
 
 
 class StepSpec(Sourced):
@@ -148,8 +148,8 @@ class StepSpec(Sourced):
     step: str = Field(min_length=1, description="What to do, as the feedback will say it.")
     problems: Names = Field([], description="The problems that need this step. Without any, all do.")
     settled: str | None = Field(None, description="A yes/no question: has the step been done or ruled out?")
-    settled_if: Expression | None = Field(None, description="When true, the step is settled and the judge not asked.")
-    open_if: Expression | None = Field(None, description="When true, the step is open and the judge not asked.")
+    settled_if: _Expression | None = Field(None, description="When true, the step is settled and the judge not asked.")
+    open_if: _Expression | None = Field(None, description="When true, the step is open and the judge not asked.")
     agent_tools: Names = Field([], description="The agent's tools for the step, named in the feedback.")
     user_tools: Names = Field([], description="What the user can do for the step, named in the feedback.")
     dropped: str | None = Field(None, min_length=1, description="Why the step is no longer checked.")
@@ -170,7 +170,7 @@ class HandoffSpec(RulesSpec):
     checklist: Annotated[list[StepSpec], BeforeValidator(_listed)] = Field(
         [], description="What must be tried before a hand-off, in order."
     )
-    allow_if: Expression | None = Field(None, description="When true, the hand-off passes.")
+    allow_if: _Expression | None = Field(None, description="When true, the hand-off passes.")
 
 
 class Budgets(Section):
@@ -208,7 +208,7 @@ class PolicySpec(Section):
     reads: Names = Field([], description="Tools, or globs, that change nothing.")
     results: Annotated[dict[str, ResultSpec], _Empty] = Field({}, description="How tools report, by tool or glob.")
     records: Annotated[dict[str, RecordSpec], _Empty] = Field({}, description="Typed views of the tool results.")
-    define: Expressions = Field({}, description="Helpers for every tool, as `name(parameter, ...): expression`.")
+    define: _Expressions = Field({}, description="Helpers for every tool, as `name(parameter, ...): expression`.")
     questions: Annotated[dict[str, QuestionSpec], _Empty] = Field(
         {}, description="Shared questions, asked for the tools whose rules name them."
     )

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from jevact_dsl.conversation import Tool
 from jevact_dsl.language.history import HISTORY_FUNCTIONS
-from jevact_dsl.language.policy.rule_sets import Section
+from jevact_dsl.language.policy.rule_sets import RulesSection
 from jevact_dsl.language.policy.spec import PolicySpec
 from jevact_dsl.language.policy.tool_names import is_respelt, names_a_server, resembles
 from jevact_dsl.language.policy.toolbox import Toolbox
-from jevact_dsl.language.syntax.diagnostics import Code, Report
+from jevact_dsl.language.syntax.diagnostics import Code, DiagnosticReport
 from jevact_dsl.language.syntax.source import Span
 from jevact_dsl.language.typecheck.session import Session
 
@@ -20,7 +20,7 @@ class ToolKinds(NamedTuple):
     """The tools of each kind. One that the policy gives no kind is unlisted."""
 
     reads: frozenset[str]
-    writes: dict[str, list[Section]]
+    writes: dict[str, list[RulesSection]]
     handoffs: list[str]
     misnamed: dict[str, str]
     """Tools that would escape their rules by going under another name, each with the policy's name for it."""
@@ -41,10 +41,10 @@ def sort_tools(spec: PolicySpec, toolbox: Toolbox, session: Session) -> ToolKind
 
     for position, pattern in enumerate(spec.reads):
         sort(pattern, document.value("reads", position).span, "read")
-    writes: dict[str, list[Section]] = {}
+    writes: dict[str, list[RulesSection]] = {}
     for patterns, section in spec.writes.items():
         for name in sort(patterns, document.key("writes", patterns).span, "write"):
-            writes.setdefault(name, []).append(Section(("writes", patterns), section))
+            writes.setdefault(name, []).append(RulesSection(("writes", patterns), section))
     for position, pattern in enumerate(spec.handoff.tools if spec.handoff else ()):
         sort(pattern, document.value("handoff", "tools", position).span, "hand-off")
 
@@ -95,7 +95,7 @@ def uncounted_writes(kinds: ToolKinds, toolbox: Toolbox, session: Session) -> di
     return found
 
 
-def _warn_of_misnaming(tool: str, pattern: str, place: Span, report: Report) -> None:
+def _warn_of_misnaming(tool: str, pattern: str, place: Span, report: DiagnosticReport) -> None:
     message = f"{tool} looks like `{pattern}` under another name, so its calls are blocked"
     help = "use that name wherever the policy means it, or list it under `reads` or `writes`"
     report.add(Code.UNLISTED_TOOL, place, message, help, about=tool)

@@ -9,7 +9,7 @@ from jevact_dsl.conversation import Tool, ToolCall
 from jevact_dsl.language.runtime.conversion import Converter, Origin, converter
 from jevact_dsl.language.runtime.frame import Situation
 from jevact_dsl.language.runtime.values import Cause, Unknown, Value
-from jevact_dsl.language.syntax.diagnostics import Code, Report, suggest
+from jevact_dsl.language.syntax.diagnostics import Code, DiagnosticReport, suggest
 from jevact_dsl.language.syntax.source import Span
 from jevact_dsl.language.syntax.yaml_document import Document, KeyPath
 from jevact_dsl.language.typecheck.argument_types import argument_type
@@ -20,7 +20,7 @@ from jevact_dsl.language.typecheck.types import Type, join_loosely
 class Toolbox:
     tools: Mapping[str, Tool]
     zone: tzinfo
-    report: Report
+    report: DiagnosticReport
     complete: bool = True
     """If False, a name or glob that matches nothing stands for a tool that takes any arguments."""
     _types: dict[str, Type] = field(default_factory=dict)

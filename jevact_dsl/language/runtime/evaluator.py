@@ -8,17 +8,17 @@ from jevact_dsl.language.functions.truth import as_truth
 from jevact_dsl.language.runtime.frame import Frame
 from jevact_dsl.language.runtime.logic import combine
 from jevact_dsl.language.runtime.partial_lists import on_partial_lists
-from jevact_dsl.language.runtime.values import KINDS, Cause, Failure, MissingField, Undecided, Unknown, Value, kind_of
+from jevact_dsl.language.runtime.values import KINDS, Cause, MissingField, NoResult, Undecided, Unknown, Value, kind_of
 from jevact_dsl.language.typecheck.terms import (
     Apply,
     Choose,
     Comprehension,
     Constant,
     Evaluator,
+    ForClause,
     Input,
     Let,
     Logic,
-    Loop,
     Slot,
     Target,
     Term,
@@ -27,7 +27,7 @@ from jevact_dsl.language.typecheck.types import noun
 
 Watch = Callable[[Term, Evaluator], Evaluator]
 
-_WITHOUT_RESULT = (Undecided, Failure, ArithmeticError, ValueError)
+_WITHOUT_RESULT = (Undecided, NoResult, ArithmeticError, ValueError)
 
 
 def compile_term(term: Term, watch: Watch | None = None) -> Evaluator:
@@ -115,10 +115,10 @@ def _unknown(term: Apply, error: Exception) -> Unknown:
     return Unknown(f"in `{term.span.text}`, {reason}", cause=Cause.LEFT_OUT if is_left_out else Cause.ABSENT)
 
 
-def _wrong_kinds(term: Apply, kinds: tuple[str, ...]) -> Failure:
+def _wrong_kinds(term: Apply, kinds: tuple[str, ...]) -> NoResult:
     if "null" in kinds:
-        return Failure(f"`{term.operands[kinds.index('null')].span.text}` is null")
-    return Failure(f"it does not work on {' and '.join(map(noun, kinds))}")
+        return NoResult(f"`{term.operands[kinds.index('null')].span.text}` is null")
+    return NoResult(f"it does not work on {' and '.join(map(noun, kinds))}")
 
 
 def compile_condition(term: Term, watch: Watch | None = None) -> Evaluator:
@@ -191,7 +191,7 @@ def _comprehension(term: Comprehension, watch: Watch | None) -> Evaluator:
     return run
 
 
-def _loop(loop: Loop, body: _Collect, watch: Watch | None) -> _Collect:
+def _loop(loop: ForClause, body: _Collect, watch: Watch | None) -> _Collect:
     source = compile_term(loop.source, watch)
     filters = [compile_condition(condition, watch) for condition in loop.filters]
 

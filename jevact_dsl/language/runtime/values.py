@@ -58,11 +58,11 @@ class Unknown:
         return Unknown(*list(reasons)[:_REASONS_KEPT], cause=ordered[0].cause)
 
 
-class Failure(Exception):
+class NoResult(Exception):
     """An operation that has no result for these values. The evaluator turns it into unknown."""
 
 
-class MissingField(Failure):
+class MissingField(NoResult):
     """An object that no shape describes does not have the field that was read."""
 
 

@@ -106,7 +106,7 @@ class Mistake(Exception):
         self.code, self.message, self.help, self.span = code, message, help, span
 
 
-class Report:
+class DiagnosticReport:
     """The diagnostics of one load. A place is reported once, however many tools share it."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from jevact_dsl import limits
 from jevact_dsl.files import read_text
-from jevact_dsl.language.syntax.diagnostics import USE_A_BLOCK, Code, PolicyError, Report, nearest, suggest
+from jevact_dsl.language.syntax.diagnostics import USE_A_BLOCK, Code, DiagnosticReport, PolicyError, nearest, suggest
 from jevact_dsl.language.syntax.source import SourceFile
 from jevact_dsl.language.syntax.yaml_document import Document, KeyPath, parse_yaml
 
@@ -27,14 +27,14 @@ class Section(BaseModel):
 
 def load_yaml(path: str | Path, model: type[_Model]) -> tuple[_Model, Document]:
     """A YAML file as a model, and its places. Any mistake raises `PolicyError`."""
-    report = Report()
+    report = DiagnosticReport()
     document = parse_yaml(SourceFile(str(path), read_text(path, limits.YAML_BYTES)), report)
     loaded, _ = salvage(document, model, report)
     report.raise_errors()
     return loaded, document
 
 
-def salvage(document: Document, model: type[_Model], report: Report) -> tuple[_Model, set[KeyPath]]:
+def salvage(document: Document, model: type[_Model], report: DiagnosticReport) -> tuple[_Model, set[KeyPath]]:
     """The model, less the entries at fault, and their paths. Leaving them out lets later stages report in this run."""
     if document.data is None:
         document.data = {}
@@ -82,7 +82,9 @@ def _remove(data: Any, path: KeyPath) -> None:
     del data[path[-1]]
 
 
-def _report(document: Document, model: type[BaseModel], path: KeyPath, error: "ErrorDetails", report: Report) -> None:
+def _report(
+    document: Document, model: type[BaseModel], path: KeyPath, error: "ErrorDetails", report: DiagnosticReport
+) -> None:
     name = next((step for step in reversed(error["loc"]) if isinstance(step, str)), "the file")
     given, context = error["input"], error.get("ctx", {})
     if error["type"] == "extra_forbidden":

@@ -11,7 +11,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from jevact_dsl import limits
-from jevact_dsl.language.syntax.diagnostics import USE_A_BLOCK, Code, Mistake, PolicyError, Report
+from jevact_dsl.language.syntax.diagnostics import USE_A_BLOCK, Code, DiagnosticReport, Mistake, PolicyError
 from jevact_dsl.language.syntax.source import Fragment, SourceFile
 
 KeyPath = tuple[str | int, ...]
@@ -39,7 +39,7 @@ class Document:
         return self.keys.get(path) or self.value(*path)
 
 
-def parse_yaml(file: SourceFile, report: Report) -> Document:
+def parse_yaml(file: SourceFile, report: DiagnosticReport) -> Document:
     """Raises `PolicyError` if nothing can be read. Lesser mistakes go to the report."""
     reader = _Reader(Document(file), report)
     try:
@@ -52,7 +52,7 @@ def parse_yaml(file: SourceFile, report: Report) -> Document:
 
 
 class _Reader:
-    def __init__(self, document: Document, report: Report) -> None:
+    def __init__(self, document: Document, report: DiagnosticReport) -> None:
         self.document, self.report = document, report
         self.yaml = YAML(typ="safe", pure=True)
         self.budget = limits.YAML_NODES

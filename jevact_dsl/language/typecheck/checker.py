@@ -45,13 +45,13 @@ def is_mistaken(term: Term) -> bool:
 
 
 @dataclass
-class Checker:
+class TypeChecker:
     session: Session
     scope: Scope
     in_placeholder: bool = False
 
-    def within(self, scope: Scope) -> "Checker":
-        return Checker(self.session, scope, self.in_placeholder)
+    def within(self, scope: Scope) -> "TypeChecker":
+        return TypeChecker(self.session, scope, self.in_placeholder)
 
     def expression(self, *path: str | int) -> Expression:
         """The value that the policy gives at a path."""
@@ -248,17 +248,17 @@ def _refuse_answers(terms: Sequence[Term]) -> None:
             raise Mistake(Code.QUESTION_MISPLACED, "a question cannot stand here", help, term.span)
 
 
-_FORMS: dict[str, Callable[[Checker, Node], Term]] = {
+_FORMS: dict[str, Callable[[TypeChecker, Node], Term]] = {
     "mistaken": lambda _, node: mistaken(node.span),
-    "literal": Checker._literal,
-    "name": Checker._name,
-    "field": Checker._field,
-    "call": Checker._call,
-    "operator": Checker._operator,
-    "and": Checker._logic,
-    "or": Checker._logic,
-    "list": Checker._list,
-    "table": Checker._table,
-    "if": Checker._if,
+    "literal": TypeChecker._literal,
+    "name": TypeChecker._name,
+    "field": TypeChecker._field,
+    "call": TypeChecker._call,
+    "operator": TypeChecker._operator,
+    "and": TypeChecker._logic,
+    "or": TypeChecker._logic,
+    "list": TypeChecker._list,
+    "table": TypeChecker._table,
+    "if": TypeChecker._if,
     "comprehension": check_comprehension,
 }

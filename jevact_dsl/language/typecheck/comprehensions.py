@@ -7,14 +7,23 @@ from jevact_dsl.language.functions import FUNCTIONS
 from jevact_dsl.language.syntax.diagnostics import Code, Mistake
 from jevact_dsl.language.syntax.nodes import Node
 from jevact_dsl.language.typecheck.scope import Scope
-from jevact_dsl.language.typecheck.terms import Comprehension, Constant, Loop, Target, Term, applied, parts_of, resolved
+from jevact_dsl.language.typecheck.terms import (
+    Comprehension,
+    Constant,
+    ForClause,
+    Target,
+    Term,
+    applied,
+    parts_of,
+    resolved,
+)
 from jevact_dsl.language.typecheck.types import Type, list_of
 
 if TYPE_CHECKING:
-    from jevact_dsl.language.typecheck.checker import Checker
+    from jevact_dsl.language.typecheck.checker import TypeChecker
 
 
-def check_comprehension(checker: "Checker", node: Node) -> Term:
+def check_comprehension(checker: "TypeChecker", node: Node) -> Term:
     inner, loops = checker, []
     for target, source_node, *filters in (loop.parts for loop in node.parts[1:]):
         source = inner.check(source_node)
@@ -26,7 +35,7 @@ def check_comprehension(checker: "Checker", node: Node) -> Term:
         inner = inner.within(Scope(inner.scope))
         element = FUNCTIONS["keys"].result([source.type]).inner if source.type.kind == "map" else source.type.inner
         bound = _declare(inner.scope, target, element)
-        loops.append(Loop(bound, source, tuple(inner.condition(f, may_ask=False) for f in filters)))
+        loops.append(ForClause(bound, source, tuple(inner.condition(f, may_ask=False) for f in filters)))
     result = inner.check(node.parts[0])
     # The agent sets the length through a filter too: it can name a line that the order does not have.
     picked = any(test.type.own for loop in loops for test in loop.filters)

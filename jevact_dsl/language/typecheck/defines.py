@@ -6,7 +6,7 @@ from jevact_dsl.language.syntax.diagnostics import Code, Mistake
 from jevact_dsl.language.syntax.nodes import Node
 from jevact_dsl.language.syntax.parser import parse_expression
 from jevact_dsl.language.syntax.source import Span
-from jevact_dsl.language.typecheck.checker import Checker
+from jevact_dsl.language.typecheck.checker import TypeChecker
 from jevact_dsl.language.typecheck.scope import Resolve, Scope
 from jevact_dsl.language.typecheck.session import Session
 from jevact_dsl.language.typecheck.terms import Constant, Let, Term
@@ -27,7 +27,7 @@ class Define:
         if not self.parameters:
             scope.values[self.name] = lambda checker, span: self.expand(checker, [], span)
 
-    def expand(self, checker: Checker, arguments: list[Term], span: Span) -> Term:
+    def expand(self, checker: TypeChecker, arguments: list[Term], span: Span) -> Term:
         checker.session.used.add(("define", self.name))
         if len(arguments) != len(self.parameters):
             message = f"`{self.name}` takes {len(self.parameters)}, not {len(arguments)} arguments"
@@ -43,7 +43,7 @@ class Define:
                 bindings.append((scope.declare(name, argument.type), argument))
         self._being_checked = True
         try:
-            body = Checker(checker.session, scope).expression("define", self.key).term
+            body = TypeChecker(checker.session, scope).expression("define", self.key).term
         finally:
             self._being_checked = False
         return body._replace(span=span) if isinstance(body, Constant) else Let(body.type, span, tuple(bindings), body)

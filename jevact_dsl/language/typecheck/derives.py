@@ -8,7 +8,7 @@ from jevact_dsl.language.runtime.values import Value
 from jevact_dsl.language.syntax.diagnostics import Code, Mistake
 from jevact_dsl.language.syntax.source import Span
 from jevact_dsl.language.syntax.yaml_document import KeyPath
-from jevact_dsl.language.typecheck.checker import Checker
+from jevact_dsl.language.typecheck.checker import TypeChecker
 from jevact_dsl.language.typecheck.session import Use
 from jevact_dsl.language.typecheck.terms import Input, Term
 
@@ -17,12 +17,12 @@ from jevact_dsl.language.typecheck.terms import Input, Term
 class Derive:
     name: str
     path: KeyPath
-    checker: Checker
+    checker: TypeChecker
     _body: Expression | None = None
     _used: set[Use] = field(default_factory=set)
     _being_checked: bool = False
 
-    def use(self, checker: Checker, span: Span) -> Term:
+    def use(self, checker: TypeChecker, span: Span) -> Term:
         term = self.term(span)
         checker.session.used |= self._used | {("derive", self.name)}
         return term

@@ -2,7 +2,7 @@
 
 import re
 
-from jevact_dsl.language.syntax.diagnostics import Code, Report
+from jevact_dsl.language.syntax.diagnostics import Code, DiagnosticReport
 from jevact_dsl.language.syntax.nodes import Node
 from jevact_dsl.language.syntax.source import Span
 from jevact_dsl.language.typecheck.terms import Apply, Constant, Logic, Term, applied, parts_of, resolved
@@ -15,12 +15,12 @@ _SILENCE = (
 _SILENCE_IS_NO = r"\banswer\W+no\b|\b(is|are) not (ruled out|settled|enough)|\bnot count\b|\b(counts as|means)\W+no\b"
 
 
-def check_can_fail(term: Term, syntax: Node, report: Report) -> None:
+def check_can_fail(term: Term, syntax: Node, report: DiagnosticReport) -> None:
     if help := _why_it_holds(term) or (_CORRECT_IT if _is_tautology(syntax) else None):
         report.add(Code.NEVER_FAILS, syntax.span, "this rule can never fail", help)
 
 
-def check_exempts_some(read_if: Term, report: Report) -> None:
+def check_exempts_some(read_if: Term, report: DiagnosticReport) -> None:
     if help := _why_it_holds(read_if):
         report.add(Code.NEVER_FAILS, read_if.span, "every call counts as a read, so no rule can fail", help)
 
@@ -74,7 +74,7 @@ def _covers(one: Node, other: Node) -> bool:
     return both_written_out and one.parts != other.parts
 
 
-def check_silence(question: Span, report: Report) -> None:
+def check_silence(question: Span, report: DiagnosticReport) -> None:
     text = question.text.lower()
     if re.search(_SILENCE, text) and not re.search(_SILENCE_IS_NO, text):
         message = "this question takes silence for an answer, but not discussed is not ruled out"

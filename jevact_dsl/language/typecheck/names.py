@@ -17,12 +17,12 @@ BUILT_IN_NAMES = {
 
 
 @dataclass
-class Names:
+class DeclaredNames:
     session: Session
     taken: dict[str, str] = field(default_factory=lambda: dict(BUILT_IN_NAMES))
 
-    def copy(self) -> "Names":
-        return Names(self.session, dict(self.taken))
+    def copy(self) -> "DeclaredNames":
+        return DeclaredNames(self.session, dict(self.taken))
 
     def claim(self, name: str, kind: str, path: KeyPath) -> bool:
         if not name.isidentifier():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from jevact_dsl.language.syntax.diagnostics import Code, Report
+from jevact_dsl.language.syntax.diagnostics import Code, DiagnosticReport
 from jevact_dsl.language.typecheck.session import Use
 from jevact_dsl.language.typecheck.terms import Apply, Constant, Input, Let, Logic, Term, applied, parts_of
 
@@ -12,7 +12,7 @@ _GROWS_TOWARDS = {"any": True, "in": True, "all": False, "not in": False}
 _AS_THE_LEFT_GROWS = {">": True, ">=": True, "<": False, "<=": False}
 
 
-def check_counts_pending(tools: Sequence[str], used: set[Use], rule: Term, report: Report) -> None:
+def check_counts_pending(tools: Sequence[str], used: set[Use], rule: Term, report: DiagnosticReport) -> None:
     for tool in tools:
         forgets = used & {("calls", tool), ("called", tool)} and not used & {("pending", tool), ("siblings", tool)}
         if forgets and any(_limits(test, tool) for test in _tests_that_more_calls_could_fail(rule)):

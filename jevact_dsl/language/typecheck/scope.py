@@ -10,10 +10,10 @@ from jevact_dsl.language.typecheck.terms import Evaluator, Input, Slot, Term
 from jevact_dsl.language.typecheck.types import Type
 
 if TYPE_CHECKING:
-    from jevact_dsl.language.typecheck.checker import Checker
+    from jevact_dsl.language.typecheck.checker import TypeChecker
 
-Resolve = Callable[["Checker", Span], Term]
-Invoke = Callable[["Checker", Node], Term]
+Resolve = Callable[["TypeChecker", Span], Term]
+Invoke = Callable[["TypeChecker", Node], Term]
 
 
 @dataclass(eq=False)
@@ -37,7 +37,7 @@ class Scope:
         return next((scope.calls[name] for scope in self.chain() if name in scope.calls), None)
 
     def give(self, name: str, type_: Type, read: Evaluator) -> None:
-        def resolve(checker: "Checker", span: Span) -> Term:
+        def resolve(checker: "TypeChecker", span: Span) -> Term:
             checker.session.used.add(("input", name))
             return Input(type_, span, read)
 

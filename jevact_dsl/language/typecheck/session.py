@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import tzinfo
 
-from jevact_dsl.language.syntax.diagnostics import Code, Mistake, Report
+from jevact_dsl.language.syntax.diagnostics import Code, DiagnosticReport, Mistake
 from jevact_dsl.language.syntax.nodes import Node
 from jevact_dsl.language.syntax.parser import parse_expression, split_template
 from jevact_dsl.language.syntax.source import Span
@@ -21,7 +21,7 @@ _TERMS_IN_A_POLICY = 200_000
 @dataclass
 class Session:
     document: Document
-    report: Report
+    report: DiagnosticReport
     zone: tzinfo
     excused: set[str]
     """Names whose declarations were at fault. Their uses are not reported again."""

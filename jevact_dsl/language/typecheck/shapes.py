@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jevact_dsl.language.syntax.diagnostics import Code, Report, suggest
+from jevact_dsl.language.syntax.diagnostics import Code, DiagnosticReport, suggest
 from jevact_dsl.language.syntax.yaml_document import Document, KeyPath
 from jevact_dsl.language.typecheck.types import ANY, BOOL, DATE, NUMBER, STR, TIME, Type, list_of
 
@@ -19,7 +19,7 @@ _OTHER_NAMES = {"string": "str", "integer": "int", "float": "number", "datetime"
 _FORMS = 'or write an enum `a | b`, a list `[shape]`, a record `{field: shape}` or a map `{"*": shape}`'
 
 
-def shape_type(shape: Any, path: KeyPath, document: Document, report: Report) -> Type:
+def shape_type(shape: Any, path: KeyPath, document: Document, report: DiagnosticReport) -> Type:
     def invalid(message: str, help: str) -> Type:
         report.add(Code.INVALID_SHAPE, document.value(*path).span, message, help)
         return ANY

@@ -64,7 +64,7 @@ class Choose(NamedTuple):
     if_false: "Term"
 
 
-class Loop(NamedTuple):
+class ForClause(NamedTuple):
     target: Target
     source: "Term"
     filters: "tuple[Term, ...]"
@@ -74,7 +74,7 @@ class Comprehension(NamedTuple):
     type: Type
     span: Span
     element: "Term"
-    loops: tuple[Loop, ...]
+    loops: tuple[ForClause, ...]
 
 
 class Let(NamedTuple):
