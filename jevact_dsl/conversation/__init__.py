@@ -1,9 +1,13 @@
-"""Any provider's messages and tool schemas in one normal form."""
+"""Any provider's messages and tool schemas in one normal form.
+
+`model.py` defines that form. `formats/` takes each message apart, `reader.py` joins the pieces into turns, and
+`cache.py` saves doing so twice. `tools/` reads tool definitions and checks arguments against them.
+"""
 
 from jevact_dsl.conversation.cache import ConversationCache
+from jevact_dsl.conversation.formats import feedback_message, reply_like
 from jevact_dsl.conversation.model import FEEDBACK_HEADER, Conversation, Role, ToolCall, ToolResult, Turn
 from jevact_dsl.conversation.reader import read_conversation
-from jevact_dsl.conversation.replies import feedback_message, reply_like
 from jevact_dsl.conversation.request import Request, read_request
 from jevact_dsl.conversation.tools import Tool, read_tools
 

@@ -8,11 +8,10 @@ from typing import Any
 
 from jevact_dsl import limits
 from jevact_dsl.conversation.fields import is_pydantic
-from jevact_dsl.conversation.footprint import footprint
+from jevact_dsl.conversation.formats.base import Call, Result
 from jevact_dsl.conversation.model import Conversation, Turn
-from jevact_dsl.conversation.pieces import Call, Result
 from jevact_dsl.conversation.reader import Mark, Reader, checked_messages
-from jevact_dsl.conversation.snapshot import take_snapshot, unchanged_prefix
+from jevact_dsl.conversation.snapshot import footprint, take_snapshot, unchanged_prefix
 
 # A long conversation whose last few messages changed is the same one with another proposal, and takes the place of
 # the old reading. A short one is more likely another user's, after the same greeting.

@@ -12,6 +12,8 @@ FEEDBACK_HEADER = "[Policy gate: this message is not from the user]"
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """One call of a tool that the agent proposed."""
+
     name: str
     id: str
     arguments: dict[str, Any]
@@ -28,6 +30,8 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
+    """What a tool returned, and what the message format says of how its call ended."""
+
     call: ToolCall | None
     """None when no earlier call is waiting for this result."""
     value: Any
@@ -59,6 +63,8 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
+    """A history as a list of turns, which is the same whatever format its messages had."""
+
     turns: tuple[Turn, ...]
 
     def through(self, position: int) -> "Conversation":

@@ -7,17 +7,16 @@ from typing import Any, NamedTuple
 from jevact_dsl import limits
 from jevact_dsl.conversation.arguments import read_arguments
 from jevact_dsl.conversation.fields import require_list
-from jevact_dsl.conversation.messages import message_pieces
+from jevact_dsl.conversation.formats import message_pieces
+from jevact_dsl.conversation.formats.base import AgentText, Call, Compaction, Piece, Result, Speech
 from jevact_dsl.conversation.model import Conversation, ToolCall, ToolResult, Turn
-from jevact_dsl.conversation.pieces import AgentText, Call, Compaction, Piece, Result, Speech
 from jevact_dsl.conversation.results import read_result
 from jevact_dsl.conversation.summaries import opens_as_summary
-from jevact_dsl.conversation.waiting import Waiting
 from jevact_dsl.errors import InputError
 
 
 def read_conversation(messages: Sequence[Any]) -> Conversation:
-    """The normal form of OpenAI Chat or Responses, Anthropic, tau-bench or tau2 messages.
+    """The normal form of messages in any of the `FORMATS`.
 
     Raises InputError for anything that is not understood or could hide a call.
     """
@@ -32,6 +31,45 @@ def checked_messages(messages: Any) -> Sequence[Any]:
     if len(found) > limits.MESSAGES:
         raise InputError(f"the conversation has {len(found):,} messages; the limit is {limits.MESSAGES:,}")
     return found
+
+
+class Waiting(NamedTuple):
+    """The calls that have no result yet. Ids may repeat or be empty, so a map by id would pair them wrongly."""
+
+    latest: tuple[ToolCall, ...] = ()
+    """Those of the agent's latest turn, in order."""
+    earlier: tuple[ToolCall, ...] = ()
+    """Slow and hosted calls, newest first. Only a result with the same id answers one."""
+    hosted: tuple[str, ...] = ()
+    """The ids of the calls that the provider ran while it wrote the latest turn."""
+
+    def call_for(self, result_id: str, name: str) -> ToolCall | None:
+        fitting = [call for call in self.latest if call.id == result_id] if result_id else []
+        if result_id and not fitting:
+            fitting = [call for call in self.earlier if call.id == result_id]
+        if not fitting:
+            fitting = [call for call in self.latest if not (call.id and result_id)]
+        if name and len(fitting) > 1:
+            fitting = [call for call in fitting if call.name == name] or fitting
+        return fitting[0] if fitting else None
+
+    def without(self, answered: ToolCall) -> "Waiting":
+        """An abandoned call with the same id goes too, or it would take a second result meant for this one."""
+        latest = tuple([call for call in self.latest if call is not answered])
+        return Waiting(latest, tuple([call for call in self.earlier if call.id != answered.id]), self.hosted)
+
+    def aged(self) -> "Waiting":
+        """As it stands once the agent starts another turn."""
+        return Waiting((), self._with_earlier(self.latest)) if self.latest or self.hosted else self
+
+    def with_hosted(self, call: ToolCall) -> "Waiting":
+        return Waiting(self.latest, self._with_earlier((call,)), (call.id, *self.hosted)[: limits.CALLS_IN_A_MESSAGE])
+
+    def with_latest(self, calls: tuple[ToolCall, ...]) -> "Waiting":
+        return Waiting(calls, self.earlier, self.hosted)
+
+    def _with_earlier(self, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+        return (*calls, *self.earlier)[: limits.CALLS_IN_A_MESSAGE]
 
 
 class Mark(NamedTuple):

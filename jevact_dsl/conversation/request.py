@@ -7,6 +7,8 @@ from jevact_dsl.errors import InputError
 
 
 class Request(NamedTuple):
+    """The messages to check, with the time and the context that came with them."""
+
     messages: list[Any]
     now: Any = None
     """As the file gave it."""

@@ -1,17 +1,28 @@
-"""A private copy of a message, such that `snapshot == message` holds only while the message would read the same.
+"""What the cache keeps of each message to tell whether it has changed, and how much memory a conversation holds.
 
-The copy is plain dicts and lists that share the caller's strings, so nearly all of a comparison runs in C.
+A snapshot is a private copy, such that `snapshot == message` holds only while the message would read the same. It is
+plain dicts and lists that share the caller's strings, so nearly all of a comparison runs in C.
 """
 
+import gc
 import marshal
 import pickle
+import sys
 from collections.abc import Iterable
+from itertools import chain
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from jevact_dsl import limits
 from jevact_dsl.conversation.fields import Fields, fields_of, is_pydantic
+from jevact_dsl.conversation.model import Turn
 
 _NODE_BYTES = 120
+_CODE = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType)
+# What the allocator loses in rounding an object's size up.
+_SLACK_BYTES = 8
+# A memo's key may be a tuple, which holds a part of the policy, whose `__dict__` holds what the entry refers to.
+_LEVELS_OF_A_KEY = 4
 
 
 class _Exact:
@@ -125,3 +136,25 @@ def unchanged_prefix(snapshots: list[Any], messages: list[Any], likely: int) -> 
     except Exception:
         return 0
     return same
+
+
+def footprint(holder: Any, turns: Iterable[Turn]) -> int:
+    """The bytes of all that `holder` leads to, short of the policy, which the memos' keys lead to."""
+    seen: set[int] = set()
+    level = _unseen(list(chain.from_iterable(list(turn.memo) for turn in turns)), seen)
+    for _ in range(_LEVELS_OF_A_KEY - 1):
+        level = _unseen(gc.get_referents(*level), seen)
+    size, level = 0, [holder]
+    while level:
+        size += sum(map(sys.getsizeof, level)) + _SLACK_BYTES * len(level)
+        # The collector does not list a dict's keys if they are all strings.
+        keys = list(chain.from_iterable([each for each in level if type(each) is dict]))
+        level = _unseen(gc.get_referents(*level) + keys, seen)
+    return size
+
+
+def _unseen(objects: list[Any], seen: set[int]) -> list[Any]:
+    by_id = dict(zip(map(id, objects), objects, strict=True))
+    new = by_id.keys() - seen
+    seen.update(new)
+    return [each for each in map(by_id.__getitem__, new) if not isinstance(each, _CODE)]

@@ -228,7 +228,7 @@ def test_feedback_is_never_the_users_words_and_is_no_disguise():
         (agent([b.tool_result("yes")]), "'tool_result' in an assistant"),
         (user([tool_use("pay", {})]), "'tool_use' in a user"),
         ({**user("x"), "tool_calls": [chat_call("pay")]}, "role is 'user', not 'assistant'"),
-        ({"type": "ai", "tool_calls": [{"name": "pay"}]}, "not 'assistant'"),
+        ({"type": "ai", "tool_calls": [{"name": "pay"}]}, "not 'message'"),
         ({"type": "wire_transfer_call"}, "'wire_transfer_call' is unknown"),
         ({"type": "item_reference", "id": "fc_1"}, "pass the item itself"),
         ({"type": "compaction", **agent([tool_use("pay", {})])}, "not 'message'"),

@@ -1,4 +1,4 @@
-"""Tool definitions of OpenAI, Anthropic and MCP in one form, and what a tool's schema says of a call's arguments."""
+"""Any provider's tool definitions in one form, and what a tool's schema says of a call's arguments."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -6,8 +6,8 @@ from typing import Any
 
 from jevact_dsl.conversation.arguments import read_arguments
 from jevact_dsl.conversation.fields import Fields, fields_of, quoted, require_list, require_object, text_field
-from jevact_dsl.conversation.schema_dialects import holds_a_schema, plain_schema
-from jevact_dsl.conversation.schemas import Schema
+from jevact_dsl.conversation.tools.dialects import holds_a_schema, plain_schema
+from jevact_dsl.conversation.tools.validation import Schema
 from jevact_dsl.errors import InputError
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "params_json_schema", "parameters_json_schema")

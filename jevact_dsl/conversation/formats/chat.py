@@ -1,15 +1,27 @@
-"""One message of any supported format, taken apart into pieces."""
+"""OpenAI's Chat Completions, and the variants of it in tau-bench and tau2.
+
+Other formats whose messages have a `role` and a `content` use `read` with their own way to read the content.
+"""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
-from jevact_dsl.conversation.content import FORMATS, agent_content, spoken_content
-from jevact_dsl.conversation.fields import Fields, fields_of, id_field, quoted, require_list, require_object, text_field
-from jevact_dsl.conversation.items import custom_call, function_call, item_pieces
-from jevact_dsl.conversation.model import FEEDBACK_HEADER
-from jevact_dsl.conversation.pieces import AgentText, Call, Piece, Speech, result_piece
-from jevact_dsl.conversation.summaries import holds_summary, opens_as_summary
+from jevact_dsl.conversation.fields import (
+    Fields,
+    fields_of,
+    id_field,
+    is_pydantic,
+    quoted,
+    require_list,
+    require_object,
+    text_field,
+)
+from jevact_dsl.conversation.formats.base import AgentText, Call, Format, NotUnderstood, Piece, call_piece, result_piece
+from jevact_dsl.conversation.formats.content import joined, read_content, spoken_pieces
 from jevact_dsl.errors import InputError
+
+ContentReader = Callable[[Any, str], tuple[list[str], list[Piece]]]
 
 _CALL_KEYS = ("tool_calls", "function_call")
 _KNOWN_KEYS = {"role", "content", "tool_call_id", "call_id", *_CALL_KEYS}
@@ -18,38 +30,21 @@ _FOREIGN_CONTENT_KEYS = ("parts", "contents", "text", "message", "output", "resu
 _FOREIGN_CALL_KEY = re.compile(r"(tool|function).?(calls?|uses?|invocations?)$|^(function|parts|arguments)$", re.I)
 
 
-def message_pieces(message: Any) -> list[Piece]:
-    if isinstance(message, list | tuple):
-        # `history.append(step.message)` leaves the items of a Responses proposal in a list of their own.
-        return [piece for item in message for piece in _object_pieces(item)]
-    return _object_pieces(message)
-
-
-def _object_pieces(value: Any) -> list[Piece]:
-    message = require_object(value, "a message")
-    kind = text_field(message, "type")
+def read(message: Fields, content_reader: ContentReader = read_content) -> list[Piece]:
     role = text_field(message, "role")
     if not role and (inner := _WHOLE_REPLIES.get(text_field(message, "object"))):
         raise InputError(f"it is the API's whole reply; give its `{inner}`")
-    if kind in ("", "message") and not message.keys() <= _KNOWN_KEYS:
+    if not message.keys() <= _KNOWN_KEYS:
         _refuse_foreign_keys(message, role)
-    if role == "assistant" and kind in ("", "message"):
-        return _assistant(message, continues=bool(kind))
+    if role == "assistant":
+        return _assistant(message, *content_reader(message.get("content"), role))
     if message.get("tool_calls") or message.get("function_call"):
         return _users_own_calls(message, role)
-    if kind not in ("", "message"):
-        return _item(message, kind, role)
     if role in ("tool", "function"):
         return _tool(message)
     if role in ("user", "system", "developer"):
-        return _speech(message, role)
-    raise InputError(f"the role {quoted(role)} is unknown; {FORMATS}" if role else f"it has no `role`; {FORMATS}")
-
-
-def _item(item: Fields, kind: str, role: str) -> list[Piece]:
-    if role and item.get("content"):
-        raise InputError(f"a message with a `role` has the type {quoted(kind)}, not 'message'; {FORMATS}")
-    return item_pieces(kind, item)
+        return spoken_pieces(role, *content_reader(message.get("content"), role))
+    raise NotUnderstood(f"the role {quoted(role)} is unknown" if role else "it has no `role`")
 
 
 def _refuse_foreign_keys(message: Fields, role: str) -> None:
@@ -61,42 +56,45 @@ def _refuse_foreign_keys(message: Fields, role: str) -> None:
             wrapped = fields_of(message.get("additional_kwargs")) or {}
             keys += [f"additional_kwargs.{key}" for key in _CALL_KEYS if wrapped.get(key)]
     if keys:
-        raise InputError(f"the field {quoted(min(keys))} is from another format and may hide a tool call; {FORMATS}")
+        raise NotUnderstood(f"the field {quoted(min(keys))} is from another format and may hide a tool call")
 
 
 def _is_foreign_call_key(key: Any) -> bool:
     return isinstance(key, str) and key not in _KNOWN_KEYS and _FOREIGN_CALL_KEY.search(key) is not None
 
 
-def _assistant(message: Fields, continues: bool) -> list[Piece]:
-    texts, actions = agent_content(message.get("content"))
+def _assistant(message: Fields, texts: list[str], actions: list[Piece]) -> list[Piece]:
     texts.append(text_field(message, "refusal"))
     if audio := fields_of(message.get("audio") or {}):
         texts.append(text_field(audio, "transcript"))
     if calls := message.get("tool_calls"):
-        actions += map(_tool_call, require_list(calls, "`tool_calls`"))
+        actions += map(tool_call, require_list(calls, "`tool_calls`"))
     if legacy := message.get("function_call"):
-        actions.append(function_call(require_object(legacy, "`function_call`"), ""))
-    return [AgentText(_joined(texts), continues), *actions]
+        actions.append(call_piece(require_object(legacy, "`function_call`"), "", "arguments"))
+    return [AgentText(joined(texts), continues=bool(message.get("type"))), *actions]
 
 
-def _tool_call(value: Any) -> Call:
+def tool_call(value: Any) -> Call:
     call = require_object(value, "a tool call")
     call_id = id_field(call, "id")
     kind = text_field(call, "type")
     if kind not in ("", "function", "custom"):
-        raise InputError(f"the tool call type {quoted(kind)} is unknown; {FORMATS}")
+        raise NotUnderstood(f"the tool call type {quoted(kind)} is unknown")
     function, custom = call.get("function"), call.get("custom")
     if function and custom:
         raise InputError("a tool call has both `function` and `custom`")
     if custom:
         return custom_call(require_object(custom, "`custom`"), call_id)
     if not function:
-        return function_call(call, call_id)
-    inner = function_call(require_object(function, "`function`"), call_id)
+        return call_piece(call, call_id, "arguments")
+    inner = call_piece(require_object(function, "`function`"), call_id, "arguments")
     if call.get("arguments") or call.get("name") not in (None, inner.name):
         raise InputError("a tool call has another `name` or `arguments` beside `function`")
     return inner
+
+
+def custom_call(custom: Fields, call_id: str) -> Call:
+    return Call(call_piece(custom, call_id, "input").name, call_id, text_field(custom, "input"), key="input")
 
 
 def _users_own_calls(message: Fields, role: str) -> list[Piece]:
@@ -105,7 +103,7 @@ def _users_own_calls(message: Fields, role: str) -> list[Piece]:
         calls = require_list(message["tool_calls"], "`tool_calls`")
         if all(require_object(call, "a tool call").get("requestor") == "user" for call in calls):
             return []
-    raise InputError(f"it has tool calls, but its role is {quoted(role)}, not 'assistant'; {FORMATS}")
+    raise NotUnderstood(f"it has tool calls, but its role is {quoted(role)}, not 'assistant'")
 
 
 def _tool(message: Fields) -> list[Piece]:
@@ -125,21 +123,9 @@ def _result(message: Fields) -> Piece:
     return piece
 
 
-def _speech(message: Fields, role: str) -> list[Piece]:
-    texts, results = spoken_content(message.get("content"), role)
-    pieces: list[Piece] = [*results]
-    # Anthropic lets feedback follow the user's own words in one message.
-    split = next((at for at, text in enumerate(texts) if text.lstrip().startswith(FEEDBACK_HEADER)), len(texts))
-    words, feedback = _joined(texts[:split]), _joined(texts[split:])
-    if opens_as_summary(words) or (role != "user" and holds_summary(words)):
-        # A model wrote it, so it is not the user speaking.
-        pieces.append(Speech("system", words, is_summary=True))
-    elif words.strip() or not (results or feedback):
-        pieces.append(Speech("user" if role == "user" else "system", words))
-    if feedback:
-        pieces.append(Speech("system", feedback.lstrip()))
-    return pieces
+def reply(proposal: Any, text: str) -> Any:
+    message = {"role": "assistant", "content": text}
+    return type(proposal)(**message) if is_pydantic(proposal) else message
 
 
-def _joined(texts: list[str]) -> str:
-    return "\n".join(filter(None, texts))
+FORMAT = Format("OpenAI Chat", lambda message: True, read, reply)

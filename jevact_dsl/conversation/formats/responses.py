@@ -1,8 +1,21 @@
-"""The items of OpenAI's Responses API, other than messages."""
+"""OpenAI's Responses API, where a history is a list of items, and only some of them are messages."""
 
-from jevact_dsl.conversation.content import FORMATS, refuse_misplaced_arguments
-from jevact_dsl.conversation.fields import Fields, fields_of, id_field, quoted, text_field
-from jevact_dsl.conversation.pieces import AgentText, Call, Compaction, Piece, Result, call_name, result_piece
+import uuid
+from typing import Any
+
+from jevact_dsl.conversation.fields import Fields, fields_of, id_field, is_pydantic, quoted, text_field
+from jevact_dsl.conversation.formats import chat
+from jevact_dsl.conversation.formats.base import (
+    AgentText,
+    Call,
+    Compaction,
+    Format,
+    NotUnderstood,
+    Piece,
+    Result,
+    call_piece,
+    result_piece,
+)
 from jevact_dsl.errors import InputError
 
 # Item type -> the tool's name in a policy, and the field that holds its arguments.
@@ -25,7 +38,14 @@ _BOOKKEEPING = {
 }
 
 
-def item_pieces(kind: str, item: Fields) -> list[Piece]:
+def read(item: Fields) -> list[Piece]:
+    kind = text_field(item, "type")
+    if kind in ("", "message"):
+        return chat.read(item)
+    if item.get("tool_calls") or item.get("function_call"):
+        raise NotUnderstood(f"it has tool calls, but its type is {quoted(kind)}, not 'message'")
+    if item.get("content") and item.get("role"):
+        raise NotUnderstood(f"a message with a `role` has the type {quoted(kind)}, not 'message'")
     if kind in _OUTPUTS:
         return [result_piece(item, id_field(item, "call_id", "id"), item.get("output"))]
     if kind == "mcp_approval_response":
@@ -45,25 +65,14 @@ def item_pieces(kind: str, item: Fields) -> list[Piece]:
 def _call(kind: str, item: Fields) -> Call:
     call_id = id_field(item, "call_id", "id")
     if kind in ("function_call", "mcp_approval_request"):
-        return function_call(item, call_id)
+        return call_piece(item, call_id, "arguments")
     if kind == "custom_tool_call":
-        return custom_call(item, call_id)
+        return chat.custom_call(item, call_id)
     if kind in _BUILT_IN_CALLS:
         return _built_in_call(kind, item, call_id)
     if kind == "item_reference":
         raise InputError("an `item_reference` may stand for a tool call; pass the item itself")
-    raise InputError(f"the item type {quoted(kind)} is unknown; {FORMATS}")
-
-
-def function_call(function: Fields, call_id: str) -> Call:
-    arguments = function.get("arguments")
-    if arguments is None:
-        refuse_misplaced_arguments(function)
-    return Call(call_name(function), call_id, arguments)
-
-
-def custom_call(custom: Fields, call_id: str) -> Call:
-    return Call(call_name(custom), call_id, text_field(custom, "input"), key="input")
+    raise NotUnderstood(f"the item type {quoted(kind)} is unknown")
 
 
 def _built_in_call(kind: str, item: Fields, call_id: str) -> Call:
@@ -88,6 +97,24 @@ def _mcp_call(item: Fields) -> list[Piece]:
     outcome = item.get("error") or item.get("output")
     if approval := id_field(item, "approval_request_id"):
         return [result_piece(item, approval, outcome, hosted=True)]
-    call = function_call(item, id_field(item, "id"))
+    call = call_piece(item, id_field(item, "id"), "arguments")
     call.hosted = True
     return [call, result_piece(item, call.id, outcome, hosted=True)]
+
+
+def reply(proposal: Any, text: str) -> Any:
+    item = {
+        "type": "message",
+        "id": f"msg_{uuid.uuid4().hex}",
+        "role": "assistant",
+        "status": "completed",
+        "content": [{"type": "output_text", "text": text, "annotations": []}],
+    }
+    if not is_pydantic(proposal):
+        return item
+    from openai.types.responses import ResponseOutputMessage
+
+    return ResponseOutputMessage.model_validate(item)
+
+
+FORMAT = Format("OpenAI Responses", lambda item: item.get("type") is not None, read, reply)

@@ -1,5 +1,9 @@
-"""What one message says, before it is set beside the others. A `payload` is still the caller's own data."""
+"""What a format must define, and the pieces into which it takes a message apart.
 
+A piece's `payload` is still the caller's own data. `reader.py` copies it, and joins the pieces into turns.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,6 +13,8 @@ from jevact_dsl.errors import InputError
 
 @dataclass(slots=True)
 class Speech:
+    """What the user or the system said."""
+
     role: Literal["system", "user"]
     text: str
     is_summary: bool = False
@@ -29,6 +35,8 @@ class AgentText:
 
 @dataclass(slots=True)
 class Call:
+    """A tool call, with its arguments as the payload."""
+
     name: str
     id: str
     payload: Any
@@ -40,6 +48,8 @@ class Call:
 
 @dataclass(slots=True)
 class Result:
+    """What a tool returned, and how its call ended."""
+
     id: str
     payload: Any
     flagged: bool = False
@@ -55,11 +65,34 @@ class Result:
 Piece = Speech | Compaction | AgentText | Call | Result
 
 
-def call_name(fields: Fields) -> str:
-    name = text_field(fields, "name")
+@dataclass(frozen=True, slots=True)
+class Format:
+    """How one provider's or framework's messages are told from others, read and written."""
+
+    name: str
+    recognises: Callable[[Fields], bool]
+    """Whether a message is in this format. It runs on every message, so it must be quick."""
+    read: Callable[[Fields], list[Piece]]
+    """A message's pieces. It raises `InputError` for whatever could hide a call."""
+    reply: Callable[[Any, str], Any]
+    """Given a proposal and a text, an assistant message of the proposal's type with only that text."""
+
+
+class NotUnderstood(InputError):
+    """Something in a message that its format does not have. The user is then told which formats there are."""
+
+
+def call_piece(fields: Fields, call_id: str, key: str, name_key: str = "name") -> Call:
+    """A call whose arguments are under `key`."""
+    if fields.get(key) is None:
+        # Arguments under another key would be read as no arguments, and every rule about them would be unknown.
+        for other in ("arguments", "args", "input", "parameters", "params", "kwargs"):
+            if fields.get(other):
+                raise NotUnderstood(f"a tool call has its arguments under `{other}`, where its format has none")
+    name = text_field(fields, name_key)
     if not name.strip():
         raise InputError("a tool call has no name")
-    return name
+    return Call(name, call_id, fields.get(key))
 
 
 def result_piece(fields: Fields, call_id: str, payload: Any, hosted: bool = False) -> Result:
