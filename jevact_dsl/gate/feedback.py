@@ -9,18 +9,35 @@ from jevact_dsl.language import shorten
 
 _LONGEST_CALL = 1_500
 _LONGEST_TEXT = 300
+_LONGEST_SHOWN = 4_000
+_DISCARDED = "Your last message was discarded: the user did not see it, and none of its calls ran."
 
 
-def describe_block(violations: Sequence[Violation], turn: Turn, *, numbered: bool = False) -> str:
+def describe_block(
+    violations: Sequence[Violation], turn: Turn, *, numbered: bool = False, label: str = "Blocked"
+) -> str:
     """The opening of any feedback: the text and each call, with their violations. The check adds the way on."""
-    lines = [FEEDBACK_HEADER, "Your last message was discarded: the user did not see it, and none of its calls ran."]
+    lines = [FEEDBACK_HEADER, _DISCARDED]
     if in_text := [violation for violation in violations if violation.call is None]:
         lines += [f"You wrote: {shorten(turn.text, _LONGEST_TEXT)!r}", *_listed(in_text, numbered)]
     for call in turn.calls:
         own = [violation for violation in violations if violation.call == call.index]
-        lines.append(f"{'Blocked' if own else 'Held back with it'}: {shorten(call_text(call), _LONGEST_CALL)}")
+        lines.append(f"{label if own else 'Held back with it'}: {shorten(call_text(call), _LONGEST_CALL)}")
         lines += _listed(own, numbered)
     return "\n".join(lines)
+
+
+def with_text_shown(feedback: str, shown: str) -> str:
+    """The feedback for a step whose text is streamed. `shown` is all that the user has read in this step."""
+    if not shown.strip():
+        return feedback
+    # The next message continues this text, so its end matters most.
+    quoted = shown if len(shown) <= _LONGEST_SHOWN else f"...{shown[-_LONGEST_SHOWN:]}"
+    seen = (
+        f"None of your last message's calls ran, but the user has already read this from you: {quoted!r}\n"
+        "What you write next follows it. Do not repeat it, and correct whatever in it is no longer true."
+    )
+    return feedback.replace(_DISCARDED, seen, 1)
 
 
 def _listed(violations: Sequence[Violation], numbered: bool) -> list[str]:

@@ -1,17 +1,18 @@
 """What every adapter does round the decision loop: it gives the context and the time, and reports the step."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
 from inspect import iscoroutinefunction
 from typing import Any, TypedDict
 
 from jevact_dsl import Decision, Gate
 from jevact_dsl.conversation import feedback_message
 from jevact_dsl.errors import InputError
-from jevact_dsl.gate import Move
+from jevact_dsl.gate import Loop, Move, Refuse
+from jevact_dsl.gate.feedback import with_text_shown
+from jevact_dsl.providers.tool_sets import gate_for_tools
+from jevact_dsl.providers.ungateable import refuse_streamed_text
 
 Time = datetime | str | None
 
@@ -32,6 +33,7 @@ class Options(TypedDict, total=False):
     context: Mapping[str, Any] | Callable[[Any], Any] | None
     now: Time | Callable[[], Time]
     on_step: Callable[[StepReport], object] | None
+    stream_text: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,8 @@ class Binding:
     context: Mapping[str, Any] | Callable[[Any], Any] | None = None
     now: Time | Callable[[], Time] = None
     on_step: Callable[[StepReport], object] | None = None
+    stream_text: bool = False
+    """Whether a stream's text goes out as it arrives, so that only calls are held."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.gate, Gate):
@@ -49,15 +53,23 @@ class Binding:
         for name in ("context", "now", "on_step"):
             if iscoroutinefunction(getattr(self, name)):
                 raise InputError(f"`{name}` is called without `await`, so it cannot be an async function")
+        if not isinstance(self.stream_text, bool):
+            raise InputError(f"`stream_text` is True or False, not {self.stream_text!r}")
+        if self.stream_text:
+            refuse_streamed_text(self.gate.policy)
 
     def gate_for(self, tools: Callable[[], Any]) -> Gate:
         """A policy with no tool schemas of its own takes those of the request."""
-        return _fitted(self.gate, json.dumps(tools())) if self.gate.policy.needs_tools else self.gate
+        return gate_for_tools(self.gate, tools()) if self.gate.policy.needs_tools else self.gate
 
+    def loop(self, gate: Gate, history: Sequence[Any], run: Any) -> Loop:
+        context = self.context(run) if callable(self.context) else self.context
+        return gate.loop(history, now=self.now() if callable(self.now) else self.now, context=context)
 
-@lru_cache(maxsize=128)
-def _fitted(gate: Gate, tools: str) -> Gate:
-    return gate.with_policy(gate.policy.with_tools(json.loads(tools), subset=True))
+    def report(self, loop: Loop, usage: Sequence[Any], run: Any) -> None:
+        """Tells `on_step` of a step, once that has ended."""
+        if loop.outcome and self.on_step:
+            self.on_step(StepReport(loop.outcome, tuple(loop.decisions), tuple(usage), run))
 
 
 class Attempts:
@@ -66,12 +78,11 @@ class Attempts:
     def __init__(self, binding: Binding, history: Sequence[Any], run: Any, tools: Callable[[], Any]) -> None:
         gate = binding.gate_for(tools)
         self.policy = gate.policy
-        context = binding.context(run) if callable(binding.context) else binding.context
-        now = binding.now() if callable(binding.now) else binding.now
-        self._loop = gate.loop(history, now=now, context=context)
-        self._on_step = binding.on_step
-        self._run = run
+        self._loop = binding.loop(gate, history, run)
+        self._binding, self._run = binding, run
         self.usage: list[Any] = []
+        self.shown_text = ""
+        """An adapter that streams text adds to this what the user gets, so that the feedback can say so."""
 
     @property
     def move(self) -> Move:
@@ -84,7 +95,8 @@ class Attempts:
     @property
     def feedback(self) -> list[dict[str, Any]]:
         """The one user message to add in a retry, or none."""
-        return [] if self._loop.feedback is None else [feedback_message(self._loop.feedback)]
+        feedback = self._loop.feedback
+        return [] if feedback is None else [feedback_message(with_text_shown(feedback, self.shown_text))]
 
     @property
     def outcome(self) -> str:
@@ -92,7 +104,7 @@ class Attempts:
 
     @property
     def refusal(self) -> str | None:
-        return self._loop.refusal
+        return self.move.text if isinstance(self.move, Refuse) else None
 
     @property
     def retried(self) -> bool:
@@ -114,5 +126,4 @@ class Attempts:
 
     def _reviewed(self, usage: Any) -> None:
         self.usage.append(usage)
-        if self.done and self._on_step:
-            self._on_step(StepReport(self.outcome, tuple(self._loop.decisions), tuple(self.usage), self._run))
+        self._binding.report(self._loop, self.usage, self._run)
