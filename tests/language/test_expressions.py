@@ -1,6 +1,8 @@
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from jevact_dsl.language import FUNCTIONS, HISTORY_FUNCTIONS
 from tests.support.shop import looked_up, outcome
@@ -104,6 +106,47 @@ def test_what_else_the_records_do_not_show_is_unknown_and_blocks(expression, ord
 )
 def test_the_agent_cannot_switch_a_rule_off(expression, arguments):
     assert outcome(expression, *looked_up(), **arguments) == "unknown, and blocked"
+
+
+RESULT = "calls('get_order')[0].result"
+_WAYS_TO_PASS_AN_OBJECT_ON = [
+    "[{}][0]",
+    "[[{}]][0][0]",
+    "flatten([[{}]])[0]",
+    "set([{}])[0]",
+    "([{}] + [])[0]",
+    "([{}] - [])[:1][0]",
+    f"([{{}}] + {RESULT}.lines)[0]",
+    f"coalesce([{{}}], {RESULT}.lines)[0]",
+    "coalesce(null, {})",
+    "[x for x in [{}] if true][0]",
+    "zip([{}], [1])[0][0]",
+    "values({{'a': {}}})[0]",
+    "{{'a': {}}}.a",
+    "{{args.order_id: {}}}[args.order_id]",
+    f"({{}} if args.amount > 0 else {RESULT})",
+    "same({})",
+]
+
+
+def passed_on(subject, ways):
+    for way in ways:
+        subject = way.format(subject)
+    return outcome(f"{subject}.limit < 5", *looked_up(), top="define: {same(x): x}", extra={"inner": {"size": 1}})
+
+
+@pytest.mark.parametrize("way", _WAYS_TO_PASS_AN_OBJECT_ON)
+def test_a_field_that_a_result_leaves_out_is_excused(way):
+    assert passed_on(RESULT, [way]) == "unknown"
+
+
+@settings(max_examples=80, derandomize=True, deadline=None)
+@given(
+    st.sampled_from(["args.extra", "args.extra.inner", "args.extra['inner']", "values(args.extra)[0]"]),
+    st.lists(st.sampled_from(_WAYS_TO_PASS_AN_OBJECT_ON), max_size=3),
+)
+def test_a_field_that_the_agent_leaves_out_of_untyped_arguments_is_never_excused(subject, ways):
+    assert passed_on(subject, ways) == "unknown, and blocked"
 
 
 def test_a_pattern_takes_linear_time():

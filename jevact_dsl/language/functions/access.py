@@ -21,9 +21,8 @@ def field_type(subject: Type, name: str, span: Span) -> Type:
         return subject.inner
     if subject.kind in ("record", "map"):
         help = suggest(name, subject.fields, "" if subject.own or subject.label else "or add it to the shape")
-        raise Mistake(
-            Code.UNKNOWN_FIELD, f"there is no field `{name}`{subject.label and f' in {subject.label}'}", help, span
-        )
+        where = f" in {subject.label}" if subject.label else ""
+        raise Mistake(Code.UNKNOWN_FIELD, f"there is no field `{name}`{where}", help, span)
     help = f"take it from each element: [x.{name} for x in ...]" if subject.kind == "list" else "only records do"
     if subject.kind in ("duration", "date", "time"):
         help = "use days(x), hours(x), date(x) or weekday(x); for a time of day, compare with time(date(x), '17:00')"
@@ -33,8 +32,9 @@ def field_type(subject: Type, name: str, span: Span) -> Type:
 def field(name: str, span: Span) -> Function:
     def read(_: Frame, subject: dict[str, Value]) -> Value:
         if name not in subject:
-            has_no_data = is_acknowledgement(subject) or payload_of(subject) is not None
-            raise (NoResult if has_no_data else MissingField)(f"`{name}` is missing")
+            if is_acknowledgement(subject) or payload_of(subject) is not None:
+                raise NoResult(f"`{name}` is missing")
+            raise MissingField(f"`{name}` is missing")
         return subject[name]
 
     return Function(
@@ -80,7 +80,8 @@ def _table_type(*pairs: Type) -> Type:
         raise Mistake(Code.TYPE_MISMATCH, "a table's keys must be single values", "nest one table in another")
     spelt = {text: span for key in keys for text, span in key.spelt.items()}
     if not all(len(key.spelt) == 1 and not key.choices for key in keys):
-        return Type("map", any(key.own for key in keys), join_loosely(*values))
+        # The agent's arguments may choose these keys.
+        return Type("map", own=True, element=join_loosely(*values))
     if len(spelt) < len(keys):
         raise Mistake(Code.DUPLICATE_KEY, "this table gives a key twice", "remove one")
     return Type("map", element=join_loosely(*values), fields=dict(zip(spelt, values, strict=True)), spelt=spelt)
@@ -94,8 +95,8 @@ def _table(_: Frame, *pairs: Value) -> dict[Value, Value]:
 
 
 def _built(name: str, gives: Overload) -> Function:
-    forms = [gives, replace(gives, takes="")]
-    return Function(name, "", "", forms, lenient=True, takes_answers=name == "list")
+    overloads = [gives, replace(gives, takes="")]
+    return Function(name, "", "", overloads, lenient=True, takes_answers=name == "list")
 
 
 LIST = _built("list", Overload("any ...", tuple_of, lambda _, *elements: elements))

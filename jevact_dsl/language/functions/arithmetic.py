@@ -63,7 +63,7 @@ def _join_lists(frame: Frame, left: tuple[Value, ...], right: tuple[Value, ...])
 
 def _joined_type(left: Type, right: Type) -> Type:
     elements = [side.inner for side in (left, right) if side.items != ()]
-    return list_of(join_loosely(*elements), own=left.own or right.own)
+    return list_of(join_loosely(*elements))
 
 
 def _without(frame: Frame, left: tuple[Value, ...], right: tuple[Value, ...]) -> Value:
@@ -73,7 +73,7 @@ def _without(frame: Frame, left: tuple[Value, ...], right: tuple[Value, ...]) ->
 
 def _without_type(left: Type, right: Type) -> Type:
     check_comparable(left.inner, right.inner)
-    return replace(left, items=None, own=left.own or right.own)
+    return replace(left, items=None)
 
 
 OPERATORS = [

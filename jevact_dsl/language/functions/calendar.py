@@ -20,11 +20,13 @@ def _time(frame: Frame, value: Value) -> datetime:
 
 def _unit(name: str) -> Function:
     unit = timedelta(**{name: 1})
-    forms = [
+    overloads = [
         Overload("number", DURATION, lambda _, count: scale(unit, count)),
         Overload("duration", NUMBER, lambda _, duration: divide(duration // TICK, unit // TICK)),
     ]
-    return Function(name, f"{name}(n), {name}(duration)", f"a duration of n {name}; a duration's length in them", forms)
+    return Function(
+        name, f"{name}(n), {name}(duration)", f"a duration of n {name}; a duration's length in them", overloads
+    )
 
 
 FUNCTIONS = [

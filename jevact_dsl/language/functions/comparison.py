@@ -1,4 +1,4 @@
-"""Equality, order and membership."""
+"""Equality, order and membership, of values and of a choice question with its options."""
 
 import operator
 from collections.abc import Callable
@@ -9,10 +9,10 @@ from typing import Any
 from jevact_dsl.language.functions.signature import Function, Overload, conversion_help
 from jevact_dsl.language.functions.text_order import TextKey, any_order, comparable
 from jevact_dsl.language.runtime.frame import Frame
-from jevact_dsl.language.runtime.logic import Truth, combine, negate
-from jevact_dsl.language.runtime.values import KINDS, NoResult, Undecided, Unknown, Value, kind_of
+from jevact_dsl.language.runtime.logic import Doubt, Truth, combine, negate
+from jevact_dsl.language.runtime.values import KINDS, Choice, NoResult, Undecided, Unknown, Value, all_known, kind_of
 from jevact_dsl.language.syntax.diagnostics import Code, Mistake, suggest
-from jevact_dsl.language.typecheck.types import STR, Type, noun
+from jevact_dsl.language.typecheck.types import BOOL, STR, Type, noun
 
 ORDERED = ("number", "str", "date", "time", "duration")
 _ORDERED_TYPES = (int, Decimal, date, datetime, timedelta)
@@ -93,8 +93,8 @@ def check_comparable(left: Type, right: Type) -> None:
 
 
 def check_spelling(enum: Type, written: Type) -> None:
-    for text, span in written.spelt.items() if enum.lowered else ():
-        if text != text.lower():
+    for text, span in written.spelt.items():
+        if enum.lowered and text != text.lower():
             raise Mistake(Code.UNKNOWN_VALUE, f"`lower` never gives '{text}'", f"did you mean `{text.lower()}`?", span)
     if enum.choices and not written.choices:
         for text, span in written.spelt.items():
@@ -103,13 +103,9 @@ def check_spelling(enum: Type, written: Type) -> None:
                 raise Mistake(Code.UNKNOWN_VALUE, message, suggest(text, enum.choices), span)
 
 
-def _verdict(left: Type, right: Type) -> Type:
-    return Type("bool", left.own or right.own)
-
-
 def _equality_type(left: Type, right: Type) -> Type:
     check_comparable(left, right)
-    return _verdict(left, right)
+    return BOOL
 
 
 def _membership_type(needle: Type, haystack: Type) -> Type:
@@ -124,7 +120,7 @@ def _membership_type(needle: Type, haystack: Type) -> Type:
         check_spelling(Type("str", lowered=haystack.lowered), needle)
     elif haystack.spelt:
         check_comparable(needle, Type("str", spelt=haystack.spelt))
-    return _verdict(needle, haystack)
+    return BOOL
 
 
 def _contains(frame: Frame, needle: Value, haystack: Value) -> Truth:
@@ -148,6 +144,26 @@ def table_key(key: Value, table: dict[Value, Value]) -> Value:
     return key
 
 
+def choice_test(symbol: str) -> Function:
+    """The operator that compares a choice question with one of its options, or with a list of them."""
+    among_several = symbol.endswith("in")
+
+    def gives(choice: Type, named: Type) -> Type:
+        for option in (named.items or [named.inner]) if among_several else [named]:
+            check_comparable(Type("str", choices=choice.choices), option)
+        return Type("answer", uses=choice.uses)
+
+    def run(_: Frame, choice: Choice, named: Value) -> Truth:
+        listed = all_known(named) if among_several else (named,)
+        chosen = frozenset(option for option in choice.options if option in listed)
+        others = frozenset(choice.options) - chosen
+        truth = Doubt(choice.asked, harmful=others, helpful=chosen)
+        return negate(truth) if symbol in ("!=", "not in") else truth
+
+    overload = Overload("choice list" if among_several else "choice any", gives, run)
+    return Function(symbol, f"question {symbol} ...", "tests a choice", [overload], takes_answers=True, pure=False)
+
+
 def _ordering(symbol: str, compare: Callable[[Any, Any], bool]) -> Function:
     def values(_: Frame, left: Value, right: Value) -> bool:
         return compare(left, right)
@@ -155,13 +171,13 @@ def _ordering(symbol: str, compare: Callable[[Any, Any], bool]) -> Function:
     def texts(_: Frame, left: str, right: str) -> bool:
         return compare(*comparable(left, right))
 
-    forms = [Overload(f"{kind} {kind}", Type("bool"), texts if kind == "str" else values) for kind in ORDERED]
-    return Function(symbol, f"a {symbol} b", "compares numbers, texts, dates, times or durations", forms)
+    overloads = [Overload(f"{kind} {kind}", BOOL, texts if kind == "str" else values) for kind in ORDERED]
+    return Function(symbol, f"a {symbol} b", "compares numbers, texts, dates, times or durations", overloads)
 
 
-def _with_opposite(name: str, opposite: str, summary: str, form: Overload) -> list[Function]:
-    negated = Overload(form.takes, form.gives, lambda *operands: negate(form.run(*operands)))
-    return [Function(word, f"a {word} b", summary, [f]) for word, f in ((name, form), (opposite, negated))]
+def _with_opposite(name: str, opposite: str, summary: str, overload: Overload) -> list[Function]:
+    negated = Overload(overload.takes, overload.gives, lambda *operands: negate(overload.run(*operands)))
+    return [Function(word, f"a {word} b", summary, [f]) for word, f in ((name, overload), (opposite, negated))]
 
 
 OPERATORS = [

@@ -25,8 +25,7 @@ Values = tuple[Value, ...]
 
 
 def _sum_type(values: Type) -> Type:
-    element = require_elements("sum", values, "number", "duration")
-    return Type(element.kind, values.own or element.own)
+    return Type(require_elements("sum", values, "number", "duration").kind)
 
 
 def _sum(frame: Frame, values: Values) -> Value:
@@ -48,7 +47,7 @@ def _ordered(frame: Frame, values: Values, *, numbers_first: bool = True) -> Val
 
 
 def _sorted_type(name: str, values: Type) -> Type:
-    return list_of(require_elements(name, values, *ORDERED, "list"), values.own)
+    return list_of(require_elements(name, values, *ORDERED, "list"))
 
 
 def _extreme(name: str, position: int, summary: str) -> Function:
@@ -63,11 +62,11 @@ def _extreme(name: str, position: int, summary: str) -> Function:
                 raise Mistake(Code.TYPE_MISMATCH, f"cannot compare {first} with {other}", "give values of one type")
         return _sorted_type(name, tuple_of(first, *others)).inner
 
-    forms = [
+    overloads = [
         Overload("list", lambda values: _sorted_type(name, values).inner, pick),
         Overload("any any ...", type_of_several, lambda frame, *values: pick(frame, values)),
     ]
-    return Function(name, f"{name}(list), {name}(a, b, ...)", summary, forms)
+    return Function(name, f"{name}(list), {name}(a, b, ...)", summary, overloads)
 
 
 def _count(frame: Frame, values: Values) -> int:
@@ -81,7 +80,7 @@ def _count_equal(frame: Frame, values: Values, wanted: Value) -> int:
 
 def _count_equal_type(values: Type, wanted: Type) -> Type:
     check_comparable(values.inner, wanted)
-    return Type("number", values.own or wanted.own)
+    return NUMBER
 
 
 def _set(frame: Frame, values: Values) -> Values:
@@ -97,8 +96,7 @@ def _flatten(frame: Frame, lists: Values) -> Values:
 
 
 def _flatten_type(lists: Type) -> Type:
-    inner = require_elements("flatten", lists, "list")
-    return list_of(inner.inner, lists.own or inner.own)
+    return list_of(require_elements("flatten", lists, "list").inner)
 
 
 def _zip(frame: Frame, *lists: Values) -> Values:
@@ -109,7 +107,7 @@ def _zip(frame: Frame, *lists: Values) -> Values:
 
 
 def _zip_type(*lists: Type) -> Type:
-    return list_of(tuple_of(*(values.inner for values in lists)), any(values.own for values in lists))
+    return list_of(tuple_of(*(values.inner for values in lists)))
 
 
 def _listing(view: Callable[[dict[Any, Value]], Any]) -> Callable[[Frame, dict[Any, Value]], Values]:
@@ -121,11 +119,11 @@ def _listing(view: Callable[[dict[Any, Value]], Any]) -> Callable[[Frame, dict[A
 
 
 def _keys_type(table: Type) -> Type:
-    return list_of(Type("str" if table.fields else "any", table.own, spelt=table.spelt), table.own)
+    return list_of(Type("str" if table.fields else "any", spelt=table.spelt))
 
 
 def _values_type(table: Type) -> Type:
-    return list_of(join_loosely(*table.fields.values()) if table.kind == "record" else table.inner, table.own)
+    return list_of(join_loosely(*table.fields.values()) if table.kind == "record" else table.inner)
 
 
 FUNCTIONS = [

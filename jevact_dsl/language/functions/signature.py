@@ -12,7 +12,7 @@ Behaviour = Callable[..., Value]
 
 @dataclass(frozen=True, slots=True)
 class Overload:
-    """One way to call a function. The same forms choose the type at load and the behaviour at run time."""
+    """One way to call a function. The same overloads choose the type at load and the behaviour at run time."""
 
     takes: str
     """The operands' kinds, such as `"list|str number"`. After a final `...` the last one may repeat."""
@@ -38,12 +38,14 @@ def _fits(given: str, allowed: list[str]) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Function:
+    """A built-in function or operator: its overloads, and its line in the reference."""
+
     name: str
     usage: str
     summary: str
-    forms: Sequence[Overload]
+    overloads: Sequence[Overload]
     lenient: bool = False
-    """Whether its one form is run on unknown operands too. Otherwise they make the result unknown."""
+    """Whether its one overload is run on unknown operands too. Otherwise they make the result unknown."""
     takes_answers: bool = False
     pure: bool = True
     """Whether it depends on its operands alone, so that it can be tried at load."""
@@ -52,19 +54,20 @@ class Function:
 
     def result(self, operands: Sequence[Type]) -> Type:
         kinds = [operand.kind for operand in operands]
-        forms = [form for form in self.forms if form.accepts(kinds)]
-        if not forms:
+        overloads = [overload for overload in self.overloads if overload.accepts(kinds)]
+        if not overloads:
             raise self._misuse(operands)
-        own = any(operand.own for operand in operands)
-        if len(forms) > 1:
-            return replace(join_loosely(*(f.gives if isinstance(f.gives, Type) else ANY for f in forms)), own=own)
-        gives = forms[0].gives
-        return replace(gives, own=own) if isinstance(gives, Type) else gives(*operands)
+        if len(overloads) > 1:
+            possible = [overload.gives if isinstance(overload.gives, Type) else ANY for overload in overloads]
+            return replace(join_loosely(*possible), own=any(operand.holds_own for operand in operands))
+        gives = overloads[0].gives
+        return gives if isinstance(gives, Type) else gives(*operands)
 
     def _misuse(self, operands: Sequence[Type]) -> Mistake:
         kinds = {operand.kind for operand in operands}
-        if not any(form.kinds(len(operands)) is not None for form in self.forms):
-            message = f"`{self.name}` does not take {len(operands)} argument{'s' * (len(operands) != 1)}"
+        if not any(overload.kinds(len(operands)) is not None for overload in self.overloads):
+            given = "1 argument" if len(operands) == 1 else f"{len(operands)} arguments"
+            message = f"`{self.name}` does not take {given}"
             return Mistake(Code.TYPE_MISMATCH, message, f"write {self.usage}")
         message = f"`{self.name}` does not work on {' and '.join(map(str, operands))}"
         return Mistake(Code.TYPE_MISMATCH, message, conversion_help(kinds) or self._help_for(kinds))
@@ -72,7 +75,7 @@ class Function:
     def _help_for(self, kinds: Set[str]) -> str:
         if kinds == {"list"} and self.name in ("<=", "<", ">=", ">"):
             return "for a part of another list, write all(x in b for x in a); for a length, len(a)"
-        if kinds == {"list"} and self.forms[0].accepts(["str"]):
+        if kinds == {"list"} and self.overloads[0].accepts(["str"]):
             return f"apply it to each element: {self.name}(x) for x in ..."
         return f"{self.usage}: {self.summary}"
 

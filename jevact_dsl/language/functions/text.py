@@ -40,7 +40,7 @@ def _pattern_type(text: Type, pattern: Type) -> Type:
         except NoResult as failure:
             help = "patterns are RE2's, which has no lookaround and no backreferences"
             raise Mistake(Code.SYNTAX, str(failure), help, span) from None
-    return Type("bool", text.own or pattern.own)
+    return BOOL
 
 
 def _matcher(method: str) -> list[Overload]:
@@ -52,7 +52,7 @@ def _matcher(method: str) -> list[Overload]:
 
 def _lower_type(text: Type) -> Type:
     choices = text.choices and tuple(choice.lower() for choice in text.choices)
-    return Type("str", text.own, choices=choices, lowered=True)
+    return Type("str", choices=choices, lowered=True)
 
 
 def _split(frame: Frame, text: str, separator: str) -> tuple[str, ...]:
@@ -81,7 +81,7 @@ UNRESERVED = [
         "split",
         "split(text, separator)",
         "the pieces between the separators",
-        [Overload("str str", lambda text, _: list_of(Type("str", text.own), text.own), _split)],
+        [Overload("str str", list_of(STR), _split)],
     ),
     Function(
         "text",

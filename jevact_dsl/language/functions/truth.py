@@ -20,7 +20,7 @@ def as_truth(value: Value, subject: str) -> Truth:
 
 def _not_type(operand: Type) -> Type:
     uses = tuple(use._replace(negated=not use.negated) for use in operand.uses)
-    return Type("answer" if uses else "bool", operand.own, uses=uses)
+    return Type("answer" if uses else "bool", uses=uses)
 
 
 def quantifier(name: str) -> Function:
@@ -28,7 +28,7 @@ def quantifier(name: str) -> Function:
 
     def gives(values: Type) -> Type:
         element = require_elements(name, values, "bool", "answer")
-        return Type("answer" if element.uses else "bool", values.own or element.own, uses=element.uses)
+        return Type("answer" if element.uses else "bool", uses=element.uses)
 
     def run(frame: Frame, values: tuple[Value, ...]) -> Truth:
         frame.spend(len(values))

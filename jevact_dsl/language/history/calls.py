@@ -26,6 +26,8 @@ _ENTRY = attrgetter("entry")
 
 @dataclass(frozen=True, slots=True)
 class CallFunction:
+    """A built-in function over the calls of some tools, such as `calls` or `pending`."""
+
     name: str
     summary: str
     build: Callable[[CallOutcomes, Tools], tuple[Type, Evaluator]]
@@ -155,7 +157,7 @@ def _proposed(outcomes: CallOutcomes, tools: Tools, later_too: bool) -> tuple[Ty
         frame.spend(len(calls))
         return tuple(entry(other, frame) for other in calls if counts(other, frame.call))
 
-    return list_of(_entry_type(toolbox, tools, own=True), own=True), read
+    return list_of(_entry_type(toolbox, tools, own=True)), read
 
 
 CALL_FUNCTIONS = [

@@ -20,6 +20,8 @@ class UnansweredCall(NamedTuple):
 
 
 class Holes(NamedTuple):
+    """What a conversation lacks: where it was cut, and the calls that have no result."""
+
     last_cut: int = -1
     """The index of the last message that shows a cut."""
     unanswered: tuple[UnansweredCall, ...] = ()

@@ -35,6 +35,8 @@ class RecordKind(NamedTuple):
 
 
 class StoredRecord(NamedTuple):
+    """The latest value of one record, and the calls that it came from."""
+
     value: Value
     asked: int
     """The index of the message with the call that gave it."""

@@ -28,7 +28,7 @@ from jevact_dsl.language.typecheck.types import Type, list_of
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """One kind of record."""
+    """Gives expressions one kind of record: by key, as in `order(id)`, or whole, as in `order.all`."""
 
     kind: RecordKind
     type: Type
@@ -43,7 +43,8 @@ class Records:
         checker.session.used.add(("record", name))
         if len(node.parts) != len(key):
             usage = f"{name}({', '.join(part.text for part in key)})"
-            message = f"`{name}` takes {len(key)} key{'s' * (len(key) != 1)}, not {len(node.parts)}"
+            wanted = "1 key" if len(key) == 1 else f"{len(key)} keys"
+            message = f"`{name}` takes {wanted}, not {len(node.parts)}"
             raise Mistake(Code.TYPE_MISMATCH, message, f"give values as in {usage}")
         form = Overload(" ".join(["|".join(KEY_KINDS)] * len(key)), self._looked_up_type, self._look_up)
         function = Function(name, f"{name}(key)", "a key is a single value", [form], pure=False)

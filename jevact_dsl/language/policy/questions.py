@@ -1,4 +1,4 @@
-"""Questions as terms. Evaluating one fills in its text, and leaves the answer open."""
+"""Lets a rule use a question as a value. Evaluating it fills in its text, and leaves the answer open."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +23,7 @@ _NO, _YES = frozenset({"no"}), frozenset({"yes"})
 
 @dataclass(eq=False)
 class QuestionTerms:
-    """One question, for one tool."""
+    """Makes the terms for one question, as the rules of one tool use it."""
 
     name: str
     spec: QuestionSpec

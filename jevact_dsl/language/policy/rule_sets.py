@@ -25,11 +25,15 @@ _NO_CALL = Unknown("there is no call, and so no arguments")
 
 
 class RulesSection(NamedTuple):
+    """An entry under `writes`, or the `handoff` section, with its path in the file."""
+
     path: KeyPath
     spec: RulesSpec
 
 
 class RuleSetBuilder:
+    """Checks and compiles the sections that name one tool into its `RuleSet`."""
+
     def __init__(
         self, tools: Sequence[str], policy: PolicySpec, outer: TypeChecker, names: DeclaredNames, toolbox: Toolbox
     ) -> None:
@@ -121,7 +125,9 @@ class RuleSetBuilder:
         questions = tuple(dict.fromkeys(use.name for use in term.type.uses))
         # A rule that only names a question speaks with that question's message and source.
         only = self._questions[questions[0]] if len(questions) == 1 and len(syntax.walk()) <= 2 else None
-        message_at = path if spec.message else only.path if only and only.spec.message else None
+        message_at = only.path if only and only.spec.message else None
+        if spec.message:
+            message_at = path
         self._rules[name] = Rule(
             name=name,
             require=Expression(term, is_condition=True),

@@ -18,6 +18,8 @@ from jevact_dsl.language.typecheck.types import Type, join_loosely
 
 @dataclass(eq=False)
 class Toolbox:
+    """Expands tool names and globs, and converts a call's arguments to the types that its schema declares."""
+
     tools: Mapping[str, Tool]
     zone: tzinfo
     report: DiagnosticReport

@@ -1,1 +1,1 @@
-"""Evaluating: values, three-valued logic, and terms compiled to closures."""
+"""Evaluates checked expressions, in a logic that has unknown beside true and false."""

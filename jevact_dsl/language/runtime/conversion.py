@@ -1,4 +1,4 @@
-"""JSON to values of a declared type. What does not fit becomes unknown, and says why."""
+"""Converts JSON to values of a declared type. What does not fit becomes unknown, and says why."""
 
 import re
 from collections.abc import Callable
@@ -40,7 +40,12 @@ def to_number(data: Any) -> int | Decimal:
 
 def converter(type_: Type, zone: tzinfo, path: str = "") -> Converter:
     convert = _CONTAINERS[type_.kind](type_, zone, path) if type_.kind in _CONTAINERS else _scalar(type_, zone)
-    expected = " or ".join(type_.choices) if type_.choices else "a whole number" if type_.whole else noun(type_.kind)
+    if type_.choices:
+        expected = " or ".join(type_.choices)
+    elif type_.whole:
+        expected = "a whole number"
+    else:
+        expected = noun(type_.kind)
 
     def read(data: Any, origin: Origin) -> Value:
         if data is None or type(data) is Unknown:

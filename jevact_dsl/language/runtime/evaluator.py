@@ -1,4 +1,4 @@
-"""Terms to Python closures, once, at load. A closure returns a value or unknown, and raises only `StepLimit`."""
+"""Compiles terms to closures when a policy loads. A closure gives a value or unknown, and raises only `StepLimit`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,8 +7,17 @@ from jevact_dsl.language.functions.signature import Behaviour
 from jevact_dsl.language.functions.truth import as_truth
 from jevact_dsl.language.runtime.frame import Frame
 from jevact_dsl.language.runtime.logic import combine
-from jevact_dsl.language.runtime.partial_lists import on_partial_lists
-from jevact_dsl.language.runtime.values import KINDS, Cause, MissingField, NoResult, Undecided, Unknown, Value, kind_of
+from jevact_dsl.language.runtime.values import (
+    KINDS,
+    Cause,
+    MissingField,
+    NoResult,
+    Seen,
+    Undecided,
+    Unknown,
+    Value,
+    kind_of,
+)
 from jevact_dsl.language.typecheck.terms import (
     Apply,
     Choose,
@@ -28,6 +37,8 @@ from jevact_dsl.language.typecheck.types import noun
 Watch = Callable[[Term, Evaluator], Evaluator]
 
 _WITHOUT_RESULT = (Undecided, NoResult, ArithmeticError, ValueError)
+# The result that further elements of a list cannot change.
+_DECIDED_BY = {"any": True, "in": True, "not empty": True, "all": False, "not in": False}
 
 
 def compile_term(term: Term, watch: Watch | None = None) -> Evaluator:
@@ -71,7 +82,9 @@ def _apply(term: Apply, watch: Watch | None) -> Evaluator:
         except _WITHOUT_RESULT as error:
             return _unknown(term, error)
 
-    return run_field if name else run_two if len(operands) == 2 else run
+    if name:
+        return run_field
+    return run_two if len(operands) == 2 else run
 
 
 class _Behaviours(dict[tuple[type, ...], Behaviour]):
@@ -83,11 +96,11 @@ class _Behaviours(dict[tuple[type, ...], Behaviour]):
     def __missing__(self, types: tuple[type, ...]) -> Behaviour:
         function, kinds = self._term.function, tuple(KINDS.get(type_, "answer") for type_ in types)
         if function.lenient:
-            behaviour = function.forms[0].run
+            behaviour = function.overloads[0].run
         elif "unknown" in kinds:
             behaviour = self._on_unknowns
-        elif form := next((form for form in function.forms if form.accepts(kinds)), None):
-            behaviour = form.run
+        elif overload := next((overload for overload in function.overloads if overload.accepts(kinds)), None):
+            behaviour = overload.run
         else:
             raise _wrong_kinds(self._term, kinds)
         self[types] = behaviour
@@ -104,7 +117,33 @@ class _Behaviours(dict[tuple[type, ...], Behaviour]):
             except _WITHOUT_RESULT as error:
                 return _unknown(self._term, error)
 
-        return on_partial_lists(self._term.function.name, run, values, Unknown.of(unknowns))
+        return _on_partial_lists(self._term.function.name, run, values, Unknown.of(unknowns))
+
+
+def _seen_of(value: Value) -> Seen | None:
+    if type(value) is tuple:
+        return Seen(value, ends_rightly=True)
+    return value.seen if type(value) is Unknown else None
+
+
+def _on_partial_lists(name: str, run: Callable[..., Value], values: tuple[Value, ...], unknown: Unknown) -> Value:
+    """The result of an operation on a list that is known in part, such as the calls of a cut history.
+
+    Only a few operations have one. The rest give `unknown`, so that no count or total is taken from a part.
+    """
+    *others, last = values
+    part = _seen_of(last)
+    if name in _DECIDED_BY and part and Unknown not in map(type, others):
+        result = run(*others, part.elements)
+        return result if result is _DECIDED_BY[name] else unknown
+    if name == "flatten" and part and type(flat := run(part.elements)) is tuple:
+        return unknown.with_seen(flat, ends_rightly=part.ends_rightly)
+    first = _seen_of(values[0])
+    if name == "+" and first and part:
+        return unknown.with_seen(first.elements + part.elements, ends_rightly=first.ends_rightly and part.ends_rightly)
+    if name == "[]" and first and first.ends_rightly and first.elements and last == -1:
+        return first.elements[-1]
+    return unknown
 
 
 def _unknown(term: Apply, error: Exception) -> Unknown:
@@ -142,7 +181,9 @@ def _choose(term: Choose, watch: Watch | None) -> Evaluator:
 
     def run(frame: Frame) -> Value:
         truth = condition(frame)
-        return if_true(frame) if truth is True else if_false(frame) if truth is False else truth
+        if truth is True:
+            return if_true(frame)
+        return if_false(frame) if truth is False else truth
 
     return run
 

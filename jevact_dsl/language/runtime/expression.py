@@ -26,6 +26,8 @@ class Trace:
 
 @dataclass(frozen=True, eq=False)
 class Expression:
+    """A checked expression, which can be evaluated or traced for a call."""
+
     term: Term
     is_condition: bool = False
 
@@ -85,7 +87,7 @@ def _is_field_of_a_name(term: Term) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Template:
-    """Values are put in once and never read again, so none can act as a placeholder."""
+    """A text with {placeholders}. Values are put in once and never read again, so none can act as a placeholder."""
 
     pieces: Sequence[str | Expression]
 

@@ -10,7 +10,7 @@ from jevact_dsl.language.runtime.values import Value
 
 
 class StepLimit(Exception):
-    """Not an unknown, which `surely` or `or` could swallow: it ends the whole evaluation."""
+    """Ends an evaluation that has taken too many steps. It is no unknown, since `surely` or `or` could hide one."""
 
 
 @dataclass(slots=True)
@@ -26,6 +26,8 @@ class Situation:
 
 @dataclass(slots=True)
 class Frame:
+    """The state of evaluating the rules for one call: its inputs, its variables and the steps that are left."""
+
     situation: Situation
     call: ToolCall | None = None
     variables: dict[Any, Value] = field(default_factory=dict)

@@ -1,8 +1,8 @@
-"""Kleene logic, extended to conditions that still wait for a judge's answers.
+"""Three-valued (Kleene) logic, extended to conditions that still wait for a judge's answers.
 
-A rule is evaluated once, before the judge is asked. What remains is true, false, unknown, or a formula over answers in
-which every negation has been pushed down to the leaves. So each leaf can only help the rule by being true, and the
-best and worst cases are found by making all of them true or false.
+A rule is evaluated once, before the judge is asked. The result is true, false, unknown, or a formula of `and` and `or`
+over the answers that are still to come. A formula has no `not`: negating an answer swaps its harmful and helpful
+options instead. So making every answer true gives the rule's best case, and making every one false gives its worst.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -25,7 +25,7 @@ class Asked:
 
 @dataclass(frozen=True, slots=True)
 class Doubt:
-    """True unless the judge is sure that the answer is one of `harmful`."""
+    """A condition that waits for the judge. It is true unless the judge is sure of one of the `harmful` answers."""
 
     asked: Asked
     harmful: frozenset[str]
@@ -34,6 +34,8 @@ class Doubt:
 
 @dataclass(frozen=True, slots=True)
 class Formula:
+    """An `and` (with `needs_all`) or an `or` that cannot be decided until the judge has answered."""
+
     needs_all: bool
     parts: "tuple[Doubt | Formula | Unknown, ...]"
 

@@ -1,4 +1,4 @@
-"""Values at run time: JSON's, with exact numbers, times, tuples for lists, and unknown."""
+"""The values of expressions: those of JSON, with exact numbers, times, tuples for lists, and unknown."""
 
 from collections.abc import Iterable
 from datetime import date, datetime, timedelta
@@ -25,7 +25,7 @@ class Cause(IntEnum):
 
 
 class Seen(NamedTuple):
-    """The elements of a list that may have others."""
+    """The known elements of a list that may have others."""
 
     elements: tuple[Value, ...]
     ends_rightly: bool
@@ -59,7 +59,7 @@ class Unknown:
 
 
 class NoResult(Exception):
-    """An operation that has no result for these values. The evaluator turns it into unknown."""
+    """Raised by an operation that has no result for its operands. The evaluator turns it into unknown."""
 
 
 class MissingField(NoResult):

@@ -1,1 +1,1 @@
-"""Reading: YAML with the place of every value, the parser of expressions, and diagnostics."""
+"""Reads YAML and parses expressions, keeping each one's place in the file for diagnostics."""

@@ -1,4 +1,4 @@
-"""Mistakes in a file, as data. docs/diagnostics.md explains each code."""
+"""Errors and warnings about a YAML file, each with its place. docs/diagnostics.md explains each code."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
@@ -17,6 +17,8 @@ _EXCERPT_WIDTH = 160
 
 
 class Code(StrEnum):
+    """The kind of a diagnostic, as printed in `error[unknown-field]`."""
+
     YAML_SYNTAX = "yaml-syntax"
     DUPLICATE_KEY = "duplicate-key"
     UNKNOWN_KEY = "unknown-key"
@@ -58,6 +60,8 @@ _WARNINGS = {
 
 @dataclass(frozen=True, slots=True)
 class Diagnostic:
+    """One error or warning, with its place in the file and help for correcting it."""
+
     code: Code
     severity: Severity
     file: str
@@ -99,7 +103,7 @@ class PolicyError(InputError):
 
 
 class Mistake(Exception):
-    """Raised where a mistake is found. Whoever catches it knows a place to fall back on, and carries on."""
+    """An error that is raised where it is found. The code that catches it adds it to the report, and carries on."""
 
     def __init__(self, code: Code, message: str, help: str, span: Span | None = None) -> None:
         super().__init__(message)
@@ -107,7 +111,7 @@ class Mistake(Exception):
 
 
 class DiagnosticReport:
-    """The diagnostics of one load. A place is reported once, however many tools share it."""
+    """Collects the diagnostics of one file as it loads. A place is reported once, however many tools share it."""
 
     def __init__(self) -> None:
         self._found: dict[tuple[str, int, Code, str], Diagnostic] = {}

@@ -8,7 +8,7 @@ from jevact_dsl.language.syntax.source import Span
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """One class serves every form, since importing a class for each is slow.
+    """A node of a syntax tree. One class serves every form, since importing a class for each is slow.
 
     | form | text | parts |
     |---|---|---|

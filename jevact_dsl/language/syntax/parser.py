@@ -1,4 +1,4 @@
-"""Text to syntax trees: expressions, and templates with {placeholders}."""
+"""Parses expressions, and templates with {placeholders}, into syntax trees."""
 
 import re
 from collections.abc import Callable

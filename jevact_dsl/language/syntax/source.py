@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True, eq=False)
 class SourceFile:
+    """A file's path and text."""
+
     path: str
     text: str
 
@@ -52,6 +54,8 @@ class Fragment:
 
 @dataclass(frozen=True, slots=True)
 class Span:
+    """A range of characters in the text of a fragment."""
+
     fragment: Fragment
     start: int
     end: int

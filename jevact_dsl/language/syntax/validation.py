@@ -1,4 +1,4 @@
-"""A YAML document against a pydantic model, with pydantic's complaints turned into diagnostics."""
+"""Validates a YAML document with a pydantic model, and turns pydantic's errors into diagnostics."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -49,8 +49,9 @@ def salvage(document: Document, model: type[_Model], report: DiagnosticReport) -
             for path, error in errors
             if error["type"] == "extra_forbidden"
         }
-        for path, error in errors if attempt == 0 else []:
-            if not (error["type"] == "missing" and (*path, error["loc"][-1]) in meant):
+        for path, error in errors:
+            is_misspelt_elsewhere = error["type"] == "missing" and (*path, error["loc"][-1]) in meant
+            if attempt == 0 and not is_misspelt_elsewhere:
                 _report(document, model, path, error, report)
         if any(not path for path, _ in errors):
             break

@@ -1,4 +1,4 @@
-"""YAML 1.2 as plain data, with the place of every key and value."""
+"""Reads YAML 1.2 as plain data, and keeps the place of every key and value."""
 
 import re
 import warnings
@@ -24,6 +24,8 @@ _NEEDS_A_BLOCK = re.compile(r"""^\s*(- )?[^:#]+:\s+([{\['"*&!%@`]|.*(: |:$))""")
 
 @dataclass
 class Document:
+    """A parsed YAML file: its data, and where each key and value stands."""
+
     file: SourceFile
     data: Any = None
     values: dict[KeyPath, Fragment] = field(default_factory=dict)

@@ -1,1 +1,1 @@
-"""Checking: names, types and warnings. It turns syntax trees into typed terms."""
+"""Resolves the names in a policy's expressions and checks their types."""

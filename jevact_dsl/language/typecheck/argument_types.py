@@ -1,4 +1,4 @@
-"""Types from a tool's JSON Schema. What the schema leaves open is `any`."""
+"""Reads the type of a tool's arguments from its JSON Schema. What the schema leaves open is `any`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,12 +1,13 @@
-"""Syntax trees to terms: resolves names and checks types. A mistake is reported, and checking goes on round it."""
+"""Turns syntax trees into typed terms. A mistake is reported, and checking goes on with the rest."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 
 from jevact_dsl.conversation import Conversation
 from jevact_dsl.language.functions import FUNCTIONS, OPERATORS, access, truth
-from jevact_dsl.language.functions.choices import choice_test
+from jevact_dsl.language.functions.comparison import choice_test
 from jevact_dsl.language.functions.signature import Function
 from jevact_dsl.language.runtime.evaluator import compile_term
 from jevact_dsl.language.runtime.expression import Expression, Template
@@ -15,19 +16,21 @@ from jevact_dsl.language.runtime.values import Unknown, kind_of
 from jevact_dsl.language.syntax.diagnostics import Code, Mistake
 from jevact_dsl.language.syntax.nodes import Node
 from jevact_dsl.language.syntax.source import Span
-from jevact_dsl.language.typecheck.comprehensions import check_comprehension
 from jevact_dsl.language.typecheck.hints import condition_help, refuse_slips, unknown_name_help
 from jevact_dsl.language.typecheck.scope import Scope
 from jevact_dsl.language.typecheck.session import Session
 from jevact_dsl.language.typecheck.terms import (
     Apply,
     Choose,
+    Comprehension,
     Constant,
+    ForClause,
     Input,
     Logic,
+    Target,
     Term,
 )
-from jevact_dsl.language.typecheck.types import Type, join
+from jevact_dsl.language.typecheck.types import Type, join, list_of
 
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _ONLY_IN_LOGIC = "use it in a rule, under `and`, `or`, `not`, `any` or `all`"
@@ -46,6 +49,8 @@ def is_mistaken(term: Term) -> bool:
 
 @dataclass
 class TypeChecker:
+    """Checks expressions against the names in one scope, and gives them back ready to evaluate."""
+
     session: Session
     scope: Scope
     in_placeholder: bool = False
@@ -212,7 +217,7 @@ class TypeChecker:
     def _logic(self, node: Node) -> Term:
         operands = tuple(self.condition(part, may_ask=True) for part in node.parts)
         uses = tuple(use for operand in operands for use in operand.type.uses)
-        type_ = Type("answer" if uses else "bool", any(operand.type.own for operand in operands), uses=uses)
+        type_ = Type("answer" if uses else "bool", uses=uses)
         return Logic(type_, node.span, node.form == "and", operands)
 
     def _list(self, node: Node) -> Term:
@@ -232,6 +237,33 @@ class TypeChecker:
             message = f"one branch is {if_true.type} and the other {if_false.type}"
             raise Mistake(Code.TYPE_MISMATCH, message, "give both branches one type")
         return Choose(replace(type_, truthy=False), node.span, condition, if_true, if_false)
+
+    def _comprehension(self, node: Node) -> Term:
+        inner, loops = self, []
+        for target, source_node, *filters in (loop.parts for loop in node.parts[1:]):
+            source = inner.check(source_node)
+            if source.type.kind not in ("list", "map", "any"):
+                raise Mistake(Code.TYPE_MISMATCH, f"cannot loop over {source.type}", "give a list", source.span)
+            if source.type.kind == "map" and target.form == "list":
+                help = f"for pairs, loop over zip(keys({source.span.text}), values({source.span.text}))"
+                raise Mistake(Code.TYPE_MISMATCH, "a loop over a table gives its keys", help, target.span)
+            inner = inner.within(Scope(inner.scope))
+            element = FUNCTIONS["keys"].result([source.type]).inner if source.type.kind == "map" else source.type.inner
+            bound = _declare(inner.scope, target, element)
+            loops.append(ForClause(bound, source, tuple(inner.condition(f, may_ask=False) for f in filters)))
+        result = inner.check(node.parts[0])
+        return Comprehension(list_of(result.type), node.span, result, tuple(loops))
+
+
+def _declare(scope: Scope, target: Node, type_: Type) -> Target:
+    if target.form == "name":
+        return scope.declare(target.text, type_)
+    if target.form != "list":
+        raise Mistake(Code.SYNTAX, f"`{target.span.text}` cannot be a loop's variable", "give a name", target.span)
+    if type_.kind not in ("list", "any") or (type_.items and len(type_.items) != len(target.parts)):
+        message = f"each element is {type_}, which does not split into {len(target.parts)} parts"
+        raise Mistake(Code.TYPE_MISMATCH, message, "use one name for each list in the zip", target.span)
+    return tuple(map(partial(_declare, scope), target.parts, type_.items or [type_.inner] * len(target.parts)))
 
 
 def _check_field(subject: Type, name: str, span: Span) -> None:
@@ -260,5 +292,5 @@ _FORMS: dict[str, Callable[[TypeChecker, Node], Term]] = {
     "list": TypeChecker._list,
     "table": TypeChecker._table,
     "if": TypeChecker._if,
-    "comprehension": check_comprehension,
+    "comprehension": TypeChecker._comprehension,
 }

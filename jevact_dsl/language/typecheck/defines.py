@@ -1,4 +1,4 @@
-"""A policy's helpers. Each call is checked on its own, so a helper takes the types that it is given."""
+"""The helper functions that a policy declares under `define`."""
 
 from dataclasses import dataclass
 
@@ -14,6 +14,8 @@ from jevact_dsl.language.typecheck.terms import Constant, Let, Term
 
 @dataclass(eq=False)
 class Define:
+    """One helper. Its body is checked again at each call, so it takes whatever types it is given."""
+
     key: str
     """As the policy writes it, with its parameters."""
     name: str

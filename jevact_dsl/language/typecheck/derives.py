@@ -1,4 +1,4 @@
-"""Named facts about a call. They may stand in any order, and each is worked out once, when first needed."""
+"""The named facts that a policy declares under `derive`."""
 
 from dataclasses import dataclass, field
 
@@ -15,6 +15,8 @@ from jevact_dsl.language.typecheck.terms import Input, Term
 
 @dataclass(eq=False)
 class Derive:
+    """One named fact about a call. It is worked out once for each call, when it is first needed."""
+
     name: str
     path: KeyPath
     checker: TypeChecker

@@ -1,4 +1,4 @@
-"""Warnings: what is valid, but is unlikely to do what its author meant."""
+"""Warnings about rules and questions that are valid, but are unlikely to do what their author meant."""
 
 import re
 

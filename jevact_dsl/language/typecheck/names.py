@@ -18,6 +18,8 @@ BUILT_IN_NAMES = {
 
 @dataclass
 class DeclaredNames:
+    """The names that are taken so far. Claiming one twice is reported as a clash."""
+
     session: Session
     taken: dict[str, str] = field(default_factory=lambda: dict(BUILT_IN_NAMES))
 

@@ -18,6 +18,8 @@ Invoke = Callable[["TypeChecker", Node], Term]
 
 @dataclass(eq=False)
 class Scope:
+    """The values and functions that can be named in one place, on top of those of the parent scope."""
+
     parent: "Scope | None" = None
     values: dict[str, Resolve] = field(default_factory=dict)
     calls: dict[str, Invoke] = field(default_factory=dict)

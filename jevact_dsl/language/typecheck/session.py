@@ -1,4 +1,4 @@
-"""What the checks of one policy share."""
+"""The state that is shared while one policy is type-checked."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +20,8 @@ _TERMS_IN_A_POLICY = 200_000
 
 @dataclass
 class Session:
+    """The document being checked, its diagnostics so far, and the names that its expressions have used."""
+
     document: Document
     report: DiagnosticReport
     zone: tzinfo

@@ -1,4 +1,4 @@
-"""Types from the shapes that a policy declares."""
+"""Reads the shapes that a policy declares for its records and its context as types."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Checked expressions: every name is resolved and every part has a type."""
+"""Terms: expressions that have been checked, so that every name is resolved and every part has a type."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -25,6 +25,8 @@ Target: TypeAlias = "Slot | tuple[Target, ...]"
 
 
 class Constant(NamedTuple):
+    """A value that is known when the policy loads."""
+
     type: Type
     span: Span
     value: Value
@@ -43,6 +45,8 @@ class Input(NamedTuple):
 
 
 class Apply(NamedTuple):
+    """A call of a function or an operator."""
+
     type: Type
     span: Span
     function: Function
@@ -50,6 +54,8 @@ class Apply(NamedTuple):
 
 
 class Logic(NamedTuple):
+    """An `and` (with `needs_all`) or an `or` of conditions."""
+
     type: Type
     span: Span
     needs_all: bool
@@ -57,6 +63,8 @@ class Logic(NamedTuple):
 
 
 class Choose(NamedTuple):
+    """`if_true if condition else if_false`."""
+
     type: Type
     span: Span
     condition: "Term"
@@ -65,12 +73,16 @@ class Choose(NamedTuple):
 
 
 class ForClause(NamedTuple):
+    """One `for target in source if ...` of a comprehension."""
+
     target: Target
     source: "Term"
     filters: "tuple[Term, ...]"
 
 
 class Comprehension(NamedTuple):
+    """A list that is built by `element for ...`."""
+
     type: Type
     span: Span
     element: "Term"

@@ -28,6 +28,8 @@ _NOUNS = {
 
 
 class QuestionUse(NamedTuple):
+    """A place where a rule names a question, and whether it stands under a `not` there."""
+
     name: str
     bad_if: str | None
     span: Span
@@ -36,11 +38,11 @@ class QuestionUse(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Type:
-    """Any type may also be null or unknown at run time."""
+    """The static type of an expression. A value of any type may also be null or unknown at run time."""
 
     kind: Kind
     own: bool = False
-    """Whether the agent chooses the value (a list's length, a table's keys) through the call's arguments."""
+    """Whether it is part of the agent's own arguments, where `on_unknown: allow` never excuses a missing field."""
     element: "Type | None" = None
     items: "tuple[Type, ...] | None" = None
     """For a list of fixed length, the type at each position."""
@@ -68,6 +70,11 @@ class Type:
         return self.element or Type("any", self.own)
 
     @property
+    def holds_own(self) -> bool:
+        """Whether it, or anything in it, is `own`. A type that loses its parts by becoming `any` keeps this."""
+        return self.own or any(part.holds_own for part in (*self._element(), *self.fields.values()))
+
+    @property
     def judged(self) -> bool:
         """Whether a question's answer is in here."""
         return self.kind in ("answer", "choice") or any(part.judged for part in self.items or self._element())
@@ -89,8 +96,8 @@ def noun(kind: str) -> str:
     return _NOUNS.get(kind, kind)
 
 
-def list_of(element: Type, own: bool = False) -> Type:
-    return Type("list", own, element)
+def list_of(element: Type) -> Type:
+    return Type("list", element=element)
 
 
 def tuple_of(*items: Type) -> Type:
@@ -98,7 +105,7 @@ def tuple_of(*items: Type) -> Type:
 
 
 def owned(type_: Type) -> Type:
-    """The same type, with all of it chosen by the agent."""
+    """The same type, with every part marked as the agent's own."""
     return replace(
         type_,
         own=True,
@@ -109,23 +116,22 @@ def owned(type_: Type) -> Type:
 
 def join(a: Type, b: Type) -> Type | None:
     """The type of a value that is one or the other, or None if they have nothing in common."""
-    own = a.own or b.own
     if "null" in (a.kind, b.kind):
-        return replace(b if a.kind == "null" else a, own=own)
+        return b if a.kind == "null" else a
     if "any" in (a.kind, b.kind):
-        return Type("any", own)
+        return Type("any", a.holds_own or b.holds_own)
     if {a.kind, b.kind} == {"answer", "bool"}:
         return a if a.kind == "answer" else b
     if a.kind != b.kind:
         return None
     if a.items == () or b.items == ():
-        return replace(a if b.items == () else b, own=own, items=None)
+        return replace(a if b.items == () else b, items=None)
     if a.items and b.items and len(a.items) == len(b.items):
-        return replace(tuple_of(*map(join_loosely, a.items, b.items)), own=own)
+        return tuple_of(*map(join_loosely, a.items, b.items))
     shared = {name: join_loosely(a.fields[name], inner) for name, inner in b.fields.items() if name in a.fields}
     return Type(
         a.kind,
-        own,
+        a.own or b.own,
         element=a.element and b.element and join_loosely(a.element, b.element),
         fields={**a.fields, **b.fields, **shared},
         defaults={**a.defaults, **b.defaults},
@@ -139,7 +145,7 @@ def join_loosely(*types: Type) -> Type:
     """As `join`, but types with nothing in common give `any`."""
     joined = types[0] if types else ANY
     for other in types[1:]:
-        joined = join(joined, other) or Type("any", joined.own or other.own)
+        joined = join(joined, other) or Type("any", joined.holds_own or other.holds_own)
     return joined
 
 
