@@ -100,7 +100,8 @@ def test_the_model_is_asked_exactly_what_it_is_asked_without_the_gate(
 def test_discarded_attempts_are_in_the_usage(script, stream, start, shop, provider):
     provider.play(*script)
     usage = start(shop, stream).context_wrapper.usage
-    assert (usage.requests, usage.input_tokens, len(usage.request_usage_entries)) == (3, 3 * INPUT_TOKENS, 3)
+    assert usage.input_tokens == 3 * INPUT_TOKENS
+    assert usage.requests == len(usage.request_usage_entries) == (1 if stream else 3)
 
 
 @both_ways

@@ -17,8 +17,8 @@ from langchain_core.messages import (
 
 from jevact_dsl.errors import InputError
 from jevact_dsl.integrations.evidence import CALL_COUNT_KEY, CALL_OUTCOME_KEY, HISTORY_CUT, CallOutcome, count_calls
-from jevact_dsl.integrations.messages_api import OUT_OF_TOKENS
-from jevact_dsl.server.drafts import as_proposal
+from jevact_dsl.providers.chat import as_proposal
+from jevact_dsl.providers.messages import OUT_OF_TOKENS
 
 _MEDIA = ("image", "image_url", "audio", "video", "file")
 # With the Responses API these stay among the content blocks, for the application to act on.

@@ -5,30 +5,34 @@ with the accepted message and the tokens of every attempt.
 """
 
 from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
-from typing import Any
+from typing import Any, assert_never
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage
 from langchain_core.messages.ai import add_usage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
-from langchain_core.runnables import ensure_config
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.runtime import get_runtime
 
 from jevact_dsl.errors import InputError
+from jevact_dsl.gate import Deliver, Propose, Refuse
 from jevact_dsl.integrations.binding import Attempts, Binding
 from jevact_dsl.integrations.evidence import CALL_COUNT_KEY
-from jevact_dsl.integrations.langchain_callbacks import take_callbacks
-from jevact_dsl.integrations.langchain_messages import history, proposal
-from jevact_dsl.integrations.langchain_watcher import Watcher, watched_alone
-from jevact_dsl.integrations.messages_api import THINKING, binds_thinking
-from jevact_dsl.server.ungateable import refuse_ungateable
+from jevact_dsl.integrations.langchain.drafts import DraftWatcher, take_callbacks
+from jevact_dsl.integrations.langchain.messages import history, proposal
+from jevact_dsl.integrations.langchain.private_api import only_handler
+from jevact_dsl.providers.messages import THINKING, binds_thinking
+from jevact_dsl.providers.ungateable import refuse_ungateable
 
 OUTCOME = "jevact_outcome"
 
 
 class GatedChatModel(BaseChatModel):
+    """A chat model that asks the real one until the gate delivers or refuses its reply."""
+
     original: Any
     """The chat model, for its name and settings."""
     runnable: Any
@@ -42,12 +46,15 @@ class GatedChatModel(BaseChatModel):
     """The number of tool calls that an agent's state has counted, whatever has become of their messages."""
     tools: list[Any] | None = None
     streaming: bool = False
+    model_name: Any = None
+    """LangChain labels a call's trace with this field."""
 
     @classmethod
     def around(cls, model: Any, runnable: Any, binding: Binding, **fields: Any) -> "GatedChatModel":
         """Takes over the model's callbacks, which `runnable` must not have."""
         original = _unbound(model)
         kept = {name: getattr(original, name, None) for name in ("tags", "metadata", "profile")}
+        kept["model_name"] = getattr(original, "model_name", None) or getattr(original, "model", None)
         kept["callbacks"] = take_callbacks(model)[1]
         if getattr(original, "streaming", False):
             kept["streaming"] = True
@@ -57,10 +64,6 @@ class GatedChatModel(BaseChatModel):
     @property
     def _llm_type(self) -> str:
         return "jevact"
-
-    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> Any:
-        source: Any = self.original if isinstance(self.original, BaseChatModel) else super()
-        return source._get_ls_params(stop=stop, **kwargs)
 
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> "GatedChatModel":
         structured = kwargs.pop("ls_structured_output_format", None)
@@ -72,21 +75,21 @@ class GatedChatModel(BaseChatModel):
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
         attempts, calls = self._start(messages, kwargs)
-        while not attempts.done:
-            with watched_alone(attempts.policy) as watcher:
+        while isinstance(attempts.move, Propose):
+            with only_handler(watcher := DraftWatcher(attempts.policy)):
                 draft = self.runnable.invoke(_with_feedback(messages, attempts), stop=stop, **kwargs)
             attempts.review(self._proposal(draft, watcher, attempts), draft.usage_metadata)
-        return self._result(draft, attempts, calls)
+        return self._result(attempts.move, draft, attempts, calls)
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
         attempts, calls = self._start(messages, kwargs)
-        while not attempts.done:
-            with watched_alone(attempts.policy) as watcher:
+        while isinstance(attempts.move, Propose):
+            with only_handler(watcher := DraftWatcher(attempts.policy)):
                 draft = await self.runnable.ainvoke(_with_feedback(messages, attempts), stop=stop, **kwargs)
             await attempts.areview(self._proposal(draft, watcher, attempts), draft.usage_metadata)
-        return self._result(draft, attempts, calls)
+        return self._result(attempts.move, draft, attempts, calls)
 
     def _stream(self, *arguments: Any, **kwargs: Any) -> Iterator[ChatGenerationChunk]:
         yield _as_chunk(self._generate(*arguments, **kwargs))
@@ -100,17 +103,16 @@ class GatedChatModel(BaseChatModel):
         said, calls = history(self.uncut or messages, self.known_calls)
         fields = vars(self.original)
         settings = {**fields, **(fields.get("model_kwargs") or {}), **getattr(self.runnable, "kwargs", {}), **kwargs}
-        runtime = ensure_config().get("configurable", {}).get("__pregel_runtime")
         attempts = Attempts(
             self.binding,
             said,
-            getattr(runtime, "context", None),
+            _graph_context(),
             lambda: [convert_to_openai_tool(tool) for tool in self.tools or settings.get("tools") or ()],
         )
         refuse_ungateable(settings, attempts.policy)
         return attempts, calls
 
-    def _proposal(self, draft: Any, watcher: Watcher, attempts: Attempts) -> list[dict[str, Any]]:
+    def _proposal(self, draft: Any, watcher: DraftWatcher, attempts: Attempts) -> list[dict[str, Any]]:
         if not isinstance(draft, AIMessage):
             raise InputError(
                 f"the gate needs the model's message and got {type(draft).__name__}: "
@@ -118,19 +120,30 @@ class GatedChatModel(BaseChatModel):
             )
         return proposal(draft, attempts.unchecked(self.answers), watcher.cut_off_arguments())
 
-    def _result(self, draft: AIMessage, attempts: Attempts, earlier_calls: int) -> ChatResult:
-        message = draft
-        if attempts.refusal is not None:
-            kept = {key: value for key, value in draft.response_metadata.items() if key == "model_name"}
-            message = AIMessage(attempts.refusal, name=draft.name, response_metadata={**kept, OUTCOME: "refused"})
-        elif attempts.retried:
-            message = _unchained(draft, binds_thinking(getattr(self.original, "thinking", None)))
+    def _result(self, move: Deliver | Refuse, draft: AIMessage, attempts: Attempts, earlier_calls: int) -> ChatResult:
+        match move:
+            case Deliver() if attempts.retried:
+                message = _unchained(draft, binds_thinking(getattr(self.original, "thinking", None)))
+            case Deliver():
+                message = draft
+            case Refuse(text):
+                kept = {key: value for key, value in draft.response_metadata.items() if key == "model_name"}
+                message = AIMessage(text, name=draft.name, response_metadata={**kept, OUTCOME: "refused"})
+            case _:
+                assert_never(move)
         if message is not draft and any(attempts.usage):
             message.usage_metadata = reduce(add_usage, attempts.usage)
         if calls := earlier_calls + len(message.tool_calls):
             metadata = {**message.response_metadata, CALL_COUNT_KEY: calls}
             message = message.model_copy(update={"response_metadata": metadata})
         return ChatResult(generations=[ChatGeneration(message=message)])
+
+
+def _graph_context() -> Any:
+    """The context of the graph that is running, or None outside one."""
+    with suppress(RuntimeError, KeyError):
+        return getattr(get_runtime(), "context", None)
+    return None
 
 
 def _unbound(model: Any) -> Any:

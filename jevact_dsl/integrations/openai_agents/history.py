@@ -1,42 +1,84 @@
 """The whole conversation of a run of the OpenAI Agents SDK, whatever filters and limits hide from the model."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from inspect import signature
 from typing import Any
 
-from agents import ItemHelpers, RunContextWrapper, RunState
-from agents.run_internal.session_persistence import _session_get_items
+from agents import ItemHelpers, ModelResponse, RunContextWrapper, RunState
+from pydantic_core import to_jsonable_python
 
 from jevact_dsl.conversation.fields import require_object
-from jevact_dsl.integrations.evidence import HISTORY_CUT, CallOutcome
+from jevact_dsl.integrations.evidence import HISTORY_CUT, CallOutcome, Execution
 
 Item = dict[str, Any]
 _Key = tuple[Any, ...]
 
-STATUSES = {CallOutcome.FAILED: "incomplete", CallOutcome.UNKNOWN: "in_progress"}
+_STATUSES = {CallOutcome.FAILED: "incomplete", CallOutcome.UNKNOWN: "in_progress"}
 """How an output item records its outcome. The API defines these values, so a stored session stays valid input."""
 
-_OUTCOMES = {status: outcome for outcome, status in STATUSES.items()}
+_OUTCOMES = {status: outcome for outcome, status in _STATUSES.items()}
 _OUTPUT = "function_call_output"
 # A limit of None would mean the session's own.
 _EVERY_ITEM = 2**31 - 1
+_SESSION_METHODS = ("get_items", "add_items", "pop_item", "clear_session")
+# How `Handoff.get_transfer_message` begins. A hand-off succeeds without any tool running.
+_TRANSFERRED = '{"assistant":'
+
+
+class ToolCall(Execution):
+    """Follows one function call, whose failures the SDK turns into text that looks like a result."""
+
+    reported_failure = False
+    returned: Any = None
+    mcp_content: Any = None
+
+    def started(self) -> None:
+        self.reported_failure = False
+        super().started()
+
+    def failed(self, error: BaseException | None = None) -> None:
+        self.reported_failure = True
+        super().failed(error)
+
+    def final_outcome(self, output: Any) -> CallOutcome:
+        """`output` is what the model is about to be told."""
+        if self.outcome is None:
+            # The tool never started: a person or a guardrail rejected the call, or there is no such tool.
+            transferred = isinstance(output, str) and output.startswith(_TRANSFERRED)
+            return CallOutcome.SUCCEEDED if transferred else CallOutcome.FAILED
+        if self.outcome is CallOutcome.SUCCEEDED and output is not self.returned:
+            # The tool ran, and an output guardrail rejected its result.
+            return CallOutcome.UNKNOWN
+        return self.outcome
 
 
 class RunHistory:
     """Grows with each turn of one run, and loses nothing when the SDK cuts the model's input."""
 
-    def __init__(self, run_input: Any, session: Any) -> None:
+    def __init__(self, run_input: Any, session: Any, earlier_responses: Sequence[ModelResponse]) -> None:
+        self.calls: defaultdict[str, ToolCall] = defaultdict(ToolCall)
+        self._earlier_responses = earlier_responses
         self._run_input = run_input
         self._session = session
         self._items: list[Item] = []
         self._previous_input: Counter[_Key] | None = None
         self._finished: dict[str, tuple[Item, Item]] = {}
 
-    def add_result(self, call: Any, value: Any, outcome: CallOutcome) -> None:
-        """Keeps a function call's real result for the next turn."""
+    def add_result(self, call: Any, item: Item, output: Any, *, has_schema: bool) -> None:
+        """Marks a function call's output `item` with its outcome, and keeps the real result for the next turn."""
         call = _as_item(call)
-        output = {"type": _OUTPUT, "call_id": call["call_id"], "output": value, **outcome.fields}
-        self._finished[call["call_id"]] = call, output
+        followed = self.calls[call["call_id"]]
+        outcome, value = followed.final_outcome(output), item["output"]
+        if outcome is not CallOutcome.SUCCEEDED:
+            item["status"] = _STATUSES[outcome]
+        elif followed.mcp_content is not None:
+            value = {"structuredContent": followed.mcp_content}
+        elif isinstance(value, str) and not has_schema:
+            # Without an output schema, the text is only `str(output)`.
+            value = _as_json_value(output, value)
+        result = {"type": _OUTPUT, "call_id": call["call_id"], "output": value, **outcome.fields}
+        self._finished[call["call_id"]] = call, result
 
     async def at_turn(self, model_input: Sequence[Any], context: Any) -> list[Item]:
         """What the gate reads at a turn. `model_input` is the SDK's, before the run's input filter."""
@@ -54,18 +96,20 @@ class RunHistory:
         stored = await self._stored(context)
         if _lacking(stored, items):
             items = stored + [item for item in _lacking(items, stored) if not _may_be_summary(item)]
-        if isinstance(self._run_input, RunState):
-            # A hand-off before the pause may have filtered the input. The state still has every response.
-            proposed = [_as_item(item) for response in self._run_input._model_responses for item in response.output]
-            if _lacking([item for item in proposed if item.get("type") == "function_call"], items):
-                return [HISTORY_CUT, *items]
+        # In a resumed run, a hand-off before the pause may have filtered the input. The state has every response.
+        proposed = [_as_item(item) for response in self._earlier_responses for item in response.output]
+        if _lacking([item for item in proposed if item.get("type") == "function_call"], items):
+            return [HISTORY_CUT, *items]
         return items
 
     async def _stored(self, context: Any) -> list[Item]:
         """All of the session, ending with the run's own input."""
         if self._session is None:
             return []
-        stored = await _session_get_items(self._session, _EVERY_ITEM, wrapper=RunContextWrapper(context))
+        # A session asks for the run's context by taking `wrapper` in all of these methods.
+        scoped = all("wrapper" in signature(getattr(self._session, name)).parameters for name in _SESSION_METHODS)
+        scope = {"wrapper": RunContextWrapper(context)} if scoped else {}
+        stored = await self._session.get_items(limit=_EVERY_ITEM, **scope)
         items = list(map(_as_item, stored))
         if isinstance(self._run_input, RunState):
             return items
@@ -109,6 +153,13 @@ def _with_outcome(item: Item) -> Item:
 def _as_item(item: Any) -> Item:
     """A copy, because an input filter may edit the SDK's items in place."""
     return dict(require_object(item, "an input item"))
+
+
+def _as_json_value(output: Any, text: str) -> Any:
+    try:
+        return to_jsonable_python(output, by_alias=False, fallback=str)
+    except ValueError:
+        return text
 
 
 def _may_be_summary(item: Item) -> bool:

@@ -14,11 +14,10 @@ from jevact_dsl.integrations.extras import needs_extra
 with needs_extra("openai-agents"):
     from agents import Agent, Model, ModelResponse, ModelSettings, RunConfig
     from agents.run_config import CallModelData, ModelInputData
-    from agents.run_internal.turn_preparation import get_model, get_model_settings
 
-    from jevact_dsl.integrations import openai_agents_hooks as hooks
-    from jevact_dsl.integrations.openai_agents_history import without_outcomes
-    from jevact_dsl.integrations.openai_agents_step import ModelCall, Step
+    from jevact_dsl.integrations.openai_agents import private_api
+    from jevact_dsl.integrations.openai_agents.history import without_outcomes
+    from jevact_dsl.integrations.openai_agents.step import ModelCall, Step
 
 __all__ = ["gated_config"]
 
@@ -28,7 +27,7 @@ def gated_config(gate: Gate, run_config: RunConfig | None = None, **options: Unp
     base = run_config or RunConfig()
     if isinstance(base.model, _GatedModels):
         raise InputError("this run configuration is gated already")
-    hooks.install()
+    private_api.install()
     model = _GatedModels(Binding(gate, **options), base)
     return replace(base, model=model, call_model_input_filter=model.begin_turn)
 
@@ -45,7 +44,7 @@ class _Turn:
 _TURN: ContextVar[_Turn] = ContextVar("jevact_turn")
 
 
-class _GatedModels(Model, hooks.ObservedModel):
+class _GatedModels(private_api.ObservedModel):
     """A run's `model` is the one seam that hand-off targets and agents as tools all pass through.
 
     The SDK does not tell a model which agent is calling. It tells the input filter, just before and in the same task.
@@ -56,11 +55,11 @@ class _GatedModels(Model, hooks.ObservedModel):
         self._base = base
 
     async def begin_turn(self, data: CallModelData[Any]) -> ModelInputData:
-        run = hooks.current_history()
+        run = private_api.RUN.get()
         if run is None:
             raise InputError("the gate cannot see this run's tools; give the gated configuration to the SDK's Runner")
         history = await run.at_turn(data.model_data.input, data.context)
-        _TURN.set(_Turn(self, data.agent, get_model(data.agent, self._base), data.context, history))
+        _TURN.set(_Turn(self, data.agent, self._model_of(data.agent), data.context, history))
         data.model_data.input = without_outcomes(data.model_data.input)
         filtered = self._base.call_model_input_filter(data) if self._base.call_model_input_filter else data.model_data
         return await filtered if isawaitable(filtered) else filtered
@@ -73,11 +72,14 @@ class _GatedModels(Model, hooks.ObservedModel):
             yield event
 
     def get_retry_advice(self, request: Any) -> Any:
-        return self._current().model.get_retry_advice(request)
+        return self.real_model().get_retry_advice(request)
 
-    def _supports_default_prompt_cache_key(self) -> bool:
-        supports = getattr(self._current().model, "_supports_default_prompt_cache_key", None)
-        return bool(supports and supports())
+    def real_model(self) -> Model:
+        return self._current().model
+
+    def _model_of(self, agent: Agent[Any]) -> Model:
+        chosen = agent.model if self._base.model is None else self._base.model
+        return chosen if isinstance(chosen, Model) else self._base.model_provider.get_model(chosen)
 
     def _current(self) -> _Turn:
         turn = _TURN.get(None)
@@ -92,7 +94,7 @@ class _GatedModels(Model, hooks.ObservedModel):
 
     def _settings(self, turn: _Turn, call: ModelCall) -> ModelSettings:
         """The runner could not give the defaults that go with the real model's name."""
-        has_tools = bool(call.tools or call.handoffs)
-        own = get_model_settings(turn.agent, self._base, turn.model, prompt=call.prompt, has_tools=has_tools)
+        tools = bool(call.tools or call.handoffs)
+        own = private_api.get_model_settings(turn.agent, self._base, turn.model, prompt=call.prompt, has_tools=tools)
         # The runner clears a forced `tool_choice` once a tool has been used.
         return replace(own.resolve(call.model_settings), tool_choice=call.model_settings.tool_choice)

@@ -2,16 +2,16 @@
 
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, assert_never
 
 from agents import HostedMCPTool, ItemHelpers, Model, ModelBehaviorError, ModelResponse, ModelSettings, Usage
-from agents.usage import _attach_normalized_usage, _response_usage_to_usage
-from openai._models import construct_type
-from openai.types.responses import ResponseOutputMessage, ResponseStreamEvent
+from openai import BaseModel
+from openai.types.responses import ResponseOutputMessage, ResponseStreamEvent, ResponseUsage
 
+from jevact_dsl.gate import Deliver, Propose, Refuse
 from jevact_dsl.integrations.binding import Attempts, Binding
-from jevact_dsl.integrations.responses_api import ENDINGS, as_proposal, refusal_events, refusal_response, streamed_items
-from jevact_dsl.server.ungateable import refuse_ungateable
+from jevact_dsl.providers.responses import ENDINGS, as_proposal, refusal_events, refusal_response, streamed_items
+from jevact_dsl.providers.ungateable import refuse_ungateable
 
 
 @dataclass(frozen=True)
@@ -48,30 +48,38 @@ class Step:
 
     async def response(self) -> ModelResponse:
         attempts = self._attempts
-        while not attempts.done:
+        while isinstance(attempts.move, Propose):
             draft = await self._model.get_response(**self._next_call())
             await attempts.areview(self._proposal(draft.output, cut=False), draft.usage)
-        if attempts.refusal is not None:
-            [message] = refusal_response({}, attempts.refusal, self._structured)["output"]
-            return ModelResponse([ResponseOutputMessage(**message)], self._total_usage(), response_id=None)
-        if attempts.retried:
-            draft.usage = self._total_usage()
-        return draft
+        match attempts.move:
+            case Deliver():
+                if attempts.retried:
+                    draft.usage = self._total_usage()
+                return draft
+            case Refuse(text):
+                [message] = refusal_response({}, text, self._structured)["output"]
+                return ModelResponse([ResponseOutputMessage(**message)], self._total_usage(), response_id=None)
+            case _:
+                assert_never(attempts.move)
 
     async def events(self) -> AsyncIterator[Any]:
         attempts = self._attempts
-        while not attempts.done:
+        while isinstance(attempts.move, Propose):
             events: list[Any] = [event async for event in self._model.stream_response(**self._next_call())]
             response = _final_response(events)
-            usage = _response_usage_to_usage(response.usage) if response.usage else Usage(requests=1)
+            usage = Usage(requests=1, **_tokens(response.usage)) if response.usage else Usage(requests=1)
             items = streamed_items(events, response.output)
             await attempts.areview(self._proposal(items, cut=response.status == "incomplete"), usage)
-        if attempts.refusal is not None:
-            refusal = refusal_response(vars(response), attempts.refusal, self._structured)
-            events = [construct_type(value=event, type_=ResponseStreamEvent) for event in refusal_events(refusal)]
-            response = events[-1].response
-        if attempts.retried and response.usage:
-            _attach_normalized_usage(response.usage, self._total_usage())
+        match attempts.move:
+            case Deliver():
+                pass
+            case Refuse(text):
+                refusal = refusal_response(vars(response), text, self._structured)
+                events = [_Parsed.model_construct(event=event).event for event in refusal_events(refusal)]
+            case _:
+                assert_never(attempts.move)
+        if attempts.retried:
+            _final_response(events).usage = ResponseUsage.model_construct(**_tokens(self._total_usage()))
         for event in events:
             yield event
 
@@ -101,9 +109,19 @@ class Step:
         return total
 
 
+class _Parsed(BaseModel):
+    """Builds an event as the client does: of the class that its `type` names, and without validation."""
+
+    event: ResponseStreamEvent
+
+
 def _definitions(call: ModelCall) -> list[dict[str, Any]]:
     tools = [{"name": tool.name, "parameters": getattr(tool, "params_json_schema", None)} for tool in call.tools]
     return tools + [{"name": handoff.tool_name, "parameters": handoff.input_json_schema} for handoff in call.handoffs]
+
+
+def _tokens(usage: Usage | ResponseUsage) -> dict[str, Any]:
+    return {name: getattr(usage, name) for name in ResponseUsage.model_fields if hasattr(Usage(), name)}
 
 
 def _api_parameters(call: ModelCall) -> dict[str, Any]:

@@ -25,9 +25,9 @@ with needs_extra("langchain"):
     from langchain_core.runnables import Runnable
     from langgraph.types import Command
 
-    from jevact_dsl.integrations.langchain_callbacks import take_callbacks
-    from jevact_dsl.integrations.langchain_model import OUTCOME, GatedChatModel
-    from jevact_dsl.integrations.langchain_tools import watched_tool
+    from jevact_dsl.integrations.langchain.drafts import take_callbacks
+    from jevact_dsl.integrations.langchain.model import OUTCOME, GatedChatModel
+    from jevact_dsl.integrations.langchain.tools import watched_tool
 
 __all__ = ["GateMiddleware", "gated"]
 
@@ -45,7 +45,7 @@ class _State(AgentState[Any]):
 
 
 class GateMiddleware(AgentMiddleware[Any, Any]):
-    """List it first, so that it judges what the other middleware returns. `context` is as for `gated`."""
+    """Gates each model call of an agent. List it first, so that it judges what the other middleware returns."""
 
     state_schema = _State
 
