@@ -10,10 +10,10 @@ from typing import Any, TypeVar, Unpack
 from jevact_dsl import Gate
 from jevact_dsl.errors import InputError
 from jevact_dsl.integrations.binding import Binding, Options
-from jevact_dsl.integrations.exchange import Api, Exchange, ungated_route
+from jevact_dsl.integrations.clients import GatedRequest, ungated_route
 from jevact_dsl.integrations.extras import needs_extra
-from jevact_dsl.integrations.messages_api import MessagesDraft
-from jevact_dsl.server.wire import Json
+from jevact_dsl.providers.messages import MESSAGES
+from jevact_dsl.providers.wire import Json
 
 with needs_extra("anthropic"):
     import httpx2
@@ -32,7 +32,6 @@ __all__ = ["gated"]
 
 _Client = TypeVar("_Client")
 
-_MESSAGES = Api("messages", "system", MessagesDraft)
 _WITHOUT_TOOL_CALLS = re.compile(r"/v1/((files|skills)(/.*)?|messages/count_tokens)")
 
 
@@ -57,29 +56,39 @@ class _Gating(Middleware):
         self._binding = binding
 
     def handle(self, request: APIRequest, call_next: CallNext) -> Any:
-        exchange = self._exchange(request)
-        response = call_next(request)
+        if (gated := self._gated_request(request)) is None:
+            return call_next(request)
+        responses = []
+
+        def send(body: Json | None) -> Any:
+            responses.append(call_next(request if body is None else _with_body(request, body)))
+            return responses[-1].http_response
+
         with _as_sdk_errors():
-            while exchange and (ending := exchange.review(response.http_response)) is None:
-                response = call_next(_with_body(request, exchange.retry()))
-        return _around(response, ending) if exchange else response
+            ending = gated.response(send)
+        return _around(responses[-1], ending)
 
     async def handle_async(self, request: APIRequest, call_next: AsyncCallNext) -> Any:
-        exchange = self._exchange(request)
-        response = await call_next(request)
-        with _as_sdk_errors():
-            while exchange and (ending := await exchange.areview(response.http_response)) is None:
-                response = await call_next(_with_body(request, exchange.retry()))
-        return _around(response, ending) if exchange else response
+        if (gated := self._gated_request(request)) is None:
+            return await call_next(request)
+        responses = []
 
-    def _exchange(self, request: APIRequest) -> Exchange | None:
+        async def send(body: Json | None) -> Any:
+            responses.append(await call_next(request if body is None else _with_body(request, body)))
+            return responses[-1].http_response
+
+        with _as_sdk_errors():
+            ending = await gated.aresponse(send)
+        return _around(responses[-1], ending)
+
+    def _gated_request(self, request: APIRequest) -> GatedRequest | None:
         if request.method.upper() != "POST" or _WITHOUT_TOOL_CALLS.fullmatch(request.path):
             return None
         if request.path != "/v1/messages" or not isinstance(request.json, dict):
             raise ungated_route(request.path)
         body = {**request.json, **(request.options.extra_json or {})}
         given = {key: value for key, value in body.items() if not isinstance(value, Omit | NotGiven)}
-        return Exchange(_MESSAGES, self._binding, given)
+        return GatedRequest(MESSAGES, self._binding, given)
 
 
 @contextmanager

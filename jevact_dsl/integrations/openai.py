@@ -7,11 +7,11 @@ from typing import Any, TypeVar, Unpack
 from jevact_dsl import Gate
 from jevact_dsl.errors import InputError
 from jevact_dsl.integrations.binding import Binding, Options
-from jevact_dsl.integrations.exchange import Api, Exchange, ungated_route
+from jevact_dsl.integrations.clients import GatedRequest, ungated_route
 from jevact_dsl.integrations.extras import needs_extra
-from jevact_dsl.integrations.responses_api import ResponsesDraft
-from jevact_dsl.server.streams import chat_draft
-from jevact_dsl.server.wire import Json, json_bytes
+from jevact_dsl.providers.chat import CHAT
+from jevact_dsl.providers.responses import RESPONSES
+from jevact_dsl.providers.wire import Json, json_bytes
 
 with needs_extra("openai"):
     from openai import AsyncOpenAI, OpenAI
@@ -27,12 +27,7 @@ _WITHOUT_TOOL_CALLS = re.compile(
     r"(/.*)?|responses/(compact|input_tokens)"
 )
 _AZURE_DEPLOYMENT = re.compile(r"^deployments/[^/]+/")
-
-
-_APIS = {
-    "chat/completions": Api("messages", "", chat_draft),
-    "responses": Api("input", "instructions", ResponsesDraft),
-}
+_APIS = {"chat/completions": CHAT, "responses": RESPONSES}
 
 
 def gated(client: _Client, gate: Gate, **options: Unpack[Options]) -> _Client:
@@ -49,12 +44,14 @@ def gated(client: _Client, gate: Gate, **options: Unpack[Options]) -> _Client:
 def _sync_class(base: Any, binding: Binding) -> type:
     class GatedOpenAI(base):  # type: ignore[misc]
         def _send_request(self, request: Any, **options: Any) -> Any:
-            exchange = _exchange(self, request, binding)
-            response = super()._send_request(request, **options)
-            while exchange and (response := exchange.review(response)) is None:
-                self._prepare_request(retry := _with_body(request, exchange.retry()))
-                response = super()._send_request(retry, **options)
-            return response
+            def send(body: Json | None) -> Any:
+                if body is None:
+                    return base._send_request(self, request, **options)
+                self._prepare_request(retry := _with_body(request, body))
+                return base._send_request(self, retry, **options)
+
+            gated = _gated_request(self, request, binding)
+            return gated.response(send) if gated else send(None)
 
     return GatedOpenAI
 
@@ -62,23 +59,25 @@ def _sync_class(base: Any, binding: Binding) -> type:
 def _async_class(base: Any, binding: Binding) -> type:
     class GatedAsyncOpenAI(base):  # type: ignore[misc]
         async def _send_request(self, request: Any, **options: Any) -> Any:
-            exchange = _exchange(self, request, binding)
-            response = await super()._send_request(request, **options)
-            while exchange and (response := await exchange.areview(response)) is None:
-                await self._prepare_request(retry := _with_body(request, exchange.retry()))
-                response = await super()._send_request(retry, **options)
-            return response
+            async def send(body: Json | None) -> Any:
+                if body is None:
+                    return await base._send_request(self, request, **options)
+                await self._prepare_request(retry := _with_body(request, body))
+                return await base._send_request(self, retry, **options)
+
+            gated = _gated_request(self, request, binding)
+            return await (gated.aresponse(send) if gated else send(None))
 
     return GatedAsyncOpenAI
 
 
-def _exchange(client: Any, request: Any, binding: Binding) -> Exchange | None:
+def _gated_request(client: Any, request: Any, binding: Binding) -> GatedRequest | None:
     route = _AZURE_DEPLOYMENT.sub("", request.url.path.removeprefix(client.base_url.path).strip("/"))
     if request.method != "POST" or _WITHOUT_TOOL_CALLS.fullmatch(route):
         return None
     if route not in _APIS:
         raise ungated_route(f"/{route}")
-    return Exchange(_APIS[route], binding, json.loads(request.content))
+    return GatedRequest(_APIS[route], binding, json.loads(request.content))
 
 
 def _with_body(request: Any, body: Json) -> Any:

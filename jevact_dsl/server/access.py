@@ -4,9 +4,9 @@ import hmac
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from jevact_dsl.server.failures import Failure
+from jevact_dsl.providers.failures import Failure
+from jevact_dsl.providers.wire import Headers
 from jevact_dsl.server.settings import KEY_VARIABLE, is_loopback
-from jevact_dsl.server.wire import Headers
 
 _KEY_HEADERS = (b"authorization", b"x-jevact-key", b"api-key", b"x-api-key")
 

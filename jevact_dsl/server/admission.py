@@ -6,8 +6,9 @@ from contextlib import suppress
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from jevact_dsl import limits
+from jevact_dsl.providers.failures import Failure
 from jevact_dsl.server.access import admitted
-from jevact_dsl.server.failures import Failure, as_failure
+from jevact_dsl.server.failures import as_failure
 from jevact_dsl.server.metrics import Metrics
 from jevact_dsl.server.offloading import BODY, wait_for_thread
 from jevact_dsl.server.responses import failure_response

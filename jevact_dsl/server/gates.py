@@ -1,7 +1,6 @@
 """The gate in force: replaced when its policy's files change, and fitted to a request's tools where it has none."""
 
 import asyncio
-import hashlib
 import itertools
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -9,10 +8,9 @@ from typing import Any
 
 from jevact_dsl import Gate, Policy
 from jevact_dsl.errors import JevactError
+from jevact_dsl.providers.tool_sets import cached_gate, gate_for_tools
 from jevact_dsl.server.failures import as_failure, log
-from jevact_dsl.server.wire import json_bytes
 
-_TOOL_SETS = 128
 # A broken policy may be mended by a file that the one in force does not name, and that is not watched.
 _LOOKS_BETWEEN_TRIES = 5
 
@@ -24,21 +22,13 @@ class Gates:
         self.current = gate
         self.problem: str | None = None
         """Why the files on disk are not the policy in force."""
-        self._fitted: dict[bytes, Gate] = {}
 
     async def for_tools(self, tools: Any) -> Gate:
         """A policy's own tools stand, since its rules were checked against them."""
-        gate, fitted = self.current, self._fitted
+        gate = self.current
         if not gate.policy.needs_tools:
             return gate
-        key = hashlib.sha256(json_bytes(tools)).digest()
-        found = fitted.pop(key, None) or await asyncio.to_thread(
-            lambda: gate.with_policy(gate.policy.with_tools(tools, subset=True))
-        )
-        fitted[key] = found
-        if len(fitted) > _TOOL_SETS:
-            del fitted[next(iter(fitted))]
-        return found
+        return cached_gate(gate, tools) or await asyncio.to_thread(gate_for_tools, gate, tools)
 
     async def follow(self, load: Callable[[], Policy], seconds: float) -> None:
         """Polls, which also sees the link swaps of a Kubernetes ConfigMap and changes on a network drive."""
@@ -63,7 +53,7 @@ class Gates:
     def _take(self, gate: Gate) -> None:
         if self.problem or gate.policy.digest != self.current.policy.digest:
             log.info("reloaded the policy %s (%s)", gate.policy.name, gate.policy.digest)
-            self.current, self.problem, self._fitted = gate, None, {}
+            self.current, self.problem = gate, None
 
     def _keep(self, error: Exception) -> None:
         problem = str(error if isinstance(error, JevactError) else as_failure(error))

@@ -7,8 +7,8 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from jevact_dsl.providers.wire import event
 from jevact_dsl.server.failures import as_failure
-from jevact_dsl.server.wire import event
 
 _HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 

@@ -8,10 +8,10 @@ from starlette.types import Scope
 from jevact_dsl.errors import InputError
 from jevact_dsl.files import RepeatedKeys
 from jevact_dsl.language import Policy
+from jevact_dsl.providers.ungateable import refuse_ungateable
+from jevact_dsl.providers.wire import Json, read_json_bytes, read_to_pass_on
 from jevact_dsl.server.offloading import BODY
-from jevact_dsl.server.ungateable import refuse_ungateable
 from jevact_dsl.server.upstream import Outgoing
-from jevact_dsl.server.wire import Json, read_json_bytes, read_to_pass_on
 
 
 def read_body(scope: Scope) -> Any:
@@ -47,10 +47,6 @@ def read_chat(scope: Scope, policy: Policy) -> tuple[Json, Outgoing]:
     if not isinstance(body.get("stream"), bool | None):
         raise InputError("`stream` must be true or false")
     return body, request
-
-
-def offered_tools(body: Any) -> Any:
-    return (body.get("tools") or body.get("functions") or []) if isinstance(body, dict) else []
 
 
 def forwarded(scope: Scope) -> Outgoing:

@@ -4,8 +4,8 @@ from typing import Any
 
 from starlette.responses import Response
 
-from jevact_dsl.server.failures import Failure
-from jevact_dsl.server.wire import JSON_TYPE, Headers, json_bytes
+from jevact_dsl.providers.failures import Failure
+from jevact_dsl.providers.wire import JSON_TYPE, Headers, json_bytes
 
 
 def response_with(body: bytes, status: int, headers: Headers) -> Response:

@@ -11,13 +11,14 @@ from jevact_dsl.conversation import read_request
 from jevact_dsl.errors import JudgeError
 from jevact_dsl.gate.audit import AuditFile
 from jevact_dsl.judge import systemone
+from jevact_dsl.providers.api import offered_tools
+from jevact_dsl.providers.failures import Failure
 from jevact_dsl.server import descriptions
-from jevact_dsl.server.failures import Failure
 from jevact_dsl.server.gates import Gates
 from jevact_dsl.server.metrics import Metrics
 from jevact_dsl.server.offloading import is_large, offloaded
 from jevact_dsl.server.proxy import Proxy
-from jevact_dsl.server.requests import offered_tools, read_body, read_context
+from jevact_dsl.server.requests import read_body, read_context
 from jevact_dsl.server.responses import json_response
 from jevact_dsl.server.settings import Settings
 
@@ -67,7 +68,7 @@ class Routes:
         messages, now, context = read_request(body, "the request")
         vouched = read_context(scope)
         explain = isinstance(body, dict) and body.get("explain") is True
-        gate = await self.gates.for_tools(offered_tools(body))
+        gate = await self.gates.for_tools(offered_tools(body) if isinstance(body, dict) else [])
         options = {
             "now": self.settings.now if now is None else now,
             "context": context if vouched is None else vouched,

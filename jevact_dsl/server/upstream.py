@@ -16,9 +16,10 @@ import aiohttp
 from yarl import URL
 
 from jevact_dsl import limits
-from jevact_dsl.server.failures import Failure, UpstreamError, log, unusable_reply
+from jevact_dsl.providers.failures import Failure, UpstreamError, unusable_reply
+from jevact_dsl.providers.wire import Headers
+from jevact_dsl.server.failures import log
 from jevact_dsl.server.settings import Settings, is_loopback
-from jevact_dsl.server.wire import Headers
 
 _OF_ONE_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization te trailer transfer-encoding upgrade "

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 
-from jevact_dsl.server.failures import Failure
-from jevact_dsl.server.streams import StreamedDraft, data_of_events
+from jevact_dsl.providers.chat import StreamedDraft
+from jevact_dsl.providers.failures import Failure
+from jevact_dsl.providers.wire import data_of_events
 from jevact_dsl.testing import call, say, together
 from tests.server.harness import BAD, CHAT, GOOD, HISTORY, calls_of
 from tests.server.scripted_upstream import USAGE, Held, chunk, chunks, events

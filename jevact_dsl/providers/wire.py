@@ -1,6 +1,8 @@
-"""JSON and server-sent events as bytes. The client wrapper uses this too, so it imports no web framework."""
+"""JSON and server-sent events as bytes."""
 
 import json
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jevact_dsl.files import parse_json
@@ -43,3 +45,22 @@ def json_bytes(value: Any) -> bytes:
 
 def event(value: Any) -> bytes:
     return b"data: %s\n\n" % json_bytes(value)
+
+
+def write_events(events: Iterable[Json]) -> bytes:
+    """Events that name their type, as those of the Responses and Messages APIs do."""
+    return b"".join(b"event: %s\ndata: %s\n\n" % (event["type"].encode(), json_bytes(event)) for event in events)
+
+
+def data_of_events(body: bytes) -> Iterator[bytes]:
+    """Each event's data on one line, up to `[DONE]`."""
+    lines: list[bytes] = []
+    for line in (*body.removeprefix(BOM_UTF8).splitlines(), b""):
+        if line.startswith(b"data:"):
+            lines.append(line[5:])
+        elif not line and lines:
+            data, lines = b"".join(lines).strip(), []
+            if data == b"[DONE]":
+                return
+            if data:
+                yield data

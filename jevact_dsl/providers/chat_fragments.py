@@ -6,8 +6,8 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
-from jevact_dsl.server.failures import unusable_reply
-from jevact_dsl.server.wire import Json
+from jevact_dsl.providers.failures import unusable_reply
+from jevact_dsl.providers.wire import Json
 
 CALL_KEYS = ("tool_calls", "function_call")
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from jevact_dsl.conversation.fields import Fields, fields_of, require_object
-from jevact_dsl.integrations.events import read_events, write_events
-from jevact_dsl.server import drafts
-from jevact_dsl.server.drafts import Draft, read_object
-from jevact_dsl.server.failures import unusable_reply
-from jevact_dsl.server.wire import Json, json_bytes
+from jevact_dsl.providers import chat
+from jevact_dsl.providers.api import Api, Draft, read_events, read_object
+from jevact_dsl.providers.failures import unusable_reply
+from jevact_dsl.providers.wire import Json, json_bytes, write_events
 
 ENDINGS = ("response.completed", "response.incomplete")
 _ITEM_EVENTS = ("response.output_item.done", "response.output_item.added")
@@ -27,7 +26,7 @@ def _judged(item: Any, cut: bool) -> Any:
     fields = fields_of(item) or {}
     unfinished = fields.get("status") == "incomplete" or (cut and fields.get("status") != "completed")
     if fields.get("type") == "function_call" and unfinished:
-        return drafts.as_proposal({"function_call": dict(fields)}, cut=True)["function_call"]
+        return chat.as_proposal({"function_call": dict(fields)}, cut=True)["function_call"]
     return item
 
 
@@ -92,7 +91,7 @@ class ResponsesDraft(Draft):
         if not isinstance(output, list):
             raise unusable_reply("its `output` is not a list")
         cut = self._response.get("status") == "incomplete"
-        self.proposal = as_proposal(streamed_items(self._events or (), output), cut=cut)  # type: ignore[assignment]
+        self.proposal = as_proposal(streamed_items(self._events or (), output), cut=cut)
         self.usage = self._response.get("usage")
 
     def accepted(self, report: Json) -> bytes:
@@ -110,3 +109,6 @@ def _final_response(events: list[Json]) -> Json:
     last = events[-1] if events else {}
     cause = ((fields_of(last.get("response")) or {}).get("error") or last).get("message")
     raise unusable_reply(f"the model failed: {cause}" if cause else "its stream ended before the model had finished")
+
+
+RESPONSES = Api("input", "instructions", ResponsesDraft)

@@ -4,10 +4,9 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from jevact_dsl.integrations.events import read_events, write_events
-from jevact_dsl.server.drafts import Draft, read_object
-from jevact_dsl.server.failures import unusable_reply
-from jevact_dsl.server.wire import Json, json_bytes
+from jevact_dsl.providers.api import Api, Draft, read_events, read_object
+from jevact_dsl.providers.failures import unusable_reply
+from jevact_dsl.providers.wire import Json, json_bytes, write_events
 
 THINKING = ("thinking", "redacted_thinking")
 OUT_OF_TOKENS = ("max_tokens", "model_context_window_exceeded")
@@ -109,3 +108,6 @@ def _text_events(envelope: Json, texts: list[str], ending: Json) -> Iterator[Jso
         yield {"type": "content_block_stop", "index": index}
     yield {"type": "message_delta", "delta": ending, "usage": envelope["usage"]}
     yield {"type": "message_stop"}
+
+
+MESSAGES = Api("messages", "system", MessagesDraft)
