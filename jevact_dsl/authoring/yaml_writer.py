@@ -72,9 +72,8 @@ def _add_comments(node: CommentedMap, data: dict[str, Any], column: int, in_list
         is_section = isinstance(value, dict | list) and (column == 0 or (column <= _SPACED_DEPTH * _INDENT and lines))
         gap = [""] if position and is_section else []
         if (gap or lines) and not (in_list and position == 0):
-            node.yaml_set_comment_before_after_key(
-                key, before="\n".join([*gap, *lines]) + "\n" * bool(lines) or "\n", indent=column
-            )
+            before = "".join(f"{line}\n" for line in [*gap, *lines])
+            node.yaml_set_comment_before_after_key(key, before=before, indent=column)
 
 
 def _comment_lines(comment: str, column: int) -> list[str]:

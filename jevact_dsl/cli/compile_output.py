@@ -1,12 +1,11 @@
-"""A compile's outcome on the terminal."""
+"""Prints the result of `jevact compile`."""
 
 from collections.abc import Sequence
 
-from jevact_dsl.authoring.compiler.dialogue import Usage
+from jevact_dsl.authoring.compiler.dialogue import ModelUsage
 from jevact_dsl.authoring.compiler.model import Unanswered
-from jevact_dsl.authoring.compiler.report import Report
-from jevact_dsl.cli.output import say, warn
-from jevact_dsl.cli.tables import one_line, say_table
+from jevact_dsl.authoring.compiler.report import CompileReport
+from jevact_dsl.cli.output import one_line, say, say_table, warn
 from jevact_dsl.evaluation.figures import Table, counted
 
 
@@ -21,7 +20,7 @@ def print_waiting(waiting: Sequence[Unanswered]) -> None:
         say(f"{file_pair(files)}\n")
 
 
-def print_report(report: Report) -> None:
+def print_report(report: CompileReport) -> None:
     coverage, tests = report.coverage, report.tests
     say(f"Wrote {report.files[0]}. Review it, starting from {report.files[-1]}.")
     rows = [[tool, *map(str, counts.values())] for tool, counts in report.rules.items()]
@@ -40,9 +39,9 @@ def print_report(report: Report) -> None:
             warn(f"warning: {name}: {flaw.splitlines()[0]}")
 
 
-def print_usage(usage: Usage) -> None:
+def print_usage(usage: ModelUsage) -> None:
     if usage.answers:
-        about = "about " * usage.estimated
+        about = "about " if usage.estimated else ""
         cost = "" if usage.cost is None else f", at a cost of {about}{usage.cost:,.2f}"
         say(
             f"Answers: {usage.answers} ({counted(usage.repairs, 'repair')}, {usage.cached} cached); "

@@ -1,4 +1,4 @@
-"""`jevact init`."""
+"""`jevact init`: write a starter policy."""
 
 from pathlib import Path
 from shlex import quote

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from jevact_dsl.cli.tables import one_line
+from jevact_dsl.cli.output import one_line
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.evaluation.replay.replaying import Replayed, Unfit, sample_runs
@@ -48,7 +48,7 @@ def _is_empty_or_opens(path: Path, opening: str) -> bool:
 
 @dataclass
 class Logs:
-    """Raises InputError at once for a path that does not exist, before any judge is loaded."""
+    """The logs given to a command. It reports unusable runs, and refuses a missing path before any judge loads."""
 
     paths: Sequence[str]
     sample: int | None = None

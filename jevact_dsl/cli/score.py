@@ -9,7 +9,7 @@ from jevact_dsl.cli.output import format_option, say, say_json, warn
 from jevact_dsl.errors import InputError, JevactError
 from jevact_dsl.evaluation import scores
 from jevact_dsl.evaluation.figures import counted
-from jevact_dsl.evaluation.scores import CONFIDENCE, METRICS, RESAMPLES, Outcomes
+from jevact_dsl.evaluation.scores import CONFIDENCE, METRICS, RESAMPLES, TaskResults
 from jevact_dsl.logs.runs import read_runs
 
 
@@ -50,7 +50,7 @@ def command(runs: str, other: str | None, ks: Sequence[int], agent: str | None, 
         raise SystemExit(2)
 
 
-def _read(path: str, agent: str | None, runs: int) -> Outcomes:
+def _read(path: str, agent: str | None, runs: int) -> TaskResults:
     found = scores.tally(read_runs([path], conversations=False), lambda problem: warn(f"error: {problem}"), agent)
     if not found.tasks:
         raise InputError(f"{path} has no run {f'by the agent {agent!r} ' if agent else ''}that can be scored")
@@ -66,19 +66,19 @@ def _read(path: str, agent: str | None, runs: int) -> Outcomes:
     return kept
 
 
-def _default_ks(*sets: Outcomes) -> list[int]:
+def _default_ks(*sets: TaskResults) -> list[int]:
     ks = scores.usable_ks(*sets)
-    if any(attempts.runs > ks[-1] for outcomes in sets for attempts in outcomes.attempts):
+    if any(counts.runs > ks[-1] for results in sets for counts in results.counts):
         warn(f"k stops at {ks[-1]}, the fewest runs of any task; a higher -k leaves such tasks out")
     return ks
 
 
-def _summary(outcomes: Outcomes, ks: Sequence[int]) -> dict[str, Any]:
-    counts = {"tasks": len(outcomes.tasks), "runs": outcomes.runs, "problems": outcomes.problems}
-    return {**outcomes.scores(ks), **counts, "agents": outcomes.agents}
+def _summary(results: TaskResults, ks: Sequence[int]) -> dict[str, Any]:
+    counts = {"tasks": len(results.tasks), "runs": results.runs, "problems": results.problems}
+    return {**results.scores(ks), **counts, "agents": results.agents}
 
 
-def _comparison(first: Outcomes, second: Outcomes, ks: Sequence[int], seed: int) -> dict[str, Any]:
+def _comparison(first: TaskResults, second: TaskResults, ks: Sequence[int], seed: int) -> dict[str, Any]:
     baseline, candidate = scores.paired(first, second)
     if unpaired := len(first.tasks) + len(second.tasks) - 2 * len(baseline.tasks):
         warn(f"left out {counted(unpaired, 'task')} that only one set has")

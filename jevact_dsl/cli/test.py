@@ -1,10 +1,10 @@
-"""`jevact test`."""
+"""`jevact test`: run a policy's tests."""
 
 from typing import TYPE_CHECKING
 
 import click
 
-from jevact_dsl.cli.output import format_option, say, say_json, warn
+from jevact_dsl.cli.output import format_option, one_line, say, say_json, warn
 
 if TYPE_CHECKING:
     from jevact_dsl.evaluation.policy_tests.running import SuiteResult
@@ -41,7 +41,6 @@ def command(policy: str, files: tuple[str, ...], require_coverage: bool, as_json
 
 def _print(result: "SuiteResult") -> None:
     from jevact_dsl.cli.decision_view import print_decision, print_explanation
-    from jevact_dsl.cli.tables import one_line
 
     for case in result.failures:
         say(f"FAIL {case.file}:{case.line}: {one_line(case.name)}", fg="red", bold=True)

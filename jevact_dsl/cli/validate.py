@@ -6,6 +6,7 @@ from jevact_dsl.cli.gate_options import tools_option
 from jevact_dsl.cli.output import format_option, say, say_json, warn
 from jevact_dsl.conversation import Tool
 from jevact_dsl.errors import InputError
+from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.language import Diagnostic, Policy, PolicyError, load_policy
 
 
@@ -27,7 +28,7 @@ def command(policies: tuple[str, ...], tools: dict[str, Tool] | None, strict: bo
             diagnostics, verdict = policy.warnings, f"valid ({_contents(policy)})"
         except PolicyError as error:
             diagnostics = error.diagnostics
-            verdict = _counted(sum(diagnostic.severity == "error" for diagnostic in diagnostics), "error")
+            verdict = counted(sum(diagnostic.severity == "error" for diagnostic in diagnostics), "error")
         except InputError as error:
             warn(f"error: {error}")
             unusable = True
@@ -39,7 +40,10 @@ def command(policies: tuple[str, ...], tools: dict[str, Tool] | None, strict: bo
             say(f"{name}: {verdict}", bold=True)
     if as_json:
         say_json({"diagnostics": [diagnostic.to_dict() for diagnostic in found]})
-    raise SystemExit(2 if unusable else int(any(strict or diagnostic.severity == "error" for diagnostic in found)))
+    if unusable:
+        raise SystemExit(2)
+    if any(strict or diagnostic.severity == "error" for diagnostic in found):
+        raise SystemExit(1)
 
 
 def _contents(policy: Policy) -> str:
@@ -49,9 +53,7 @@ def _contents(policy: Policy) -> str:
         "question": len({name for rules in policy.rule_sets for name in rules.questions}),
         "checklist step": len(policy.handoff.spec.checklist) if policy.handoff else 0,
     }
-    listed = [_counted(count, noun) for noun, count in counts.items() if count]
-    return ", ".join(listed + ["takes its tools at run time"] * policy.needs_tools) or "no rules"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    listed = [counted(count, noun) for noun, count in counts.items() if count]
+    if policy.needs_tools:
+        listed.append("takes its tools at run time")
+    return ", ".join(listed) or "no rules"

@@ -1,4 +1,4 @@
-"""Numbers as text, and tables of them."""
+"""Formats numbers and tables for reports and for the terminal."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ MISSING = "-"
 
 @dataclass(frozen=True, slots=True)
 class Table:
+    """Rows of text under headers."""
+
     headers: list[str]
     rows: list[list[str]]
     """A row of one cell is a heading."""

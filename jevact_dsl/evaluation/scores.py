@@ -1,4 +1,4 @@
-"""pass@k and pass^k of recorded runs, and the paired difference between two sets of them."""
+"""Computes pass@k and pass^k of recorded runs, and the paired difference between two sets of them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -16,9 +16,9 @@ RESAMPLES = 10_000
 _EVERY_K_UP_TO = 10
 _NUMBERS_IN_A_BATCH = 2_000_000
 
-Task = tuple[str, str]
+TaskKey = tuple[str, str]
 """A domain, which may be empty, and the task's name in it."""
-Table = dict[str, dict[int, float]]
+Scores = dict[str, dict[int, float]]
 """By metric, then by k."""
 Intervals = dict[str, dict[int, tuple[float, float]]]
 
@@ -37,26 +37,30 @@ METRICS: dict[str, Callable[[int, int, int], float]] = {"pass@k": pass_any, "pas
 
 
 @dataclass(slots=True)
-class Attempts:
+class RunCounts:
+    """How many runs one agent made of one task, and how many of them solved it."""
+
     runs: int = 0
     solved: int = 0
 
 
 @dataclass(frozen=True)
-class Outcomes:
-    tasks: dict[Task, dict[str | None, Attempts]] = field(default_factory=dict)
+class TaskResults:
+    """How often each task in a set of runs was solved."""
+
+    tasks: dict[TaskKey, dict[str | None, RunCounts]] = field(default_factory=dict)
     """By task, then by agent: k runs of different agents say nothing of how reliable one is."""
     problems: int = 0
     repeats: int = 0
     """Runs with the agent, task, trial and id of an earlier one."""
 
     @property
-    def attempts(self) -> list[Attempts]:
-        return [attempts for by_agent in self.tasks.values() for attempts in by_agent.values()]
+    def counts(self) -> list[RunCounts]:
+        return [counts for by_agent in self.tasks.values() for counts in by_agent.values()]
 
     @property
     def runs(self) -> int:
-        return sum(attempts.runs for attempts in self.attempts)
+        return sum(counts.runs for counts in self.counts)
 
     @property
     def agents(self) -> list[str]:
@@ -66,14 +70,14 @@ class Outcomes:
     def domains(self) -> set[str]:
         return {domain for domain, _ in self.tasks}
 
-    def only(self, tasks: Iterable[Task]) -> "Outcomes":
+    def only(self, tasks: Iterable[TaskKey]) -> "TaskResults":
         return replace(self, tasks={task: self.tasks[task] for task in tasks})
 
-    def with_at_least(self, runs: int) -> "Outcomes":
+    def with_at_least(self, runs: int) -> "TaskResults":
         kept = {
             task: enough
             for task, by_agent in self.tasks.items()
-            if (enough := {agent: attempts for agent, attempts in by_agent.items() if attempts.runs >= runs})
+            if (enough := {agent: counts for agent, counts in by_agent.items() if counts.runs >= runs})
         }
         return replace(self, tasks=kept)
 
@@ -81,17 +85,17 @@ class Outcomes:
         """In the order of the tasks' names, so that the order of a log's lines cannot move an interval."""
         estimate = METRICS[metric]
         return [
-            fmean([estimate(attempts.runs, attempts.solved, k) for attempts in self.tasks[task].values()])
+            fmean([estimate(counts.runs, counts.solved, k) for counts in self.tasks[task].values()])
             for task in sorted(self.tasks)
         ]
 
-    def scores(self, ks: Sequence[int]) -> Table:
+    def scores(self, ks: Sequence[int]) -> Scores:
         return {metric: {k: fmean(self.by_task(metric, k)) for k in ks} for metric in METRICS}
 
 
-def tally(found: Iterable[Run | Problem], report: Callable[[Problem], None], agent: str | None = None) -> Outcomes:
+def tally(found: Iterable[Run | Problem], report: Callable[[Problem], None], agent: str | None = None) -> TaskResults:
     """Counts each task's runs, or those of one agent. What cannot be scored goes to `report`."""
-    tasks: dict[Task, dict[str | None, Attempts]] = defaultdict(lambda: defaultdict(Attempts))
+    tasks: dict[TaskKey, dict[str | None, RunCounts]] = defaultdict(lambda: defaultdict(RunCounts))
     seen: Counter[tuple[object, ...]] = Counter()
     problems = 0
     for run in found:
@@ -101,18 +105,18 @@ def tally(found: Iterable[Run | Problem], report: Callable[[Problem], None], age
             problems += 1
             report(run if isinstance(run, Problem) else _unscorable(run))
             continue
-        attempts = tasks[run.domain or "", run.task][run.agent]
-        attempts.runs += 1
-        attempts.solved += run.solved
+        counts = tasks[run.domain or "", run.task][run.agent]
+        counts.runs += 1
+        counts.solved += run.solved
         seen[run.agent, run.domain, run.task, run.trial, run.id] += 1
-    return Outcomes(dict(tasks), problems, seen.total() - len(seen))
+    return TaskResults(dict(tasks), problems, seen.total() - len(seen))
 
 
 def _unscorable(run: Run) -> Problem:
     return Problem(run.origin, None, f"the run has no {'`task`' if run.task is None else '`solved` or reward'}")
 
 
-def paired(baseline: Outcomes, candidate: Outcomes) -> tuple[Outcomes, Outcomes]:
+def paired(baseline: TaskResults, candidate: TaskResults) -> tuple[TaskResults, TaskResults]:
     """Both, with only the tasks that they share."""
     if len(baseline.domains) == len(candidate.domains) == 1 and ("" in baseline.domains | candidate.domains):
         # Only some formats name the domain.
@@ -124,17 +128,17 @@ def paired(baseline: Outcomes, candidate: Outcomes) -> tuple[Outcomes, Outcomes]
     return baseline.only(shared), candidate.only(shared)
 
 
-def usable_ks(*sets: Outcomes) -> list[int]:
+def usable_ks(*sets: TaskResults) -> list[int]:
     """The values of k for which every task has enough runs."""
-    fewest = min(attempts.runs for outcomes in sets for attempts in outcomes.attempts)
+    fewest = min(counts.runs for results in sets for counts in results.counts)
     return sorted({*range(1, min(fewest, _EVERY_K_UP_TO) + 1), fewest})
 
 
-def difference(baseline: Table, candidate: Table) -> Table:
+def difference(baseline: Scores, candidate: Scores) -> Scores:
     return {metric: {k: candidate[metric][k] - value for k, value in row.items()} for metric, row in baseline.items()}
 
 
-def difference_intervals(baseline: Outcomes, candidate: Outcomes, ks: Sequence[int], seed: int = 0) -> Intervals:
+def difference_intervals(baseline: TaskResults, candidate: TaskResults, ks: Sequence[int], seed: int = 0) -> Intervals:
     """Percentile bootstrap intervals for candidate minus baseline, which must be `paired`."""
     if len(baseline.tasks) < 2:
         raise InputError("an interval needs at least two tasks in common")

@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import jevact_dsl.authoring.compiler
-from jevact_dsl.authoring.compiler.answers import Unreadable, read_answer
+from jevact_dsl.authoring.compiler.answers import UnreadableAnswer, read_answer
 from jevact_dsl.authoring.compiler.prose import Prose
 from jevact_dsl.authoring.yaml_writer import commented, to_yaml
 from jevact_dsl.language import FUNCTIONS, HISTORY_FUNCTIONS, DiagnosticReport, RuleSpec, SourceFile, parse_yaml
@@ -50,7 +50,7 @@ def test_an_answer_is_read_however_it_was_saved(text):
 def test_any_text_is_read_or_refused(pieces):
     try:
         assert isinstance(read_answer("".join(pieces), DATA), dict)
-    except Unreadable as unreadable:
+    except UnreadableAnswer as unreadable:
         assert unreadable.problems
 
 

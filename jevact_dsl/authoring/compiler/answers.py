@@ -1,14 +1,13 @@
-"""A model's answer as data: the YAML found among chatter and fences, with its comments."""
+"""Finds the YAML in a model's answer, among its chatter and code fences, and reads it with its comments."""
 
 import re
 from collections.abc import Collection
 from typing import Any
 
 from jevact_dsl import limits
-from jevact_dsl.authoring.compiler.complaints import describe
-from jevact_dsl.authoring.compiler.drafts import Draft
+from jevact_dsl.authoring.compiler.assembly import PolicyDraft
 from jevact_dsl.authoring.yaml_writer import commented
-from jevact_dsl.language import DiagnosticReport, Document, KeyPath, PolicyError, SourceFile, parse_yaml
+from jevact_dsl.language import Diagnostic, DiagnosticReport, Document, KeyPath, PolicyError, SourceFile, parse_yaml
 
 _FENCE = re.compile(r" {0,3}(`{3,}|~{3,})[ \t]*[\w-]*[ \t]*")
 _THINKING = re.compile(r"\A\s*<(think|thinking)>.*?</\1>", re.DOTALL)
@@ -16,21 +15,21 @@ _YAML_LINE = re.compile(r"\s|#|- |$|[a-z][\w-]*:(\s|$)")
 _NAMED_BY = {"tests": "name", "checklist": "id"}
 
 
-class Unreadable(Exception):
-    """An answer from which nothing can be taken."""
+class UnreadableAnswer(Exception):
+    """Raised for an answer that holds no usable YAML, with the problems to tell the model."""
 
     def __init__(self, *problems: str) -> None:
         super().__init__(*problems)
         self.problems = problems
 
 
-def read_answer(text: str, keys: Collection[str]) -> Draft:
+def read_answer(text: str, keys: Collection[str]) -> PolicyDraft:
     """`keys` are those that the answer may have at its top. They tell the answer from examples beside it."""
     if len(text) > limits.YAML_BYTES:
-        raise Unreadable(f"The answer is longer than the limit of {limits.YAML_BYTES // limits.MEBIBYTE} MiB.")
+        raise UnreadableAnswer(f"The answer is longer than the limit of {limits.YAML_BYTES // limits.MEBIBYTE} MiB.")
     lines = [line.rstrip() for line in re.split(r"\r\n?|\n", _THINKING.sub("", text.lstrip("\ufeff")))]
     if not any(line.strip() for line in lines):
-        raise Unreadable("The answer is empty.")
+        raise UnreadableAnswer("The answer is empty.")
     opens = re.compile(rf"""[{{\s]*["']?({"|".join(keys)})["']?:(\s|$|[\[{{"])""")
     blocks = [block for block in _fenced(lines) if any(map(opens.match, block))]
     report = DiagnosticReport()
@@ -39,11 +38,11 @@ def read_answer(text: str, keys: Collection[str]) -> Draft:
         document = parse_yaml(SourceFile("answer", "\n".join(block) + "\n"), report)
         report.raise_errors()
     except PolicyError as error:
-        raise Unreadable(*map(describe, error.diagnostics)) from None
+        raise UnreadableAnswer(*map(describe, error.diagnostics)) from None
     if not isinstance(document.data, dict):
-        raise Unreadable(f"The answer is not a YAML mapping with the keys {', '.join(keys)}.")
+        raise UnreadableAnswer(f"The answer is not a YAML mapping with the keys {', '.join(keys)}.")
     if lost := [value.comment.strip() for value in document.values.values() if re.match(r"\s*#\w", value.comment)]:
-        raise Unreadable(*(f"YAML read `{text}` as a comment. Put the value in quotes." for text in lost))
+        raise UnreadableAnswer(*(f"YAML read `{text}` as a comment. Put the value in quotes." for text in lost))
     data = _with_comments(document.data, (), document)
     return {key: _by_name(value, _NAMED_BY.get(key)) for key, value in data.items()}
 
@@ -61,14 +60,14 @@ def _fenced(lines: list[str]) -> list[list[str]]:
         elif fence:
             blocks[-1].append(line)
     if fence and any(line.strip() for line in blocks[-1]):
-        raise Unreadable("The answer was cut off: its code block is never closed. Make it shorter.")
+        raise UnreadableAnswer("The answer was cut off: its code block is never closed. Make it shorter.")
     return blocks
 
 
 def _unfenced(lines: list[str], opens: re.Pattern[str]) -> list[str]:
     start = next((number for number, line in enumerate(lines) if opens.match(line)), None)
     if start is None:
-        raise Unreadable("The answer holds no YAML with the keys that were asked for.")
+        raise UnreadableAnswer("The answer holds no YAML with the keys that were asked for.")
     if lines[start].lstrip().startswith(("{", '"')):
         return lines
     end = len(lines)
@@ -107,3 +106,10 @@ def _by_name(section: Any, name: str | None) -> Any:
         named = {str(entry[name]): {k: v for k, v in entry.items() if k != name} for entry in section}
         return named if len(named) == len(section) else section
     return section
+
+
+def describe(diagnostic: Diagnostic, path: KeyPath = ()) -> str:
+    """A diagnostic for a model, which has no use for the line numbers of a file that it never saw."""
+    *_, line, carets, _ = diagnostic.render().rsplit(" = help: ", 1)[0].split("\n")
+    where = f"{'.'.join(map(str, path))}: " if path else ""
+    return "\n".join([where + diagnostic.message, line.partition("|")[2], carets.partition("|")[2], diagnostic.help])

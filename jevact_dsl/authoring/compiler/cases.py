@@ -1,19 +1,18 @@
-"""Running the tests that a model wrote for a part."""
+"""Runs the tests that a model wrote for its part of a policy."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from jevact_dsl.authoring.compiler.assembly import listed, suite
-from jevact_dsl.authoring.compiler.complaints import describe
-from jevact_dsl.authoring.compiler.drafts import Draft, entries
-from jevact_dsl.authoring.compiler.traces import reasons
+from jevact_dsl.authoring.compiler.answers import describe
+from jevact_dsl.authoring.compiler.assembly import PolicyDraft, entries, listed, suite
+from jevact_dsl.authoring.compiler.findings import reasons
 from jevact_dsl.authoring.yaml_writer import to_yaml
 from jevact_dsl.evaluation.policy_tests.running import CaseResult, run_tests
 from jevact_dsl.language import Policy, PolicyError
 
 
-def try_tests(policy: Policy, part: Draft) -> tuple[Draft, list[str]]:
+def try_tests(policy: Policy, part: PolicyDraft) -> tuple[PolicyDraft, list[str]]:
     """The part with its tests ready to be written, and their failures. A test that cannot be loaded is left out.
 
     A model names the rule that must block. The other rules that a case trips or leaves unknown are recorded as found.
@@ -33,15 +32,16 @@ def try_tests(policy: Policy, part: Draft) -> tuple[Draft, list[str]]:
         if name in results:
             expect = _as_found(case["expect"], results[name])
             kept[name] = case | {"expect": expect or case["expect"]}
-            failures += [] if expect else [_failure(name, case, results[name])]
+            if not expect:
+                failures.append(_failure(name, case, results[name]))
     return part | {"tests": kept}, failures
 
 
-def expected_violations(case: Draft) -> list[str]:
+def expected_violations(case: PolicyDraft) -> list[str]:
     return listed(case["expect"].get("violations")) if isinstance(case.get("expect"), dict) else []
 
 
-def _run(policy: Policy, part: Draft, tests: Draft) -> dict[str, CaseResult]:
+def _run(policy: Policy, part: PolicyDraft, tests: PolicyDraft) -> dict[str, CaseResult]:
     with TemporaryDirectory() as folder:
         file = Path(folder, "tests.yaml")
         file.write_text(to_yaml(_without_files(suite(part | {"tests": tests}))), encoding="utf-8")
@@ -69,7 +69,7 @@ def _as_found(expect: Any, result: CaseResult) -> Any:
     return {"violations": list(dict.fromkeys(wanted + violated))} | ({"unknown": unknown} if unknown else {})
 
 
-def _failure(name: str, case: Draft, result: CaseResult) -> str:
+def _failure(name: str, case: PolicyDraft, result: CaseResult) -> str:
     wanted = expected_violations(case)
     unknown = [f"`{entry.rule}` is unknown: {entry.why}" for entry in result.decision.unknown if entry.rule in wanted]
     return "\n".join([f"The test `{name}` fails: {result.mismatches[0]}", *unknown, *reasons(result.decision, wanted)])

@@ -1,26 +1,39 @@
-"""What each kind of answer must pass: the validator, the prose and its own tests."""
+"""Checks a model's answers: each must validate, quote the prose truly and pass its own tests."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from jevact_dsl.authoring.compiler.assembly import POLICY_FILE, Parts, listed, prerequisites
+from jevact_dsl.authoring.compiler.answers import describe
+from jevact_dsl.authoring.compiler.assembly import POLICY_FILE, Parts, PolicyDraft, entries, listed, prerequisites
 from jevact_dsl.authoring.compiler.cases import try_tests
-from jevact_dsl.authoring.compiler.complaints import describe, locate
-from jevact_dsl.authoring.compiler.dialogue import Checked
-from jevact_dsl.authoring.compiler.drafts import Draft, entries
+from jevact_dsl.authoring.compiler.dialogue import CheckedAnswer
 from jevact_dsl.authoring.compiler.prose import Prose
-from jevact_dsl.authoring.compiler.sources import unsourced, with_exact_sources
 from jevact_dsl.authoring.yaml_writer import to_yaml
 from jevact_dsl.conversation import Tool
 from jevact_dsl.errors import JudgeError
-from jevact_dsl.language import OTHER_PROBLEM, Code, KeyPath, Policy, PolicyError, parse_policy
+from jevact_dsl.language import (
+    OTHER_PROBLEM,
+    Code,
+    Diagnostic,
+    DiagnosticReport,
+    KeyPath,
+    Policy,
+    PolicyError,
+    SourceFile,
+    parse_policy,
+    parse_yaml,
+)
 
 _KINDS = ("reads", "writes", "handoffs")
+_NO_SOURCE = "none"
+_SOURCED = {"rules": "rule", "questions": "question", "checklist": "step"}
 
 
-class Loaded(NamedTuple):
+class LoadedParts(NamedTuple):
+    """The result of loading some parts as a policy. `policy` is None if there are errors."""
+
     policy: Policy | None
     errors: list[str]
     warnings: list[str]
@@ -29,24 +42,26 @@ class Loaded(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Checks:
+class AnswerChecks:
+    """Has one method for each kind of answer, which says what is wrong with it."""
+
     prose: Prose
     tools: Mapping[str, Tool]
-    _loaded: dict[str, Loaded] = field(default_factory=dict)
+    _loaded: dict[str, LoadedParts] = field(default_factory=dict)
 
-    def load(self, parts: Parts) -> Loaded:
+    def load(self, parts: Parts) -> LoadedParts:
         data = parts.policy()
         if (key := repr(data)) not in self._loaded:
             self._loaded[key] = self._validate(to_yaml(data))
         return self._loaded[key]
 
-    def _validate(self, text: str) -> Loaded:
+    def _validate(self, text: str) -> LoadedParts:
         try:
             policy = parse_policy(text, POLICY_FILE, self.tools)
-            loaded, diagnostics = Loaded(policy, [], [], []), policy.warnings
+            loaded, diagnostics = LoadedParts(policy, [], [], []), policy.warnings
         except PolicyError as error:
-            loaded, diagnostics = Loaded(None, [], [], []), error.diagnostics
-        for diagnostic, path in locate(text, diagnostics):
+            loaded, diagnostics = LoadedParts(None, [], [], []), error.diagnostics
+        for diagnostic, path in _locate(text, diagnostics):
             if diagnostic.code == Code.UNUSED and len(path) == 2:
                 loaded.unused.append(path)
             # The model cannot mend a schema, and is told of an unsorted tool by the check of its answer.
@@ -67,8 +82,8 @@ class Checks:
             parts = parts.with_shared({str(section): {name: None}})
         return parts
 
-    def shared(self, draft: Draft) -> Checked:
-        part, flaws = with_exact_sources(draft, self.prose)
+    def shared(self, draft: PolicyDraft) -> CheckedAnswer:
+        part, flaws = _with_exact_sources(draft, self.prose)
         parts = Parts(part)
         sorted_as = Counter(name for kind in _KINDS for name in parts.names(kind))
         errors = [f"There is no tool `{name}`." for name in sorted_as if name not in self.tools] + [
@@ -76,9 +91,9 @@ class Checks:
             for name in self.tools
             if sorted_as[name] != 1
         ]
-        return Checked(part, errors or self.load(parts).errors, flaws)
+        return CheckedAnswer(part, errors or self.load(parts).errors, flaws)
 
-    def problems(self, draft: Draft) -> Checked:
+    def problems(self, draft: PolicyDraft) -> CheckedAnswer:
         problems, errors = entries(draft, "problems"), []
         for name, problem in problems.items():
             errors += [
@@ -88,22 +103,65 @@ class Checks:
                 errors.append(f"The name `{name}` is taken.")
             if name in prerequisites(name, problems):
                 errors.append(f"`{name}` comes after itself.")
-        return Checked(problems, errors)
+        return CheckedAnswer(problems, errors)
 
-    def write(self, parts: Parts, tool: str, draft: Draft, *, needs_sources: bool = True) -> Checked:
-        part, flaws = with_exact_sources(draft, self.prose)
+    def write(self, parts: Parts, tool: str, draft: PolicyDraft, *, needs_sources: bool = True) -> CheckedAnswer:
+        part, flaws = _with_exact_sources(draft, self.prose)
         loaded = self.load(parts.with_write(tool, part))
         if loaded.policy and needs_sources:
-            flaws += unsourced(draft, {rule.name for rule in loaded.policy.writes[tool].rules if rule.source})
+            flaws += _unsourced(draft, {rule.name for rule in loaded.policy.writes[tool].rules if rule.source})
         return _tested(part, loaded, flaws)
 
-    def checklist(self, parts: Parts, draft: Draft) -> Checked:
-        part, flaws = with_exact_sources(draft, self.prose)
-        return _tested(part, self.load(replace(parts, checklist=part)), flaws + unsourced(draft, set()))
+    def checklist(self, parts: Parts, draft: PolicyDraft) -> CheckedAnswer:
+        part, flaws = _with_exact_sources(draft, self.prose)
+        return _tested(part, self.load(replace(parts, checklist=part)), flaws + _unsourced(draft, set()))
 
 
-def _tested(part: Draft, loaded: Loaded, flaws: list[str]) -> Checked:
+def _tested(part: PolicyDraft, loaded: LoadedParts, flaws: list[str]) -> CheckedAnswer:
     if loaded.policy is None:
-        return Checked(part, loaded.errors, loaded.warnings + flaws)
+        return CheckedAnswer(part, loaded.errors, loaded.warnings + flaws)
     part, failures = try_tests(loaded.policy, part)
-    return Checked(part, [], loaded.warnings + flaws + failures)
+    return CheckedAnswer(part, [], loaded.warnings + flaws + failures)
+
+
+def _locate(text: str, diagnostics: Sequence[Diagnostic]) -> list[tuple[Diagnostic, KeyPath]]:
+    """Each diagnostic with the last key that starts at or before it."""
+    try:
+        keys = parse_yaml(SourceFile("", text), DiagnosticReport()).keys if diagnostics else {}
+    except PolicyError:
+        keys = {}
+    lines, located = text.split("\n"), []
+    for diagnostic in diagnostics:
+        place = sum(len(line) + 1 for line in lines[: diagnostic.line - 1]) + diagnostic.column - 1
+        before = [(key.start, path) for path, key in keys.items() if key.start <= place]
+        located.append((diagnostic, max(before, key=lambda entry: entry[0], default=(0, ()))[1]))
+    return located
+
+
+def _with_exact_sources(part: PolicyDraft, prose: Prose) -> tuple[PolicyDraft, list[str]]:
+    """The part with each source as the prose spells it, or else without it, and what was wrong."""
+    part, flaws = dict(part), []
+    for section, kind in _SOURCED.items():
+        for name, entry in entries(part, section).items():
+            if not isinstance(entry, dict) or "source" not in entry:
+                continue
+            quoted = str(entry["source"] or _NO_SOURCE)
+            exact = prose.exactly(quoted)
+            if exact is None and quoted.strip().lower() != _NO_SOURCE:
+                flaws.append(
+                    f"The source of the {kind} `{name}` is not in the prose.\n"
+                    f"Copy one stretch of the prose word for word, or write `source: {_NO_SOURCE}` if none supports it."
+                )
+            rest = {key: value for key, value in entry.items() if key != "source"}
+            part[section] = part[section] | {name: rest | ({"source": exact} if exact else {})}
+    return part, flaws
+
+
+def _unsourced(part: PolicyDraft, inherited: set[str]) -> list[str]:
+    """Complaints about the rules and steps that say nothing of their source, and get none from their question."""
+    return [
+        f"The {_SOURCED[section]} `{name}` has no `source`.\nQuote the prose, or write `source: {_NO_SOURCE}`."
+        for section in ("rules", "checklist")
+        for name, entry in entries(part, section).items()
+        if name not in inherited and not (isinstance(entry, dict) and "source" in entry)
+    ]

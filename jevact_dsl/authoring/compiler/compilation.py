@@ -1,4 +1,4 @@
-"""One compile, from the input files to the output folder."""
+"""Runs one compile, from the input files to the output folder."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -8,15 +8,14 @@ from pathlib import Path
 
 from jevact_dsl import limits
 from jevact_dsl.authoring.compiler.assembly import POLICY_FILE, PROSE_FILE, TOOLS_FILE, suite, suite_file
-from jevact_dsl.authoring.compiler.checks import Checks
+from jevact_dsl.authoring.compiler.checks import AnswerChecks
 from jevact_dsl.authoring.compiler.coverage import measure_coverage
 from jevact_dsl.authoring.compiler.dialogue import Dialogue
-from jevact_dsl.authoring.compiler.effect import measure_effect
 from jevact_dsl.authoring.compiler.model import file_name
 from jevact_dsl.authoring.compiler.output_folder import OutputFolder
 from jevact_dsl.authoring.compiler.pipeline import Compiled, Pipeline
 from jevact_dsl.authoring.compiler.prose import Prose
-from jevact_dsl.authoring.compiler.report import REPORT_FILE, Report
+from jevact_dsl.authoring.compiler.report import REPORT_FILE, CompileReport, measure_effect
 from jevact_dsl.authoring.starter.writing import read_schemas
 from jevact_dsl.authoring.yaml_writer import to_yaml
 from jevact_dsl.errors import InputError
@@ -39,7 +38,9 @@ _HEADER = (
 
 @dataclass(frozen=True)
 class Compilation:
-    checks: Checks
+    """The inputs of `jevact compile` and its three stages: `ask` the model, `write` the files and `tune`."""
+
+    checks: AnswerChecks
     copies: dict[str, str]
     """The prose and the tool schemas, which the policy keeps beside it."""
     inputs: Sequence[Path]
@@ -55,12 +56,12 @@ class Compilation:
         read_now(now, UTC)
         copies = {PROSE_FILE: prose, TOOLS_FILE: schemas}
         folder.protect({**copies, POLICY_FILE: None, REPORT_FILE: None})
-        return cls(Checks(Prose(prose), tools), copies, [Path(prose_file), *map(Path, tool_files)], folder, now)
+        return cls(AnswerChecks(Prose(prose), tools), copies, [Path(prose_file), *map(Path, tool_files)], folder, now)
 
     def ask(self, dialogue: Dialogue, runs: Sequence[Run]) -> Compiled:
         return asyncio.run(Pipeline(self.checks, dialogue, runs, self.now).run())
 
-    def write(self, compiled: Compiled, runs: Sequence[Run]) -> Report | None:
+    def write(self, compiled: Compiled, runs: Sequence[Run]) -> CompileReport | None:
         """None if there is nothing to write yet, or if it would put a partial policy in the place of an earlier one."""
         parts, unreviewed = compiled.parts, compiled.unreviewed
         if not (parts and unreviewed) or (compiled.failures and (self.folder.path / POLICY_FILE).exists()):
@@ -71,7 +72,7 @@ class Compilation:
         effect = measure_effect(before, self.checks.valid(parts), runs, self.now) if runs else None
         self.folder.write(files, self.inputs)
         policy = load_policy(self.folder.path / POLICY_FILE)
-        report = Report(
+        report = CompileReport(
             policy=policy,
             files=[self.folder.path / name for name in (*files, REPORT_FILE)],
             coverage=measure_coverage(policy, parts, self.checks.prose),

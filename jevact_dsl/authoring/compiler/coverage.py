@@ -1,4 +1,4 @@
-"""What of the prose a compiled policy leaves unenforced, and which of its rules the prose does not call for."""
+"""Finds the passages of the prose that no rule enforces, and the rules that quote no passage."""
 
 from bisect import bisect_right
 from dataclasses import dataclass
@@ -9,7 +9,9 @@ from jevact_dsl.language import Policy
 
 
 @dataclass(frozen=True)
-class Gap:
+class UnenforcedPassage:
+    """A passage of the prose that no rule quotes."""
+
     heading: str
     line: int
     text: str
@@ -18,14 +20,16 @@ class Gap:
 
 
 @dataclass(frozen=True)
-class Coverage:
+class ProseCoverage:
+    """How far a compiled policy and its prose account for each other."""
+
     passages: int
-    unenforced: list[Gap]
+    unenforced: list[UnenforcedPassage]
     tools_without_rules: list[str]
     rules_without_source: dict[str, list[str]]
 
 
-def measure_coverage(policy: Policy, parts: Parts, prose: Prose) -> Coverage:
+def measure_coverage(policy: Policy, parts: Parts, prose: Prose) -> ProseCoverage:
     passages = list(prose.passages())
     sources: dict[str, dict[str, str | None]] = {}
     quotes = []
@@ -45,9 +49,9 @@ def measure_coverage(policy: Policy, parts: Parts, prose: Prose) -> Coverage:
         for passage in _quoted(str(entry["source"]), prose, passages)
     }
     unsourced = {tool: [name for name, source in named.items() if not source] for tool, named in sources.items()}
-    return Coverage(
+    return ProseCoverage(
         len(passages),
-        [Gap(p.heading, p.line, p.text, reasons.get(p)) for p in passages if p not in enforced],
+        [UnenforcedPassage(p.heading, p.line, p.text, reasons.get(p)) for p in passages if p not in enforced],
         [tool for tool in policy.writes if not sources[tool]] + ([] if steps else parts.names("handoffs")),
         {tool: names for tool, names in unsourced.items() if names},
     )

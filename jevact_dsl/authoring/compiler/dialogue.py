@@ -1,10 +1,10 @@
-"""Asking for one part, and sending back what is wrong with the answer a bounded number of times."""
+"""Asks the model for one part of a policy, and asks for repairs a limited number of times."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from jevact_dsl.authoring.compiler.answers import Unreadable, read_answer
-from jevact_dsl.authoring.compiler.drafts import Draft, patched
+from jevact_dsl.authoring.compiler.answers import UnreadableAnswer, read_answer
+from jevact_dsl.authoring.compiler.assembly import PolicyDraft, patched
 from jevact_dsl.authoring.compiler.forms import departures
 from jevact_dsl.authoring.compiler.model import Answer, Model, Prompt
 from jevact_dsl.authoring.compiler.prompting import render
@@ -18,8 +18,10 @@ _CUT_OFF = "The answer was cut off at the model's limit. Make it shorter."
 
 
 @dataclass(frozen=True)
-class Checked:
-    part: Draft
+class CheckedAnswer:
+    """A model's answer, with what is wrong with it."""
+
+    part: PolicyDraft
     """The answer, in the state in which it will be written."""
     errors: list[str] = field(default_factory=list)
     """What makes it unusable."""
@@ -28,7 +30,9 @@ class Checked:
 
 
 @dataclass
-class Usage:
+class ModelUsage:
+    """The answers, tokens and cost of a compile so far."""
+
     answers: int = 0
     repairs: int = 0
     cached: int = 0
@@ -44,33 +48,38 @@ class Usage:
         self.tokens_in += answer.tokens_in
         self.tokens_out += answer.tokens_out
         self.estimated |= answer.estimated
-        self.cost = price and (self.tokens_in * price[0] + self.tokens_out * price[1]) / 1e6
+        if price:
+            self.cost = (self.tokens_in * price[0] + self.tokens_out * price[1]) / 1e6
 
 
 @dataclass
 class Dialogue:
+    """Gets usable answers from a model, by sending it the faults of each one that is not."""
+
     model: Model
     repairs: int
     tell: Callable[[str], None]
     price: tuple[float, float] | None = None
     """For a million tokens in, and out."""
-    usage: Usage = field(default_factory=Usage)
+    usage: ModelUsage = field(default_factory=ModelUsage)
 
-    async def obtain(self, name: str, task: str, form: type[Section], check: Callable[[Draft], Checked]) -> Checked:
+    async def obtain(
+        self, name: str, task: str, form: type[Section], check: Callable[[PolicyDraft], CheckedAnswer]
+    ) -> CheckedAnswer:
         """Raises `JudgeError` if no answer can be used."""
         asked = [Prompt(name, task)]
-        draft: Draft | None = None
-        usable: Checked | None = None
+        draft: PolicyDraft | None = None
+        usable: CheckedAnswer | None = None
         while True:
             answer = await self.model.ask(asked[-1])
             self.usage.add(answer, is_repair=len(asked) > 1, price=self.price)
             unread = ""
             try:
                 draft = _amended(draft, answer, form)
-            except Unreadable as unreadable:
+            except UnreadableAnswer as unreadable:
                 problems, unread = list(unreadable.problems), answer.text[:_UNREAD_CHARACTERS].strip()
             else:
-                checked = Checked(draft, errors) if (errors := departures(draft, form)) else check(draft)
+                checked = CheckedAnswer(draft, errors) if (errors := departures(draft, form)) else check(draft)
                 problems = [*checked.errors, *checked.flaws]
                 if not checked.errors:
                     has_had_its_repair, usable = usable is not None, checked
@@ -84,7 +93,7 @@ class Dialogue:
             text = render("repair", task=task, attempt=len(asked) + 1, draft=draft, unread=unread, problems=shown)
             asked.append(Prompt(f"{name}.repair{len(asked)}", text))
 
-    def _give_up(self, asked: list[Prompt], problems: list[str]) -> Checked:
+    def _give_up(self, asked: list[Prompt], problems: list[str]) -> CheckedAnswer:
         for prompt in asked:
             self.model.forget(prompt)
         last = problems[0].partition("\n")[0]
@@ -92,12 +101,13 @@ class Dialogue:
 
     def _progress(self, prompt: Prompt, answer: Answer, problems: list[str]) -> None:
         state = counted(len(problems), "fault") if problems else "ok"
-        tokens = f"{'about ' * answer.estimated}{answer.tokens_in:,} tokens in, {answer.tokens_out:,} out"
+        about = "about " if answer.estimated else ""
+        tokens = f"{about}{answer.tokens_in:,} tokens in, {answer.tokens_out:,} out"
         self.tell(f"{prompt.name}: {state} ({'cached' if answer.cached else tokens})")
 
 
-def _amended(draft: Draft | None, answer: Answer, form: type[Section]) -> Draft:
+def _amended(draft: PolicyDraft | None, answer: Answer, form: type[Section]) -> PolicyDraft:
     if answer.cut_off:
-        raise Unreadable(_CUT_OFF)
+        raise UnreadableAnswer(_CUT_OFF)
     merged = patched(draft or {}, read_answer(answer.text, form.model_fields))
     return {key: value for key, value in merged.items() if value is not None or key in form.model_fields}

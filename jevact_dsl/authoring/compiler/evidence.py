@@ -1,4 +1,4 @@
-"""What the logs show of each tool: the shape of its results, a few of them, and how it fails."""
+"""Summarises for the model what the logs show of each tool: the shape of its results, examples and errors."""
 
 import json
 import re
@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jevact_dsl.authoring.starter.records import Sample, sample_results, vocabulary_of
+from jevact_dsl.authoring.starter.envelopes import Sample
+from jevact_dsl.authoring.starter.records import sample_results, vocabulary_of
 from jevact_dsl.authoring.starter.shape_inference import Shape, infer_shape
 from jevact_dsl.conversation import Tool
 from jevact_dsl.language import is_error
@@ -26,6 +27,8 @@ _PARTICULARS = re.compile(r"\S*\d\S*")
 
 @dataclass(frozen=True)
 class ToolEvidence:
+    """What the logs show of one tool's results."""
+
     shape: Shape
     examples: list[Sample]
     values: dict[str, list[str]]
@@ -79,7 +82,8 @@ def abridged(value: Any, depth: int = _DEPTH) -> Any:
     if isinstance(value, dict | list) and not depth:
         return "..."
     if isinstance(value, list):
-        return [*(abridged(item, depth - 1) for item in value[:_ELEMENTS]), *["..."] * (len(value) > _ELEMENTS)]
+        first = [abridged(item, depth - 1) for item in value[:_ELEMENTS]]
+        return [*first, "..."] if len(value) > _ELEMENTS else first
     if not isinstance(value, dict):
         return value
     is_map = len(value) > _ELEMENTS and all(_PARTICULARS.fullmatch(key) for key in value)

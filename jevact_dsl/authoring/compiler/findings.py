@@ -1,34 +1,43 @@
-"""What a tool's code rules report on the logs. Labels and outcomes play no part in it."""
+"""Replays a tool's compiled rules on the logs, and picks blocked calls for the model to review.
+
+The runs' labels and rewards play no part in it.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
 from jevact_dsl.authoring.compiler.evidence import excerpt
-from jevact_dsl.authoring.compiler.traces import reasons
 from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.replay.replaying import Judged, Replayed, replay_runs
-from jevact_dsl.gate import Gate
-from jevact_dsl.language import Policy, is_error
+from jevact_dsl.gate import Decision, Gate
+from jevact_dsl.language import Policy, Trace, is_error
 from jevact_dsl.logs.runs import Problem, Run
 
 _REPORTS = 16
 _OF_A_RULE = 4
 _CALLS_BEFORE = 8
 _TEXTS_BEFORE = 2
+_VALUES = 14
+_CHARACTERS = 240
+_PLAIN_QUOTES = str.maketrans('"`', "''")
 
 
 @dataclass
 class RuleFindings:
+    """How many logged calls a rule blocked, how many of those the tool refused too, and how many it left unknown."""
+
     blocked: int = 0
     refused: int = 0
     unknown: int = 0
 
 
 @dataclass(frozen=True)
-class Report:
+class BlockedCall:
+    """A logged call that some rules blocked, with the turns before it and the values that decided it."""
+
     rules: list[str]
     before: list[str]
     call: str
@@ -36,12 +45,14 @@ class Report:
 
 
 @dataclass(frozen=True)
-class Findings:
+class LogFindings:
+    """What one tool's rules did on the logs."""
+
     calls: int
     rules: dict[str, RuleFindings]
     undecided: dict[str, str]
     """The rules that ended unknown on every call, with the commonest reason."""
-    reports: list[Report]
+    reports: list[BlockedCall]
 
     @property
     def disputed(self) -> set[str]:
@@ -56,7 +67,7 @@ def replayed(policies: Sequence[Policy], runs: Sequence[Run], now: str | None) -
         yield found
 
 
-def find_in_logs(policy: Policy, tool: str, runs: Sequence[Run], now: str | None) -> Findings:
+def find_in_logs(policy: Policy, tool: str, runs: Sequence[Run], now: str | None) -> LogFindings:
     using = [run for run in runs if any(call.name == tool for turn in run.conversation.turns for call in turn.calls)]
     calls = [judged for run in replayed([policy], using, now) for judged in run.by_gate[0] if judged.tool == tool]
     counts = {rule.name: RuleFindings() for rule in policy.writes[tool].rules}
@@ -74,7 +85,7 @@ def find_in_logs(policy: Policy, tool: str, runs: Sequence[Run], now: str | None
                 unknown[entry.rule][entry.why] += 1
     undecided = {name: whys.most_common(1)[0][0] for name, whys in unknown.items() if whys.total() == len(calls)}
     reports = [_report(policy, judged) for judged in _chosen(blocked)]
-    return Findings(len(calls), counts, undecided, reports)
+    return LogFindings(len(calls), counts, undecided, reports)
 
 
 def _broken(judged: Judged) -> list[str]:
@@ -109,7 +120,7 @@ def _was_refused(judged: Judged) -> bool:
     return bool(turn and turn.result and (turn.result.flagged or is_error(turn.result.value)))
 
 
-def _report(policy: Policy, judged: Judged) -> Report:
+def _report(policy: Policy, judged: Judged) -> BlockedCall:
     earlier = list(enumerate(judged.run.conversation.turns[: judged.position]))
     results = [pair for pair in earlier if pair[1].result][-_CALLS_BEFORE:]
     texts = [pair for pair in earlier if pair[1].role in ("user", "agent") and pair[1].text][-_TEXTS_BEFORE:]
@@ -117,7 +128,7 @@ def _report(policy: Policy, judged: Judged) -> Report:
     call = _line(answer) if answer else _call(judged.call)
     siblings = [f"in the same message: {_call(other)}" for other in judged.turn.calls if other is not judged.call]
     before = [_line(turn) for _, turn in sorted(results + texts, key=lambda pair: pair[0])]
-    return Report(_broken(judged), before + siblings[:_CALLS_BEFORE], call, reasons(judged.explained(policy)))
+    return BlockedCall(_broken(judged), before + siblings[:_CALLS_BEFORE], call, reasons(judged.explained(policy)))
 
 
 def _call(call: ToolCall | None) -> str:
@@ -128,3 +139,28 @@ def _line(turn: Turn) -> str:
     if turn.result is None:
         return f"the {turn.role} said {excerpt(turn.text)}"
     return f"{_call(turn.result.call)} returned {excerpt(turn.result.value)}"
+
+
+def reasons(decision: Decision, also: Collection[str] = ()) -> list[str]:
+    """Each violation's message and values, and the values of the rules in `also`."""
+    lines = [f"`{v.rule}` said {excerpt(v.message, 2 * _CHARACTERS)}" for v in decision.violations]
+    wanted = {*also, *(violation.rule for violation in decision.violations)}
+    for explanation in decision.explanation:
+        if explanation.rule in wanted and explanation.trace:
+            values = list(dict.fromkeys(_values(explanation.trace)))[:_VALUES]
+            lines.append(f"`{explanation.rule}` ({explanation.outcome}) found: {'; '.join(values)}")
+    return lines
+
+
+def _values(trace: Trace) -> Iterator[str]:
+    """The outer parts first, since those are what a cut should keep."""
+    level = trace.parts or [trace]
+    while level:
+        for part in level:
+            if part.value and part.text != "args":
+                yield excerpt(f"{_short(part.text)} -> {part.value}".translate(_PLAIN_QUOTES), _CHARACTERS)
+        level = [inner for part in level for inner in part.parts]
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _CHARACTERS // 3 else f"{text[: _CHARACTERS // 3]}..."

@@ -1,11 +1,11 @@
-"""The outline of each kind of answer. What lies inside the entries is the validator's to judge."""
+"""The keys that each kind of answer must have. The policy's validator judges what lies inside them."""
 # ruff: noqa: RUF012
 
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ValidationError
 
-from jevact_dsl.authoring.compiler.drafts import Draft
+from jevact_dsl.authoring.compiler.assembly import PolicyDraft
 from jevact_dsl.language import Names, Section
 
 # With these a model could write a rule that looks enforced and is not.
@@ -23,17 +23,23 @@ _Entries = Annotated[dict[str, Annotated[Any, AfterValidator(_enforced)]], _Empt
 _Mappings = Annotated[dict[str, Annotated[dict[str, Any] | None, AfterValidator(_enforced)]], _Empty]
 
 
-class Unenforced(Section):
+class UnenforcedEntry(Section):
+    """A passage that the model wrote no rule for, with its reason."""
+
     source: str
     why: str
 
 
-class Problem(Section):
+class ProblemEntry(Section):
+    """A kind of problem that a user may have, and those that must be fixed before it."""
+
     description: str
     after: Names = []
 
 
-class Verdict(Section):
+class VerdictEntry(Section):
+    """What the model decided about one rule that it reviewed."""
+
     verdict: Literal["keep", "repair", "remove"]
     why: str
 
@@ -53,10 +59,12 @@ class _Tested(Section):
 
 class _Sourced(_Tested):
     # It comes last in an answer, so that one cut short lacks it.
-    unenforced: Annotated[list[Unenforced], BeforeValidator(lambda value: value or [])]
+    unenforced: Annotated[list[UnenforcedEntry], BeforeValidator(lambda value: value or [])]
 
 
 class SharedForm(_Declarations):
+    """The answer that sorts the tools and declares what their rules share."""
+
     questions: _Mappings = {}
     timezone: str = "UTC"
     reads: Names
@@ -65,26 +73,34 @@ class SharedForm(_Declarations):
 
 
 class WriteForm(_Sourced):
+    """The answer with one write's rules and tests."""
+
     questions: _Mappings = {}
     rules: _Entries
 
 
 class ProblemsForm(Section):
-    problems: Annotated[dict[str, Problem | None], _Empty]
+    """The answer that lists the problems that a hand-off's checklist deals with."""
+
+    problems: Annotated[dict[str, ProblemEntry | None], _Empty]
 
 
 class ChecklistForm(_Sourced):
+    """The answer with a hand-off's checklist and its tests."""
+
     give_up_keywords: Names = []
     allow_if: Any = None
     checklist: _Mappings
 
 
 class ReviewForm(_Declarations, _Tested):
-    verdicts: Annotated[dict[str, Verdict | None], _Empty]
+    """The answer that keeps, repairs or removes the rules that blocked logged calls."""
+
+    verdicts: Annotated[dict[str, VerdictEntry | None], _Empty]
     rules: _Entries = {}
 
 
-def departures(draft: Draft, form: type[Section]) -> list[str]:
+def departures(draft: PolicyDraft, form: type[Section]) -> list[str]:
     try:
         form.model_validate(draft)
     except ValidationError as invalid:

@@ -1,4 +1,4 @@
-"""The folder that a compile writes, and the guard for what a person has changed in it."""
+"""Writes a compile's files, and refuses to overwrite what a person has changed."""
 
 from collections.abc import Collection, Mapping
 from hashlib import sha256
@@ -20,6 +20,8 @@ class _Manifest(BaseModel):
 
 
 class OutputFolder:
+    """The folder of a compiled policy. It keeps a hash of each file that it wrote, to tell edits from its own work."""
+
     def __init__(self, path: Path, *, force: bool) -> None:
         self.path, self._force = path, force
         self.cache = path / _STATE / "answers"

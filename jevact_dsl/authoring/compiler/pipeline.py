@@ -11,16 +11,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
-from jevact_dsl.authoring.compiler.assembly import HANDOFF, NOT_COMPILED, Parts
-from jevact_dsl.authoring.compiler.checks import Checks
-from jevact_dsl.authoring.compiler.dialogue import Checked, Dialogue
-from jevact_dsl.authoring.compiler.drafts import Draft
+from jevact_dsl.authoring.compiler.assembly import HANDOFF, NOT_COMPILED, Parts, PolicyDraft
+from jevact_dsl.authoring.compiler.checks import AnswerChecks
+from jevact_dsl.authoring.compiler.dialogue import CheckedAnswer, Dialogue
 from jevact_dsl.authoring.compiler.evidence import ToolEvidence, gather_evidence
 from jevact_dsl.authoring.compiler.findings import find_in_logs
 from jevact_dsl.authoring.compiler.forms import ChecklistForm, ProblemsForm, ReviewForm, SharedForm, WriteForm
 from jevact_dsl.authoring.compiler.model import Unanswered
 from jevact_dsl.authoring.compiler.prompting import render
-from jevact_dsl.authoring.compiler.review import Change, Review, Verdict
+from jevact_dsl.authoring.compiler.review import Review, ReviewChange, RuleVerdict
 from jevact_dsl.authoring.starter.tools import sort_tools
 from jevact_dsl.errors import JudgeError
 from jevact_dsl.logs.runs import Run
@@ -28,11 +27,13 @@ from jevact_dsl.logs.runs import Run
 
 @dataclass
 class Compiled:
+    """What the model has given so far, with the flaws, the failures and the prompts that wait for an answer."""
+
     parts: Parts | None = None
     """None until the shared part is done."""
     unreviewed: Parts | None = None
-    verdicts: list[Verdict] = field(default_factory=list)
-    changes: list[Change] = field(default_factory=list)
+    verdicts: list[RuleVerdict] = field(default_factory=list)
+    changes: list[ReviewChange] = field(default_factory=list)
     flaws: dict[str, list[str]] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     waiting: list[Unanswered] = field(default_factory=list)
@@ -40,7 +41,9 @@ class Compiled:
 
 @dataclass
 class Pipeline:
-    checks: Checks
+    """Asks the model for every part of a policy, several at a time."""
+
+    checks: AnswerChecks
     dialogue: Dialogue
     runs: Sequence[Run]
     now: str | None
@@ -68,7 +71,7 @@ class Pipeline:
     def _evidence(self) -> Mapping[str, ToolEvidence]:
         return gather_evidence(self.runs, self.checks.tools)
 
-    async def _attempt(self, name: str, step: Awaitable[Checked]) -> Draft | None:
+    async def _attempt(self, name: str, step: Awaitable[CheckedAnswer]) -> PolicyDraft | None:
         try:
             checked = await step
         except Unanswered as unanswered:
@@ -80,7 +83,7 @@ class Pipeline:
             return checked.part
         return None
 
-    async def _shared(self) -> Checked:
+    async def _shared(self) -> CheckedAnswer:
         tools = self.checks.tools
         # Writes are shown in outline, so that a change to the rest of one's definition recompiles it alone.
         task = render(
@@ -92,11 +95,11 @@ class Pipeline:
         )
         return await self.dialogue.obtain("shared", task, SharedForm, self.checks.shared)
 
-    async def _problems(self) -> Checked:
+    async def _problems(self) -> CheckedAnswer:
         task = render("problems", prose=self.checks.prose.text)
         return await self.dialogue.obtain("problems", task, ProblemsForm, self.checks.problems)
 
-    async def _handoff(self, base: Parts, named: Awaitable[Draft | None]) -> Parts:
+    async def _handoff(self, base: Parts, named: Awaitable[PolicyDraft | None]) -> Parts:
         if not (problems := await named):
             return base
         parts = replace(base, problems=problems)
@@ -104,7 +107,7 @@ class Pipeline:
         step = self.dialogue.obtain("checklist", task, ChecklistForm, partial(self.checks.checklist, parts))
         return replace(parts, checklist=await self._attempt(HANDOFF, step) or {})
 
-    async def _tool(self, base: Parts, tool: str) -> tuple[Draft, tuple[Review, Draft] | None]:
+    async def _tool(self, base: Parts, tool: str) -> tuple[PolicyDraft, tuple[Review, PolicyDraft] | None]:
         setting = self._setting(base, [tool]) | {"tool": tool}
         check = partial(self.checks.write, base, tool)
         part = await self._attempt(
@@ -131,7 +134,7 @@ class Pipeline:
             "shared": base.declarations,
         }
 
-    def _combine(self, parts: Parts, reviews: list[tuple[Review, Draft]]) -> None:
+    def _combine(self, parts: Parts, reviews: list[tuple[Review, PolicyDraft]]) -> None:
         """Each review was checked on its own tool, but may change declarations that the others use."""
         self._compiled.unreviewed = parts
         for review, patch in reviews:

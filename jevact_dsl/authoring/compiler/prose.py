@@ -1,4 +1,4 @@
-"""The written policy: finding a quotation in it, and its passages."""
+"""The policy as written in prose: its passages, and where a quotation stands in it."""
 
 import re
 from collections.abc import Iterator
@@ -18,11 +18,15 @@ _SHORTEST_QUOTE = 8
 
 
 class Stretch(NamedTuple):
+    """A range of characters in the prose."""
+
     start: int
     end: int
 
 
 class Passage(NamedTuple):
+    """One sentence or list entry of the prose."""
+
     heading: str
     line: int
     text: str
@@ -30,6 +34,8 @@ class Passage(NamedTuple):
 
 
 class Prose:
+    """A written policy, in which quotations can be looked up."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self._letters, self._places = _letters(text)

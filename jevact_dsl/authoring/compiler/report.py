@@ -1,30 +1,80 @@
-"""What a person should know before trusting a compiled policy."""
+"""Reports what a person should know before trusting a compiled policy."""
 
 import re
-from dataclasses import asdict, dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from jevact_dsl.authoring.compiler.coverage import Coverage
-from jevact_dsl.authoring.compiler.effect import Effect
-from jevact_dsl.authoring.compiler.review import Change, Verdict
+from jevact_dsl.authoring.compiler.coverage import ProseCoverage
+from jevact_dsl.authoring.compiler.findings import replayed
+from jevact_dsl.authoring.compiler.review import ReviewChange, RuleVerdict
+from jevact_dsl.evaluation.figures import Table
 from jevact_dsl.evaluation.policy_tests.running import SuiteResult
+from jevact_dsl.evaluation.replay.tally import CORRECT
 from jevact_dsl.language import Policy
+from jevact_dsl.logs.runs import Run
 
 REPORT_FILE = "coverage.md"
+_ALL = "all"
+_COLUMNS = {_ALL: "blocked", CORRECT: "correct, blocked", "wrong": "wrong, caught", "rejected": "rejected, caught"}
+
+
+@dataclass
+class BlockCounts:
+    """How many of some logged calls were blocked before the review, and after it."""
+
+    calls: int = 0
+    before: int = 0
+    after: int = 0
+
+
+@dataclass
+class ReviewEffect:
+    """What the review changed on the logs. Labels, which the model never sees, show which blocks were false alarms."""
+
+    by_tool: dict[str, dict[str, BlockCounts]] = field(default_factory=dict)
+    """By tool and then by label, each with `all`."""
+
+    def table(self) -> Table:
+        labels = [label for label in _COLUMNS if label in self.by_tool.get(_ALL, ())]
+        rows = [[tool, *(_cell(by_label.get(label)) for label in labels)] for tool, by_label in self.by_tool.items()]
+        return Table(["before -> after review", *(_COLUMNS[label] for label in labels)], rows)
+
+
+def measure_effect(before: Policy, after: Policy, runs: Sequence[Run], now: str | None) -> ReviewEffect:
+    counts: dict[tuple[str, str], BlockCounts] = defaultdict(BlockCounts)
+    for run in replayed([before, after], runs, now):
+        writes = [[judged for judged in side if judged.decision.check == "write"] for side in run.by_gate]
+        for old, new in zip(*writes, strict=True):
+            for key in {(tool, label) for tool in (str(old.tool), _ALL) for label in (old.label or _ALL, _ALL)}:
+                counts[key].calls += 1
+                counts[key].before += old.verdict == "block"
+                counts[key].after += new.verdict == "block"
+    effect = ReviewEffect()
+    for tool, label in sorted(counts, key=lambda key: (key[0] == _ALL, key)):
+        effect.by_tool.setdefault(tool, {})[label] = counts[tool, label]
+    return effect
+
+
+def _cell(blocks: BlockCounts | None) -> str:
+    return f"{blocks.before:,} -> {blocks.after:,} of {blocks.calls:,}" if blocks else "-"
 
 
 @dataclass(frozen=True)
-class Report:
+class CompileReport:
+    """The result of a compile, for the terminal, for JSON and for coverage.md."""
+
     policy: Policy
     files: list[Path]
-    coverage: Coverage
+    coverage: ProseCoverage
     tests: SuiteResult
-    effect: Effect | None
-    verdicts: list[Verdict]
-    changes: list[Change]
+    effect: ReviewEffect | None
+    verdicts: list[RuleVerdict]
+    changes: list[ReviewChange]
     flaws: dict[str, list[str]]
     """By part: what was still wrong after its repair."""
     failures: dict[str, str]
@@ -58,7 +108,7 @@ class Report:
                 "failed": [case.name for case in self.tests.failures],
                 "untested": self.untested,
             },
-            "review": self.effect and asdict(self.effect) | review,
+            "review": asdict(self.effect) | review if self.effect else None,
             "flaws": self.flaws,
         }
 

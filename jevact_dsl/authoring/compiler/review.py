@@ -1,22 +1,23 @@
-"""A model's review of one tool's reports: what it may change, and making the change."""
+"""Lets the model review the rules that blocked logged calls, and limits what it may change."""
 
 import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from jevact_dsl.authoring.compiler.assembly import Parts
+from jevact_dsl.authoring.compiler.assembly import Parts, PolicyDraft, entries, patched, sections
 from jevact_dsl.authoring.compiler.cases import expected_violations, try_tests
-from jevact_dsl.authoring.compiler.checks import Checks
-from jevact_dsl.authoring.compiler.dialogue import Checked
-from jevact_dsl.authoring.compiler.drafts import Draft, entries, patched, sections
-from jevact_dsl.authoring.compiler.findings import Findings
+from jevact_dsl.authoring.compiler.checks import AnswerChecks
+from jevact_dsl.authoring.compiler.dialogue import CheckedAnswer
+from jevact_dsl.authoring.compiler.findings import LogFindings
 
 _SHARED = ("results", "records", "define")
 _OWN = ("derive", "rules", "conversations", "tests")
 
 
 @dataclass(frozen=True)
-class Verdict:
+class RuleVerdict:
+    """The model's decision to keep, repair or remove one rule."""
+
     tool: str
     rule: str
     verdict: Literal["keep", "repair", "remove"]
@@ -24,7 +25,9 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Change:
+class ReviewChange:
+    """One entry of the policy that a review changed."""
+
     tool: str
     entry: str
     before: str | None
@@ -33,22 +36,24 @@ class Change:
 
 @dataclass(frozen=True)
 class Review:
-    checks: Checks
+    """The review of one tool's rules: checks the model's answer, and applies it."""
+
+    checks: AnswerChecks
     parts: Parts
     tool: str
-    findings: Findings
+    findings: LogFindings
 
     @property
     def name(self) -> str:
         return f"review.{self.tool}"
 
     @property
-    def shown(self) -> Draft:
+    def shown(self) -> PolicyDraft:
         part = self.parts.writes[self.tool]
         clock = {"now": part["now"]} if part.get("now") else {}
         return {**sections(part, "derive", "questions", "rules"), **clock, **sections(part, "conversations", "tests")}
 
-    def check(self, patch: Draft) -> Checked:
+    def check(self, patch: PolicyDraft) -> CheckedAnswer:
         """The outcome has the `verdicts`, the patch for the `shared` part, and the tool's part as `reviewed`."""
         before, verdicts = entries(self.parts.writes[self.tool], "rules"), entries(patch, "verdicts")
         open_to_change = {
@@ -66,11 +71,11 @@ class Review:
         errors += [f"The rule `{name}` has lost its test.\nKeep one that it blocks." for name in sorted(untested)]
         shared = {section: patch[section] for section in _SHARED if patch.get(section)}
         checked = self.checks.write(self.parts.with_shared(shared), self.tool, part, needs_sources=False)
-        return Checked(
+        return CheckedAnswer(
             {"verdicts": verdicts, "shared": shared, "reviewed": checked.part}, errors + checked.errors, checked.flaws
         )
 
-    def applied(self, parts: Parts, outcome: Draft) -> Parts:
+    def applied(self, parts: Parts, outcome: PolicyDraft) -> Parts:
         return parts.with_shared(outcome["shared"]).with_write(self.tool, outcome["reviewed"])
 
     def clash(self, before: Parts, after: Parts) -> str | None:
@@ -86,14 +91,14 @@ class Review:
                 return f"it breaks a test of {name}"
         return None
 
-    def verdicts(self, outcome: Draft) -> list[Verdict]:
+    def verdicts(self, outcome: PolicyDraft) -> list[RuleVerdict]:
         given = outcome["verdicts"]
-        return [Verdict(self.tool, name, **given[name]) for name in given if name in self.findings.disputed]
+        return [RuleVerdict(self.tool, name, **given[name]) for name in given if name in self.findings.disputed]
 
-    def changes(self, before: Parts, after: Parts) -> list[Change]:
+    def changes(self, before: Parts, after: Parts) -> list[ReviewChange]:
         old, new = (parts.shared | parts.writes[self.tool] for parts in (before, after))
         pairs = [
-            Change(
+            ReviewChange(
                 self.tool, f"{section}.{name}", *(_condition(entries(side, section).get(name)) for side in (old, new))
             )
             for section in ("rules", "derive", *_SHARED)
@@ -101,7 +106,7 @@ class Review:
         ]
         return [change for change in pairs if change.before != change.after]
 
-    def _reviewed(self, patch: Draft, removed: set[str]) -> Draft:
+    def _reviewed(self, patch: PolicyDraft, removed: set[str]) -> PolicyDraft:
         before = self.parts.writes[self.tool]
         part = patched(before, {section: patch[section] for section in _OWN if patch.get(section)})
         part = patched(part, {"rules": dict.fromkeys(removed)})
@@ -117,15 +122,15 @@ def _condition(rule: Any) -> str | None:
     return None if rule is None else " ".join(str(require).split())
 
 
-def _named_in_rules(part: Draft) -> set[str]:
+def _named_in_rules(part: PolicyDraft) -> set[str]:
     return {word for rule in entries(part, "rules").values() for word in re.findall(r"\w+", _condition(rule) or "")}
 
 
-def _tested_rules(part: Draft) -> set[str]:
+def _tested_rules(part: PolicyDraft) -> set[str]:
     return {name for case in entries(part, "tests").values() for name in expected_violations(case)[:1]}
 
 
-def _without(case: Draft, rules: set[str], questions: set[str]) -> Draft | None:
+def _without(case: PolicyDraft, rules: set[str], questions: set[str]) -> PolicyDraft | None:
     """A test whose first violation is gone has lost its point."""
     if isinstance(answers := case.get("answers"), dict):
         case = case | {"answers": {name: answer for name, answer in answers.items() if name not in questions}}

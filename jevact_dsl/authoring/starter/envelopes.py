@@ -40,7 +40,7 @@ class Sample(NamedTuple):
 
 
 class Envelope(NamedTuple):
-    """What one tool's results put round their data."""
+    """The wrapper round the data in one tool's results, such as `{"ok": true, "data": ...}`."""
 
     samples: list[Sample]
     """Those that succeeded, each with only its data."""

@@ -14,15 +14,13 @@ from jevact_dsl.conversation import Tool
 from jevact_dsl.language import BUILT_IN_NAMES, argument_type, is_error
 from jevact_dsl.logs.runs import Run
 
-__all__ = ["Inferred", "Sample", "infer_records", "sample_results", "vocabulary_of"]
-
 _SAMPLES_OF_A_TOOL = 1000
 _SHARED_FIELDS = 0.8
 _FILLERS = READ_VERBS | {"up", "all", "detail", "details", "info", "information"}
 _SCALAR_KINDS = ("str", "number", "date", "time", "bool")
 
 
-class Inferred(NamedTuple):
+class InferredRecords(NamedTuple):
     """Two sections of a policy, as plain data, and the envelope of each tool in the logs."""
 
     records: dict[str, dict[str, Any]]
@@ -69,7 +67,7 @@ def vocabulary_of(tools: Mapping[str, Tool], samples: Mapping[str, list[Sample]]
 
 def infer_records(
     tools: Mapping[str, Tool], sorted_tools: SortedTools, samples: Mapping[str, list[Sample]]
-) -> Inferred:
+) -> InferredRecords:
     """A record for each kind of thing that a read returns. Writes that return or name it keep it from going stale."""
     vocabulary, action_of, reads = vocabulary_of(tools, samples), actions(tools), sorted_tools.reads
     envelopes = {
@@ -90,7 +88,8 @@ def infer_records(
                     continue
                 kind.page = envelope.data, envelope.more_if
             if same := next((other for other in kinds if _same_thing(other, kind)), None):
-                same.tools += [] if name in same.tools else [name]
+                if name not in same.tools:
+                    same.tools.append(name)
                 same.items += kind.items
                 same.others += kind.others
             elif name in reads:
@@ -103,7 +102,7 @@ def infer_records(
                     _outdate_by(write, record, kind, envelopes.get(write), vocabulary)
             records[_free_name(kind, records)] = record
     results = {name: convention for name, envelope in envelopes.items() if (convention := envelope.convention())}
-    return Inferred(records, results, envelopes)
+    return InferredRecords(records, results, envelopes)
 
 
 def _may_change(write: Tool, kind: _Kind, lookup: Tool) -> bool:

@@ -1,10 +1,10 @@
-"""A starter policy's first rules, that the agent does not make up ids, and the tests that go with them."""
+"""Writes a starter policy's first rules, which stop made-up ids, and their tests."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from jevact_dsl.authoring.starter.names import identified_by, member, singular, words
-from jevact_dsl.authoring.starter.records import Inferred
+from jevact_dsl.authoring.starter.records import InferredRecords
 from jevact_dsl.conversation import Tool
 from jevact_dsl.language import Type, argument_type, argument_variants
 
@@ -42,7 +42,7 @@ class GivenId(NamedTuple):
         return rules
 
 
-def given_ids(tool: Tool, inferred: Inferred) -> list[GivenId]:
+def given_ids(tool: Tool, inferred: InferredRecords) -> list[GivenId]:
     """The ids that a write, or one way of calling it, must be given, apart from that of a thing which it makes."""
     arguments, named = argument_type(tool.usable_schema), [singular(word) for word in words(tool.name)]
     variants = argument_variants(tool.usable_schema)
@@ -76,7 +76,7 @@ def _holds(name: str, record: dict[str, Any], argument: str, tool_words: list[st
 
 
 def starter_cases(
-    tools: Mapping[str, Tool], ids: Mapping[str, list[GivenId]], inferred: Inferred
+    tools: Mapping[str, Tool], ids: Mapping[str, list[GivenId]], inferred: InferredRecords
 ) -> Iterator[dict[str, Any]]:
     """For each write with rules, a case that they block and one that they allow; then one that always holds."""
     for name, given_to_tool in ids.items():
@@ -99,7 +99,12 @@ def starter_cases(
 
 
 def _cases(
-    name: str, what: str, arguments: dict[str, Any], ids: list[GivenId], tools: Mapping[str, Tool], inferred: Inferred
+    name: str,
+    what: str,
+    arguments: dict[str, Any],
+    ids: list[GivenId],
+    tools: Mapping[str, Tool],
+    inferred: InferredRecords,
 ) -> Iterator[dict[str, Any]]:
     proposal = {"call": name, "args": arguments}
     shadow = [given.looked_up for given in ids if given.records]
@@ -117,7 +122,7 @@ def _cases(
     }
 
 
-def _lookup(given: GivenId, value: Any, tools: Mapping[str, Tool], inferred: Inferred) -> dict[str, Any]:
+def _lookup(given: GivenId, value: Any, tools: Mapping[str, Tool], inferred: InferredRecords) -> dict[str, Any]:
     record = inferred.records[given.records[0]]
     tool = tools[record["from"][0]]
     mark = record.get("where", "")

@@ -36,7 +36,7 @@ _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?", re.ASCII)
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """What tells a field's name from data."""
+    """The words by which a field's name is told from a key that is data."""
 
     words: frozenset[str] = frozenset()
     """The words of the tool schemas, which are no secret."""
@@ -90,7 +90,9 @@ def _scalar_shape(values: list[Any], name: str) -> str:
     if counted and all(map(_NUMBER.fullmatch, texts)) and not (texts and "version" in words(name)):
         return "number"
     calendar = {_calendar_shape(value) for value in values}
-    return "str" if None in calendar else "time" if "time" in calendar else "date"
+    if None in calendar:
+        return "str"
+    return "time" if "time" in calendar else "date"
 
 
 def _calendar_shape(value: Any) -> str | None:

@@ -1,4 +1,4 @@
-"""Sorting tools into reads, writes and hand-offs. A write taken for a read is never checked, so doubt makes a write."""
+"""Sorts tools into reads, writes and hand-offs. A read is never checked, so an unclear tool counts as a write."""
 
 import re
 from collections import Counter
@@ -37,6 +37,8 @@ _MONEY = word_set("account amount currency fund iban money payment")
 
 
 class SortedTools(NamedTuple):
+    """The names of the tools of each kind."""
+
     reads: list[str]
     writes: list[str]
     handoffs: list[str]
@@ -47,8 +49,12 @@ def sort_tools(tools: Mapping[str, Tool]) -> SortedTools:
     found = SortedTools([], [], [])
     for name, action in actions(tools).items():
         tool = tools[name]
-        kind = found.handoffs if _hands_off(tool, action) else found.reads if _reads(tool, action) else found.writes
-        kind.append(name)
+        if _hands_off(tool, action):
+            found.handoffs.append(name)
+        elif _reads(tool, action):
+            found.reads.append(name)
+        else:
+            found.writes.append(name)
     return found
 
 

@@ -56,7 +56,7 @@ class Findings:
         return self._comparison.figures() if self._comparison else None
 
     @property
-    def outcomes(self) -> scores.Outcomes:
+    def outcomes(self) -> scores.TaskResults:
         """Of the runs that name their task and say how they ended."""
         return scores.tally(self._outcomes, lambda _: None)
 

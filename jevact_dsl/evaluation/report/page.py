@@ -55,7 +55,7 @@ def _shortened(table: Table) -> Table:
     return replace(table, rows=[*table.rows[:_ROWS_LISTED], [f"and {more:,} more, which --format json lists"]])
 
 
-def _scores(outcomes: scores.Outcomes) -> dict[str, Any] | None:
+def _scores(outcomes: scores.TaskResults) -> dict[str, Any] | None:
     if not outcomes.tasks:
         return None
     ks = scores.usable_ks(outcomes)

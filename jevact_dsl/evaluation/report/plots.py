@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from jevact_dsl.evaluation.replay.comparison import Compared
-from jevact_dsl.evaluation.scores import Table
+from jevact_dsl.evaluation.scores import Scores
 
 _SHARES = [(quarter / 4, f"{quarter / 4:.0%}") for quarter in range(5)]
 _SHORTEST_SECONDS = 1e-4
@@ -60,7 +60,7 @@ def _latency(compared: Compared) -> Plot:
     return Plot("Latency", "seconds", "checks answered", ticks, series)
 
 
-def scores_plot(scores: Table) -> Plot:
+def scores_plot(scores: Scores) -> Plot:
     ks = list(next(iter(scores.values())))
     across = {k: (place + 0.5) / len(ks) for place, k in enumerate(ks)}
     series = [
