@@ -12,7 +12,7 @@ from fastapi_offline import FastAPIOffline
 from jevact_dsl import Gate, Policy
 from jevact_dsl.gate.audit import AuditFile
 from jevact_dsl.server.admission import Admission
-from jevact_dsl.server.descriptions import describe_keys
+from jevact_dsl.server.descriptions import add_components
 from jevact_dsl.server.gates import Gates
 from jevact_dsl.server.metrics import Metrics
 from jevact_dsl.server.proxy import Proxy
@@ -55,5 +55,5 @@ def create_app(
     app.state.stop_by = 0
     routes.add_to(app)
     app.add_middleware(Admission, settings=settings, metrics=metrics)
-    describe_keys(app.openapi())
+    add_components(app.openapi())
     return app

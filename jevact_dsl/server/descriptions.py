@@ -9,8 +9,8 @@ from jevact_dsl.server import api_models
 
 _SCHEMAS = "#/components/schemas/{model}"
 _MODELS = (
-    api_models.ChatRequest,
-    api_models.GatedReply,
+    api_models.ChatCompletionsRequest,
+    api_models.ProxyReply,
     api_models.CheckRequest,
     api_models.CheckReply,
     systemone.RequestBody,
@@ -77,10 +77,10 @@ def _operation(
 
 
 def _gated(request: type[BaseModel], example: Json) -> Json:
-    return _operation(request, api_models.GatedReply, example, _UPSTREAM_ERRORS, _CONTEXT_HEADER)
+    return _operation(request, api_models.ProxyReply, example, _UPSTREAM_ERRORS, _CONTEXT_HEADER)
 
 
-CHAT = _gated(api_models.ChatRequest, {"model": "gpt-4.1", "messages": [_USER], "tools": _CHAT_TOOLS})
+CHAT = _gated(api_models.ChatCompletionsRequest, {"model": "gpt-4.1", "messages": [_USER], "tools": _CHAT_TOOLS})
 CHECK = _operation(
     api_models.CheckRequest,
     api_models.CheckReply,

@@ -79,15 +79,64 @@ def test_the_docs_page_loads_only_from_this_server(serve):
     assert [http.get(path).status_code for path in re.findall(r'(?:src|href)="([^"]+)"', page)] == [200] * 3
 
 
-def test_the_documented_examples_work_and_fit_their_schemas(serve, upstream):
+def closed(schema):
+    """The schema with every key that it does not list forbidden, except where it says that there may be more."""
+    if isinstance(schema, list):
+        return [closed(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    forbidden = {"additionalProperties": False} if schema.get("type") == "object" and "properties" in schema else {}
+    return forbidden | {key: closed(part) for key, part in schema.items()}
+
+
+def assert_described(document, described, body):
+    schema = described["content"]["application/json"]["schema"]
+    jsonschema_rs.validate(closed({**schema, "components": document["components"]}), body)
+
+
+def post_as_described(served, path, body):
+    document = served.http.get("/openapi.json").json()
+    response = served.http.post(path, json=body)
+    assert_described(document, document["paths"][path]["post"]["responses"][str(response.status_code)], response.json())
+    return response
+
+
+def example_of(operation):
+    return operation["requestBody"]["content"]["application/json"]["example"]
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/check", "/v1/systemone"])
+def test_the_documented_examples_work_and_fit_their_schemas(serve, upstream, path):
     served = serve()
     upstream.script = [say("Which one?")]
-    paths = served.http.get("/openapi.json").json()["paths"]
-    described = {path: item["post"] for path, item in paths.items() if "requestBody" in item.get("post", {})}
-    assert len(described) == 3
-    assert len(served.http.get("/openapi.json").json()["components"]["securitySchemes"]) == 2
-    for path, operation in described.items():
-        [example] = operation["requestBody"]["content"]["application/json"]["schema"]["examples"]
-        for body, status in ((example, "200"), ({}, "400")):
-            schema = operation["responses"][status]["content"]["application/json"]["schema"]
-            jsonschema_rs.validate(schema, served.http.post(path, json=body).json())
+    document = served.http.get("/openapi.json").json()
+    operation = document["paths"][path]["post"]
+    assert_described(document, operation["requestBody"], example_of(operation))
+    assert post_as_described(served, path, example_of(operation)).status_code == 200
+    assert post_as_described(served, path, {}).status_code == 400
+    assert len(document["components"]["securitySchemes"]) == 2
+
+
+def test_the_example_of_a_check_is_a_write_that_the_airlines_rules_decide(serve):
+    served = serve(Gate(load_policy("airline"), "none"))
+    example = example_of(served.http.get("/openapi.json").json()["paths"]["/v1/check"]["post"])
+    decision = post_as_described(served, "/v1/check", example).json()
+    assert (decision["check"], decision["verdict"]) == ("write", "block")
+    assert [violation["rule"] for violation in decision["violations"]] == ["looked_up"]
+
+
+@pytest.mark.parametrize("engine", [ScriptedJudge({"agreed": 0.01}), ScriptedJudge({"agreed": JudgeError("down")})])
+@pytest.mark.parametrize("proposal", [GOOD, BAD, call("made_up"), say("Hello.")])
+def test_every_key_of_a_decision_is_described(serve, engine, proposal):
+    served = serve(Gate(load_policy(DESK), engine))
+    decision = post_as_described(served, "/v1/check", {"messages": [*HISTORY, proposal], "explain": True}).json()
+    assert set(decision) == set(
+        served.http.get("/openapi.json").json()["components"]["schemas"]["CheckReply"]["properties"]
+    )
+
+
+@pytest.mark.parametrize(("script", "outcome"), [([BAD, GOOD], "revised"), ([BAD] * 3, "refused")])
+def test_every_key_of_the_proxys_report_is_described(serve, upstream, script, outcome):
+    upstream.script = script
+    reply = post_as_described(serve(), "/v1/chat/completions", {"model": "m", "messages": HISTORY})
+    assert reply.json()["jevact"]["outcome"] == outcome
