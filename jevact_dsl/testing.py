@@ -17,13 +17,14 @@ class ScriptedJudge(Judge):
     """Gives the answers that it was handed, by a question's id or name.
 
     An answer is P(yes), true or false, an option's name, probabilities by option, or an exception to raise. Any other
-    question gets an even split, which blocks no write.
+    question gets an even split, which blocks no write, and the second opinion gets a no. `reason` goes with an opinion.
     """
 
     name = "scripted"
 
-    def __init__(self, answers: Mapping[str, ScriptedAnswer] | None = None) -> None:
+    def __init__(self, answers: Mapping[str, ScriptedAnswer] | None = None, reason: str = "") -> None:
         self.answers = dict(answers or {})
+        self.reason = reason
         self.requests: list[tuple[State, dict[str, Question]]] = []
 
     @property
@@ -33,14 +34,19 @@ class ScriptedJudge(Judge):
 
     def answer(self, state: State, questions: Mapping[str, Question]) -> Reply:
         self.requests.append((state, dict(questions)))
-        return Reply({id: _probabilities(self._scripted(id), question) for id, question in questions.items()})
+        probabilities = {
+            id: _probabilities(self._scripted(id, question), question) for id, question in questions.items()
+        }
+        return Reply(
+            probabilities, reasons={id: self.reason for id, question in questions.items() if question.guidance}
+        )
 
     async def aanswer(self, state: State, questions: Mapping[str, Question]) -> Reply:
         return self.answer(state, questions)
 
-    def _scripted(self, id: str) -> ScriptedAnswer:
+    def _scripted(self, id: str, question: Question) -> ScriptedAnswer:
         keys = id, id.partition("#")[0], re.sub(r"\[\d+\]", "", id), re.split(r"[\[#]", id)[0]
-        return next((self.answers[key] for key in keys if key in self.answers), {})
+        return next((self.answers[key] for key in keys if key in self.answers), False if question.guidance else {})
 
 
 def _probabilities(answer: ScriptedAnswer, question: Question) -> tuple[float, ...]:

@@ -10,6 +10,8 @@ _ADVICE = "the policy, the conversation or the clock differs from the recorded r
 
 
 class RecordedJudge(Judge):
+    """Gives the answers that a recording holds, and fails on any other question."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._recording = Recording.read(path)
@@ -18,9 +20,11 @@ class RecordedJudge(Judge):
 
     def answer(self, state: State, questions: Mapping[str, Question]) -> Reply:
         keys = answer_keys(state, questions)
-        if missing := self._recording.lacks(keys):
+        missing = self._recording.lacks(keys)
+        # A run that was recorded without the second opinion still gives its other answers.
+        if missing and (len(missing) == len(keys) or not all(questions[name].guidance for name in missing)):
             raise JudgeError(f"{self._path} holds no answer to {missing[0]!r} here: {_ADVICE}")
-        return self._recording.reply(keys)
+        return self._recording.reply({name: key for name, key in keys.items() if name not in missing})
 
     async def aanswer(self, state: State, questions: Mapping[str, Question]) -> Reply:
         return self.answer(state, questions)

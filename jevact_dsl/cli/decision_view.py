@@ -8,7 +8,14 @@ from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.gate import Decision, Explanation, UnknownRule, Violation
 from jevact_dsl.language import Trace, shorten
 
-_COLOURS = {"failed": "red", "open": "red", "unknown": "yellow", "passed": "green", "settled": "green"}
+_COLOURS = {
+    "failed": "red",
+    "open": "red",
+    "unknown": "yellow",
+    "advised": "yellow",
+    "passed": "green",
+    "settled": "green",
+}
 _PARTS_SHOWN = 24
 
 
@@ -17,8 +24,14 @@ def print_decision(decision: Decision) -> None:
     verdict = f"{decision.verdict.upper()} ({gated})"
     if skipped := _skipped_questions(decision):
         verdict += f", {counted(skipped, 'question')} skipped"
+    if decision.advice:
+        verdict += ", with advice"
     say(verdict, fg="green" if decision.allowed else "red", bold=True)
-    for prefix, violations in (("", decision.violations), ("in shadow: ", decision.shadow)):
+    for prefix, violations in (
+        ("", decision.violations),
+        ("advice: ", decision.advised),
+        ("in shadow: ", decision.shadow),
+    ):
         for violation in violations:
             say(f"  {prefix}{_subject(violation)}, by {violation.by}: {' '.join(violation.message.split())}")
     for rule in decision.unknown:
@@ -33,9 +46,9 @@ def print_decision(decision: Decision) -> None:
         )
     for note in decision.notes:
         say(f"  note: {note}", dim=True)
-    if decision.feedback:
+    if feedback := decision.feedback or decision.advice:
         say("\nFeedback for the agent:", bold=True)
-        say(indent(decision.feedback, "  "))
+        say(indent(feedback, "  "))
 
 
 def _skipped_questions(decision: Decision) -> int:

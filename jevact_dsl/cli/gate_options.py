@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from jevact_dsl.cli.judge_options import engine_option, record_option
+from jevact_dsl.cli.judge_options import engine_option, record_option, reviewer_option
 
 if TYPE_CHECKING:
     from jevact_dsl.conversation import Tool
@@ -38,6 +38,7 @@ tools_option = click.option(
 
 _OPTIONS = [
     engine_option,
+    reviewer_option,
     click.option("--tuning", metavar="FILE", help="A file written by `jevact tune`."),
     record_option,
     tools_option,
@@ -48,6 +49,7 @@ _OPTIONS = [
 @dataclass(frozen=True, slots=True)
 class GateOptions:
     engine: str | None = None
+    reviewer: str | None = None
     tuning: str | None = None
     record: str | None = None
     tools: "dict[str, Tool] | None" = None
@@ -71,11 +73,15 @@ class GateOptions:
         name = self.engine or configured_engine() or (default_engine if loaded.has_questions else None)
         if judge is None and name and Arm.read(self.arm).needs_a_judge:
             judge = load_judge(name)
-        if judge and self.record:
+        reviewer: str | Judge | None = self.reviewer
+        if self.record:
             from jevact_dsl.judge.recording import Recorder
 
-            judge = Recorder(judge, self.record)
-        return Gate(loaded, judge, tuning=self.tuning, arm=self.arm, **settings)
+            if reviewer_name := self.reviewer or (judge and judge.reviewer):
+                # A recording holds the answers of one judge.
+                reviewer = Recorder(load_judge(reviewer_name), f"{self.record}.reviewer")
+            judge = Recorder(judge, self.record) if judge else None
+        return Gate(loaded, judge, reviewer=reviewer, arm=self.arm, **{"tuning": self.tuning, **settings})
 
 
 def gate_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -97,7 +97,9 @@ def _findings(
     main = open_gate(options)
     return Findings(
         main,
-        rivals=[open_gate(replace(options, engine=engine, tuning=None, record=None)) for engine in compare],
+        rivals=[
+            open_gate(replace(options, engine=engine, reviewer=None, tuning=None, record=None)) for engine in compare
+        ],
         against=(against, main[1].with_policy(earlier)) if against and earlier else None,
         for_report=for_report,
     )

@@ -1,8 +1,7 @@
 """A replay's findings on the terminal."""
 
 from jevact_dsl.cli.gate_options import GateOptions
-from jevact_dsl.cli.output import say
-from jevact_dsl.cli.tables import say_table
+from jevact_dsl.cli.output import say, say_table
 from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.evaluation.replay import tables
 from jevact_dsl.evaluation.replay.findings import Findings
@@ -14,6 +13,7 @@ def settings_of(tally: Tally, options: GateOptions, now: str | None, sample: int
     return [
         counted(tally.runs, "run") + (f" drawn with seed {seed}" if sample else ""),
         f"engine {tally.engine}",
+        *([f"reviewer {options.reviewer}"] if options.reviewer else []),
         *([f"tuning {options.tuning}"] if options.tuning else []),
         *([f"arm {options.arm}"] if options.arm else []),
         *([f"at {now}"] if now else ["at the logs' times"] if tally.policy.uses_clock else []),
@@ -27,6 +27,9 @@ def print_findings(findings: Findings, settings: list[str]) -> None:
     if quiet := tables.quiet_line(tally):
         say(quiet, dim=True)
     say_table(tables.totals_table(tally))
+    say_table(tables.runs_table(tally))
+    if unreviewed := tables.opinion_line(tally):
+        say(f"\n{unreviewed}", dim=True)
     if not tally.by_tool:
         say("The runs hold nothing that this policy gates.")
     if tally.spending.questions and not findings.compared:

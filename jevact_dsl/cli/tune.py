@@ -4,17 +4,14 @@ from collections.abc import Sequence
 
 import click
 
-from jevact_dsl.cli.gate_options import now_option, tools_option
-from jevact_dsl.cli.judge_options import engine_option, record_option
+from jevact_dsl.cli.gate_options import GateOptions, now_option, tools_option
+from jevact_dsl.cli.judge_options import engine_option, record_option, reviewer_option
 from jevact_dsl.cli.logs import Logs, jobs_option, sample_option, seed_option
 from jevact_dsl.cli.output import format_option, say, say_json
 from jevact_dsl.cli.tune_output import print_tuned
 from jevact_dsl.conversation import Tool
 from jevact_dsl.evaluation.replay.replaying import replay_runs
-from jevact_dsl.evaluation.tuning import BUDGET, MIN_CASES, tune_on
-from jevact_dsl.gate import Gate
-from jevact_dsl.judge.recording import Recorder
-from jevact_dsl.judge.registry import load_judge
+from jevact_dsl.evaluation.tuning import ADVICE_BUDGET, BUDGET, MIN_CASES, tune_on
 from jevact_dsl.judge.tuning import Tuning
 from jevact_dsl.language import load_policy
 
@@ -34,6 +31,7 @@ def _read_budget(text: str) -> float:
 @click.argument("runs", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="FILE", required=True, help="The tuning file to write.")
 @engine_option
+@reviewer_option
 @record_option
 @tools_option
 @now_option
@@ -44,6 +42,14 @@ def _read_budget(text: str) -> float:
     show_default=True,
     callback=lambda _context, _parameter, text: _read_budget(text),
     help="With labels, the share of correct writes that the judge may block.",
+)
+@click.option(
+    "--advice-budget",
+    metavar="SHARE",
+    default=f"{ADVICE_BUDGET:.0%}",
+    show_default=True,
+    callback=lambda _context, _parameter, text: _read_budget(text),
+    help="With labels, the share of correct writes that the second opinion may advise against.",
 )
 @click.option(
     "--min-cases",
@@ -62,10 +68,12 @@ def command(
     runs: Sequence[str],
     output: str,
     engine: str | None,
+    reviewer: str | None,
     record: str | None,
     tools: dict[str, Tool] | None,
     now: str | None,
     budget: float,
+    advice_budget: float,
     min_cases: int,
     sample: int | None,
     seed: int,
@@ -78,11 +86,11 @@ def command(
     """
     logs, loaded = Logs(runs, sample, seed), load_policy(policy, tools)
     logs.check_outputs([(output, "# Written by `jevact tune`.")], record)
-    judge = load_judge(engine, default="small" if loaded.has_questions else "none")
+    options = GateOptions(engine, reviewer, record=record)
     # The empty tuning takes the place of a profile's, which may be the very file that is yet to be written.
-    with Gate(loaded, Recorder(judge, record) if record else judge, tuning=Tuning()) as gate:
+    with options.gate(loaded, tuning=Tuning()) as gate:
         replayed = logs.follow(replay_runs([gate], logs.runs, now=now, jobs=jobs, ask_everything=True))
-        tuned = tune_on(gate, replayed, budget=budget, min_cases=min_cases, seed=seed)
+        tuned = tune_on(gate, replayed, budget=budget, advice_budget=advice_budget, min_cases=min_cases, seed=seed)
     tuned.write(output)
     if as_json:
         say_json({**tuned.to_dict(), "problems": logs.problems_as_dicts()})

@@ -2,12 +2,12 @@
 
 from itertools import groupby
 
-from jevact_dsl.cli.output import say
-from jevact_dsl.cli.tables import say_table
+from jevact_dsl.cli.output import say, say_table
 from jevact_dsl.evaluation.figures import Table, counted, share
 from jevact_dsl.evaluation.replay.tables import TEXT
 from jevact_dsl.evaluation.tuning import Tuned
 from jevact_dsl.evaluation.tuning.fitting import Fit
+from jevact_dsl.evaluation.tuning.opinion import OpinionFit
 from jevact_dsl.judge.tuning import Tuning
 
 
@@ -21,6 +21,10 @@ def print_tuned(tuned: Tuned) -> None:
     say_table(Table(["step", "", "open", "of", "share"], steps, names=2))
     if tuned.fit:
         say_table(_fit_table(tuned.fit))
+    if tuned.opinion:
+        say_table(_opinion_table(tuned.opinion))
+        if tuned.opinion.after is None:
+            say("Its threshold stays: there are too few labelled writes, or no threshold meets the budget.", dim=True)
     say()
     for line in _weakened(tuned):
         say(line, fg="yellow")
@@ -49,6 +53,15 @@ def _fit_table(fit: Fit) -> Table:
             false_blocks.append(share(blocks.wrongly_blocked, effect.correct))
             rows.append([f"  {name}", f"{blocks.caught:,} of {effect.bad:,}", *false_blocks])
     return Table(["blocked by", "caught", "wrongly blocked", f"budget {100 * fit.budget:g}%"], rows)
+
+
+def _opinion_table(opinion: OpinionFit) -> Table:
+    rows = [["second opinion, writes held out" if opinion.after else "second opinion, all writes"]]
+    for name, flags in (("before", opinion.before), ("tuned", opinion.after)):
+        if flags:
+            counts = [f"{flags.bad_flagged:,} of {flags.bad:,}", f"{flags.correct_flagged:,} of {flags.correct:,}"]
+            rows.append([f"  {name}, from {flags.threshold:g}", *counts, share(flags.correct_flagged, flags.correct)])
+    return Table(["flagged by", "bad", "correct", f"budget {100 * opinion.budget:g}%"], rows)
 
 
 def _weakened(tuned: Tuned) -> list[str]:

@@ -37,9 +37,9 @@ def audit_record(decision: Decision, policy: Policy, engine: str, *, with_text: 
     }
     if with_text:
         return record
-    for key in ("facts", "feedback", "judge_error"):
+    for key in ("facts", "feedback", "advice", "judge_error"):
         del record[key]
-    for key in ("violations", "shadow", "unknown"):
+    for key in ("violations", "shadow", "unknown", "advised"):
         record[key] = [{name: entry[name] for name in _PLAIN_KEYS if name in entry} for entry in record[key]]
         for entry in record[key]:
             # The name of a tool that the policy does not know is whatever the agent wrote.

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 Verdict = Literal["allow", "block"]
 CheckName = Literal["write", "handoff", "end_of_turn", "none"]
-RuleOutcome = Literal["passed", "failed", "unknown", "not asked", "open", "settled", "not needed"]
+RuleOutcome = Literal["passed", "failed", "advised", "unknown", "not asked", "open", "settled", "not needed"]
 
 _NOT_ANSWERED = "this engine does not answer "
 
@@ -102,6 +102,10 @@ class Decision:
     """Violations that are logged and do not block."""
     notes: list[str] = field(default_factory=list)
     judge_error: str | None = None
+    advice: str | None = None
+    """For an allowed proposal that the second opinion flagged: the feedback for one voluntary retry."""
+    advised: list[Violation] = field(default_factory=list)
+    """The calls that it flagged."""
     explanation: list[Explanation] = field(default_factory=list, repr=False)
     states: list[State] = field(default_factory=list, repr=False)
     conditions: "list[Condition]" = field(default_factory=list, repr=False, compare=False)
@@ -131,6 +135,8 @@ class Decision:
             "shadow": entries(self.shadow),
             "notes": list(self.notes),
             "judge_error": self.judge_error,
+            "advice": self.advice,
+            "advised": entries(self.advised),
         }
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -13,7 +13,14 @@ from jevact_dsl.gate.arms import Arm
 from jevact_dsl.gate.audit import AuditSink, audit_sink
 from jevact_dsl.gate.checks import may_be_gated
 from jevact_dsl.gate.decision import Decision
-from jevact_dsl.gate.judging.choosing import choose_judge, choose_tuning, require_answers, require_engine
+from jevact_dsl.gate.judging.choosing import (
+    choose_judge,
+    choose_reviewer,
+    choose_tuning,
+    require_answers,
+    require_engine,
+    require_opinions,
+)
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
 from jevact_dsl.gate.loop import Loop, Step
 from jevact_dsl.gate.proposal import Moment, Only
@@ -29,6 +36,7 @@ class Gate:
     Args:
         policy: A loaded policy, or whatever `load_policy` takes.
         engine: An engine's name, a profile's, or a judge. A policy with questions needs one that can answer them.
+        reviewer: Another engine, for the second opinion alone.
         tools: The agent's tool schemas, in place of the policy's own.
         tuning: A file written by `jevact tune`.
         audit: A file to append one JSON line to for each decision, or a function to call with each record.
@@ -42,6 +50,7 @@ class Gate:
         policy: Policy | str | Path,
         engine: str | Judge | None = None,
         *,
+        reviewer: str | Judge | None = None,
         tools: ToolSource | None = None,
         tuning: str | Path | Tuning | None = None,
         audit: str | Path | AuditSink | None = None,
@@ -61,10 +70,12 @@ class Gate:
         sink = audit_sink(audit)
         judge, self._engine_was_chosen = choose_judge(engine, chosen_arm)
         if not self._engine_was_chosen:
-            require_engine(policy)
+            require_engine(policy, has_reviewer=reviewer is not None)
+        chosen_reviewer = choose_reviewer(reviewer, judge, chosen_arm)
         chosen_tuning = choose_tuning(tuning, judge, policy)
-        self._runner = Runner(policy, judge, chosen_tuning, chosen_arm, shadow, sink, audit_text)
+        self._runner = Runner(policy, judge, chosen_reviewer, chosen_tuning, chosen_arm, shadow, sink, audit_text)
         require_answers(policy, judge, self.cutoffs)
+        require_opinions(policy, chosen_reviewer)
 
     @property
     def policy(self) -> Policy:
@@ -73,6 +84,10 @@ class Gate:
     @property
     def judge(self) -> Judge:
         return self._runner.judge
+
+    @property
+    def reviewer(self) -> Judge:
+        return self._runner.reviewer
 
     @property
     def shadow(self) -> bool:
@@ -86,10 +101,11 @@ class Gate:
     def with_policy(self, policy: Policy, *, tuning: Tuning | None = None) -> Self:
         """Another gate on the same judge and settings."""
         if not self._engine_was_chosen:
-            require_engine(policy)
+            require_engine(policy, has_reviewer=self.reviewer is not self.judge)
         gate = copy.copy(self)
         gate._runner = replace(self._runner, policy=policy, tuning=tuning or self._runner.tuning)
         require_answers(policy, gate.judge, gate.cutoffs)
+        require_opinions(policy, gate.reviewer)
         return gate
 
     def check(
@@ -164,8 +180,10 @@ class Gate:
         return loop.step
 
     def close(self) -> None:
-        """Release the judge, which gates made by `with_policy` share."""
+        """Release the judge and the reviewer, which gates made by `with_policy` share."""
         self.judge.close()
+        if self.reviewer is not self.judge:
+            self.reviewer.close()
 
     def __enter__(self) -> Self:
         return self

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, assert_never
 
-from jevact_dsl.conversation import Conversation, Turn, feedback_message, reply_like
+from jevact_dsl.conversation import Conversation, Turn, reply_like, with_feedback
 from jevact_dsl.gate.checks import CHECKS, JUDGE_FAILED
 from jevact_dsl.gate.decision import Decision
 from jevact_dsl.gate.proposal import Moment
@@ -80,7 +80,7 @@ class Loop:
 
     @property
     def messages(self) -> list[Any]:
-        return [*self._history, *([] if self.feedback is None else [feedback_message(self.feedback)])]
+        return list(self._history) if self.feedback is None else with_feedback(self._history, self.feedback)
 
     @property
     def step(self) -> Step:
@@ -98,15 +98,22 @@ class Loop:
         conversation = self._read(proposal)
         decision = self._decide_blindly(conversation)
         if decision is None:
-            decision = self._runner.decide(conversation, self._now, self._context)
+            decision = self._runner.decide(conversation, self._now, self._context, with_opinion=not self._was_advised)
         return self._follow(decision, proposal, conversation.turns[-1])
 
     async def areview(self, proposal: Any) -> Decision:
         conversation = self._read(proposal)
         decision = self._decide_blindly(conversation)
         if decision is None:
-            decision = await self._runner.adecide(conversation, self._now, self._context)
+            decision = await self._runner.adecide(
+                conversation, self._now, self._context, with_opinion=not self._was_advised
+            )
         return self._follow(decision, proposal, conversation.turns[-1])
+
+    @property
+    def _was_advised(self) -> bool:
+        """Advice is given once in a step. After it, proposals are judged by the rules alone."""
+        return any(decision.advice for decision in self.decisions)
 
     def _read(self, proposal: Any) -> Conversation:
         if self.done:
@@ -133,6 +140,8 @@ class Loop:
     def _move_after(self, decision: Decision, turn: Turn) -> Move:
         match decision.verdict:
             case "allow":
+                if decision.advice:
+                    return Propose(decision.advice)
                 return Deliver("revised" if self.decisions else "passed")
             case "block":
                 return self._move_after_a_block(decision, turn)

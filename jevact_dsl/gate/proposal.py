@@ -30,6 +30,8 @@ class Proposal:
     cutoffs: Cutoffs
     scopes: frozenset[Scope]
     """What the judge can read."""
+    reviewer_scopes: frozenset[Scope] | None
+    """What the engine that gives the second opinion can read. None if no opinion is wanted on this proposal."""
     context_problem: str | None = None
     only_judged_rules: bool = False
     only: Only = None

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from jevact_dsl.conversation import Conversation, ConversationCache, Turn
 from jevact_dsl.conversation.reader import checked_messages
@@ -14,13 +15,16 @@ from jevact_dsl.gate.deciding import Deciding
 from jevact_dsl.gate.decision import Decision
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
 from jevact_dsl.gate.judging.prefetch import Prefetcher
-from jevact_dsl.gate.judging.requests import JudgeRequest
+from jevact_dsl.gate.judging.requests import Consultant, JudgeRequest, JudgeRequests
 from jevact_dsl.gate.proposal import ContextReader, Moment, Only, Proposal, read_now
 from jevact_dsl.gate.telemetry import check_span, describe
 from jevact_dsl.judge import Judge, Reply
 from jevact_dsl.judge.reading import StateWriter
 from jevact_dsl.judge.tuning import Tuning
 from jevact_dsl.language import Policy, Situation
+
+if TYPE_CHECKING:
+    from jevact_dsl.judge.workers import Workers
 
 
 @dataclass
@@ -29,6 +33,8 @@ class Runner:
 
     policy: Policy
     judge: Judge
+    reviewer: Judge
+    """Gives the second opinion. It is the judge itself, unless another engine was chosen."""
     tuning: Tuning
     arm: Arm
     shadow: bool
@@ -38,8 +44,15 @@ class Runner:
 
     def __post_init__(self) -> None:
         self._context = ContextReader(self.policy)
-        self._writer = StateWriter(self.policy.text, self.policy.zone, self.judge)
-        self._prefetcher = Prefetcher(self.policy, self.judge, self._writer)
+        self._judge = self._consultant(self.judge)
+        self._reviewer = self._judge if self.reviewer is self.judge else self._consultant(self.reviewer)
+        scopes = self.policy.scopes
+        if self.policy.reviewed_tools and self.reviewer is self.judge:
+            scopes.add("all")
+        self._prefetcher = Prefetcher(scopes, self.judge, self._judge.writer)
+
+    def _consultant(self, judge: Judge) -> Consultant:
+        return Consultant(judge, StateWriter(self.policy.text, self.policy.zone, judge))
 
     @property
     def cutoffs(self) -> Cutoffs:
@@ -49,7 +62,7 @@ class Runner:
         with check_span() as span:
             deciding = self._begin(given, now, context, **how)
             while requests := deciding.next_requests():
-                deciding.receive(self._ask_in_turn(requests))
+                deciding.receive(self._ask_all(requests))
             decision = self.in_shadow(deciding.decision())
             describe(span, decision, self.policy, self.judge.name)
         return decision
@@ -60,9 +73,9 @@ class Runner:
         with check_span() as span:
             deciding = self._begin(given, now, context, **how)
             # Fitting a state to the context counts its tokens, which would hold up the event loop.
-            is_quick = self.judge.context_tokens is None
+            is_quick = self.judge.context_tokens is None and self.reviewer.context_tokens is None
             while requests := deciding.next_requests() if is_quick else await asyncio.to_thread(deciding.next_requests):
-                deciding.receive(await asyncio.gather(*map(self._aask, requests)))
+                deciding.receive(await asyncio.gather(*map(_aask, requests)))
             decision = self.in_shadow(deciding.decision())
             describe(span, decision, self.policy, self.judge.name)
         return decision
@@ -76,6 +89,7 @@ class Runner:
         only: Only = None,
         ask_everything: bool = False,
         explain: bool = False,
+        with_opinion: bool = True,
     ) -> Deciding:
         started = time.perf_counter()
         conversation = given if isinstance(given, Conversation) else self.conversations.read(given)
@@ -90,35 +104,39 @@ class Runner:
             Situation(conversation, read_now(now, zone), zone, facts),
             self.cutoffs,
             self.judge.scopes,
+            self.reviewer.scopes if with_opinion and self.arm.name == "full" else None,
             context_problem=problem,
             only_judged_rules=self.arm.name == "questions",
             only=only,
             ask_everything=ask_everything,
             explain=explain,
         )
-        return Deciding(proposal, self._writer, started)
+        return Deciding(proposal, JudgeRequests(proposal, self._judge, self._reviewer), started)
 
-    def _ask_in_turn(self, requests: Sequence[JudgeRequest]) -> list[Reply | JudgeError]:
-        replies: list[Reply | JudgeError] = []
+    def _ask_all(self, requests: Sequence[JudgeRequest]) -> list[Reply | JudgeError]:
+        """The judge's requests go in turn. A reviewer of its own works on its request meanwhile."""
+        reviews = {id(r): self._review_threads.submit(_ask, r) for r in requests if r.judge is not self.judge}
+        replies: dict[int, Reply | JudgeError] = {}
+        failure = None
         for request in requests:
-            try:
-                replies.append(self.judge.answer(request.state, request.questions))
-            except JevactError as error:
+            if id(request) not in reviews:
                 # A judge that hangs would cost its timeout again for each further request.
-                return [*replies, JudgeError(str(error))]
-        return replies
+                reply = replies[id(request)] = failure or _ask(request)
+                failure = reply if isinstance(reply, JudgeError) else None
+        return [reviews[id(r)].result() if id(r) in reviews else replies[id(r)] for r in requests]
 
-    async def _aask(self, request: JudgeRequest) -> Reply | JudgeError:
-        try:
-            return await self.judge.aanswer(request.state, request.questions)
-        except JevactError as error:
-            return JudgeError(str(error))
+    @cached_property
+    def _review_threads(self) -> "Workers":
+        from jevact_dsl.judge.workers import Workers
+
+        return Workers()
 
     def in_shadow(self, decision: Decision) -> Decision:
-        if not self.shadow or decision.allowed:
+        """A gate in shadow neither blocks nor advises. What it would have advised against stays under `advised`."""
+        if not self.shadow:
             return decision
         shadow = decision.violations + decision.shadow
-        return replace(decision, verdict="allow", violations=[], shadow=shadow, feedback=None)
+        return replace(decision, verdict="allow", violations=[], shadow=shadow, feedback=None, advice=None)
 
     def log(self, decision: Decision, **step: Any) -> None:
         if self.audit is not None:
@@ -149,3 +167,17 @@ class Runner:
                 f"the policy {self.policy.name} has no `tools:` file, so it needs the agent's tool schemas: "
                 "give --tools FILE, or tools= in Python"
             )
+
+
+def _ask(request: JudgeRequest) -> Reply | JudgeError:
+    try:
+        return request.judge.answer(request.state, request.questions)
+    except JevactError as error:
+        return JudgeError(str(error))
+
+
+async def _aask(request: JudgeRequest) -> Reply | JudgeError:
+    try:
+        return await request.judge.aanswer(request.state, request.questions)
+    except JevactError as error:
+        return JudgeError(str(error))

@@ -40,6 +40,7 @@ def describe(span: "Span | None", decision: Decision, policy: Policy, engine: st
         "check": decision.check,
         "violations": [violation.rule for violation in decision.violations],
         "shadow": [violation.rule for violation in decision.shadow],
+        "advised": [flag.rule for flag in decision.advised],
         "unknown": [rule.rule for rule in decision.unknown],
         **decision.usage,
     }

@@ -1,6 +1,7 @@
 """Everything that an engine needs from jevact."""
 
 from jevact_dsl.errors import EngineError, JevactError, JudgeError
+from jevact_dsl.files import read_text, write_text
 from jevact_dsl.judge.engine import Engine, install_command
 from jevact_dsl.judge.protocol import YES_NO, Judge, Option, Question, Reply, Thresholds, Usage, check_reply
 from jevact_dsl.judge.state import SCOPES, Part, Scope, Speaker, State, defuse
@@ -25,4 +26,6 @@ __all__ = [
     "check_reply",
     "defuse",
     "install_command",
+    "read_text",
+    "write_text",
 ]

@@ -1,6 +1,6 @@
 """What a package registers under the `jevact.engines` entry points."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from inspect import Parameter, signature
@@ -10,7 +10,7 @@ from jevact_dsl.judge.protocol import Judge
 
 @dataclass(frozen=True, slots=True)
 class Engine:
-    """Importing one must be cheap: `load` imports the heavy libraries."""
+    """A kind of judge, with what is needed to load one. Importing it must be cheap: `load` imports the heavy libraries."""
 
     summary: str
     load: Callable[..., Judge]
@@ -18,20 +18,25 @@ class Engine:
     Its signature is the list of settings, and its annotations are checked. A `Path` is relative to the profile."""
     target: str | None = None
     """What follows the colon, such as `URL`; None for an engine that takes nothing there.
-    In a profile, a `FILE`, a `PATH` and a `PATH_OR_REPO` that exists are relative to the profile."""
+    In a profile, a `FILE`, a `DIR`, a `PATH` and a `PATH_OR_REPO` that exists are relative to the profile."""
     needs: tuple[str, ...] = ()
-    """Top-level modules that must be installed."""
+    """The modules that must be installed."""
     extra: str | None = None
     """The extra of jevact that installs them."""
 
     @property
     def missing(self) -> list[str]:
-        return [module for module in self.needs if find_spec(module) is None]
+        return missing_modules(self.needs)
 
     @property
     def settings(self) -> list[Parameter]:
         parameters = list(signature(self.load, eval_str=True).parameters.values())[1 if self.target else 0 :]
         return [one for one in parameters if one.kind in (one.KEYWORD_ONLY, one.POSITIONAL_OR_KEYWORD)]
+
+
+def missing_modules(modules: Iterable[str]) -> list[str]:
+    # Looking for `a.b` imports `a`, and raises if there is none.
+    return [module for module in modules if not (find_spec(module.partition(".")[0]) and find_spec(module))]
 
 
 def install_command(extra: str) -> str:

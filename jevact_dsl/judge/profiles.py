@@ -32,6 +32,8 @@ def _short_for(key: str) -> BeforeValidator:
 
 
 class Price(Section):
+    """What a judge costs: for a million tokens, and for each answer."""
+
     input: _Amount = 0
     cached_input: _Amount | None = None
     question: _Amount = 0
@@ -46,6 +48,7 @@ class Profile(Section):
     timeout: PositiveFloat = DEFAULT_TIMEOUT
     price: Annotated[Price, _short_for("input")] | None = None
     tuning: str | None = None
+    reviewer: str | None = None
 
 
 class _File(Section):
@@ -56,6 +59,8 @@ class _File(Section):
 
 @dataclass(frozen=True)
 class Profiles:
+    """The content of one `jevact.yaml`."""
+
     default: str | None
     by_name: dict[str, Profile]
     document: Document

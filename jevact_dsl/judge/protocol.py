@@ -20,6 +20,8 @@ _ROUNDING_PER_OPTION = 0.01
 
 @dataclass(frozen=True, slots=True)
 class Option:
+    """One of the answers that a question offers."""
+
     name: str
     description: str = ""
 
@@ -43,6 +45,8 @@ class Question:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """What a judge's answers cost."""
+
     tokens_read: int = 0
     """Input tokens that the judge computed for this request."""
     tokens_reused: int = 0
@@ -66,6 +70,8 @@ def _sum_of_known(first: float | None, second: float | None) -> float | None:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """A judge's answers to the questions of one request."""
+
     probabilities: Mapping[str, tuple[float, ...]]
     """For each question's id, one probability per option, in the options' order. Yes/no is `(no, yes)`."""
     usage: Usage = field(default_factory=Usage)
@@ -85,7 +91,7 @@ class Thresholds:
 
 
 class Judge(ABC):
-    """Only `answer` is required. A judge may be called from several threads at once."""
+    """Answers questions about a state. Only `answer` is required, and several threads may call it at once."""
 
     name: str = "custom"
     scopes: frozenset[Scope] = SCOPES
@@ -97,6 +103,8 @@ class Judge(ABC):
     """Whether a request costs so much that all of a check's questions should go in one, whatever each `sees`."""
     tuning_file: Path | None = None
     """What `jevact tune` wrote for this judge. A profile sets it, and the gate applies it."""
+    reviewer: str | None = None
+    """Another engine or profile to give the second opinion. A profile sets it, and the gate loads it."""
 
     @abstractmethod
     def answer(self, state: State, questions: Mapping[str, Question]) -> Reply:
@@ -112,6 +120,9 @@ class Judge(ABC):
 
     def prefetch(self, state: State) -> None:  # noqa: B027
         """Read a state's body ahead of the questions that will follow it."""
+
+    def warm(self) -> None:  # noqa: B027
+        """Do now what would make the first answer slow, such as compiling GPU kernels. A server calls it at its start."""
 
     def count_tokens(self, text: str) -> int:
         """The text's length as `context_tokens` counts it. Without a tokenizer, an estimate on the high side."""

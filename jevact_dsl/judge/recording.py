@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, NonNegativeInt, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from jevact_dsl import limits
 from jevact_dsl.errors import EngineError, JudgeError
@@ -43,6 +43,8 @@ class _Entry(BaseModel):
     seconds: float = 0
     notes: tuple[str, ...] = ()
     token_counts: dict[str, NonNegativeInt] = {}
+    reasons: dict[str, str] = Field({}, exclude=True)
+    """They quote the conversation, so they last for the run and never reach the file."""
 
 
 def text_key(text: str) -> str:
@@ -52,10 +54,12 @@ def text_key(text: str) -> str:
 def answer_keys(state: State, questions: Mapping[str, Question]) -> dict[str, str]:
     """A key for each question, which depends neither on its id nor on the questions asked with it."""
     read = text_key(state.text)
-    return {
-        name: text_key(json.dumps([state.scope, read, q.text, [[o.name, o.description] for o in q.options]]))
-        for name, q in questions.items()
-    }
+    keys = {}
+    for name, question in questions.items():
+        options = [[option.name, option.description] for option in question.options]
+        guidance = [question.guidance] if question.guidance else []
+        keys[name] = text_key(json.dumps([state.scope, read, question.text, options, *guidance]))
+    return keys
 
 
 class Recording:
@@ -97,6 +101,7 @@ class Recording:
             {name: self._entries[key].answers[key] for name, key in keys.items()},
             sum((replace(entry.usage, seconds=entry.seconds) for entry in entries), Usage()),
             tuple(dict.fromkeys(note for entry in entries for note in entry.notes)),
+            {name: reason for name, key in keys.items() if (reason := self._entries[key].reasons.get(key))},
         )
 
 
@@ -159,7 +164,9 @@ class Recorder(JudgeWrapper):
     def _save_reply(self, reply: Reply, asked: Mapping[str, Question], keys: Mapping[str, str], started: float) -> None:
         check_reply(reply, asked)
         answers = {keys[name]: reply.probabilities[name] for name in asked}
-        self._save(_Entry(answers=answers, usage=reply.usage, seconds=time.perf_counter() - started, notes=reply.notes))
+        reasons = {keys[name]: reply.reasons[name] for name in asked if name in reply.reasons}
+        seconds = time.perf_counter() - started
+        self._save(_Entry(answers=answers, usage=reply.usage, seconds=seconds, notes=reply.notes, reasons=reasons))
 
     def _save(self, entry: _Entry) -> None:
         with self._lock:

@@ -80,11 +80,12 @@ def _load_profile(profiles: "Profiles", name: str) -> Judge:
     except Mistake as mistake:
         raise profiles.error(mistake, "engines", name, "engine") from None
     settings = profiles.settings(name, engine)
-    if engine.target in ("FILE", "PATH") or (engine.target == "PATH_OR_REPO" and profiles.beside(target).exists()):
+    if engine.target in ("FILE", "DIR", "PATH") or (engine.target == "PATH_OR_REPO" and profiles.beside(target).exists()):
         target = str(profiles.beside(target))
     judge = _start(profile.engine, engine, target, settings)
     if profile.tuning:
         judge.tuning_file = profiles.beside(profile.tuning).absolute()
+    judge.reviewer = profile.reviewer
     judge = with_timeout(judge, profile.timeout)
     return Priced(judge, **profile.price.model_dump()) if profile.price else judge
 

@@ -9,12 +9,15 @@ from jevact_dsl.judge.state import Scope
 
 
 class Traits(BaseModel):
+    """The settings of a judge that decide what it is asked and how its answers are read."""
+
     model_config = ConfigDict(frozen=True)
 
     name: str
     scopes: tuple[Scope, ...]
     context_tokens: PositiveInt | None
     thresholds: Thresholds
+    one_request: bool = False
 
     @field_validator("thresholds")
     @classmethod
@@ -30,6 +33,7 @@ class Traits(BaseModel):
             scopes=tuple(sorted(judge.scopes)),
             context_tokens=judge.context_tokens,
             thresholds=judge.thresholds,
+            one_request=judge.one_request,
         )
 
     def give_to(self, judge: Judge) -> None:
@@ -37,3 +41,4 @@ class Traits(BaseModel):
         judge.scopes = frozenset(self.scopes)
         judge.context_tokens = self.context_tokens
         judge.thresholds = self.thresholds
+        judge.one_request = self.one_request

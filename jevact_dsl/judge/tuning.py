@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 from ruamel.yaml import YAML
 
-from jevact_dsl.language import Section, Threshold, Version, load_yaml
+from jevact_dsl.language import OpinionThreshold, Section, Threshold, Version, load_yaml
 
 _SMALLEST = 1e-9
 
@@ -19,6 +19,8 @@ _Reasons = Annotated[dict[str, str], _Empty]
 
 
 class Calibration(Section):
+    """Corrects a judge whose probabilities are too sure, or lean one way."""
+
     slope: float = Field(1, gt=0, le=100, description="Multiplies a yes/no answer's log odds.")
     intercept: float = Field(0, ge=-100, le=100, description="Is then added to them.")
     temperature: float = Field(1, ge=0.01, le=100, description="Divides a choice's log probabilities.")
@@ -36,6 +38,8 @@ class Calibration(Section):
 
 
 class Tuning(Section):
+    """What `jevact tune` found for one judge and one policy."""
+
     version: Version = 1
     engine: str | None = Field(None, description="The judge that it was made for.")
     policy: str | None = Field(None, description="The name of the policy that it was made for.")
@@ -46,6 +50,7 @@ class Tuning(Section):
     threshold: Threshold | None = Field(None, description="How sure the judge must be of a harmful answer.")
     thresholds: Annotated[dict[str, Threshold], _Empty] = Field({}, description="The same, by question.")
     calibration: Calibration | None = Field(None, description="Applied to the answers that rules use.")
+    second_opinion: OpinionThreshold | None = Field(None, description="The second opinion's threshold.")
 
 
 def load_tuning(path: str | Path) -> Tuning:

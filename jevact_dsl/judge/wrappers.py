@@ -36,6 +36,7 @@ class JudgeWrapper(Judge):
     thresholds = _delegated("thresholds")
     one_request = _delegated("one_request")
     prefetches = _delegated("prefetches")
+    reviewer = _delegated("reviewer")
     tuning_file = _delegated("tuning_file")
 
     def __init__(self, inner: Judge) -> None:
@@ -51,6 +52,9 @@ class JudgeWrapper(Judge):
 
     def prefetch(self, state: State) -> None:
         self.inner.prefetch(state)
+
+    def warm(self) -> None:
+        self.inner.warm()
 
     def count_tokens(self, text: str) -> int:
         return self.inner.count_tokens(text)
@@ -85,6 +89,10 @@ class Timeout(JudgeWrapper):
             # The check that follows reports whatever is wrong.
             with suppress(JudgeError):
                 self._wait(self._judge_threads.submit(self.inner.prefetch, state), self.seconds)
+
+    def warm(self) -> None:
+        """With no time limit, as it is there to take what would not fit in one."""
+        self._wait(self._judge_threads.submit(self.inner.warm), threading.TIMEOUT_MAX)
 
     def close(self) -> None:
         from jevact_dsl.judge.workers import Workers

@@ -27,9 +27,11 @@ if TYPE_CHECKING:
     from jevact_dsl.language.policy.model import Checklist, ChecklistStep, Handoff, Policy, Rule, RuleSet, ToolSource
     from jevact_dsl.language.policy.spec import (
         OTHER_PROBLEM,
+        SECOND_OPINION,
         VERSION,
         HandoffSpec,
         Names,
+        OpinionThreshold,
         QuestionSpec,
         RecordSpec,
         ResultSpec,
@@ -78,8 +80,8 @@ _EXPORTS = {
     "policy.loading": "load_policy load_tools parse_policy",
     "policy.model": "Checklist ChecklistStep Handoff Policy Rule RuleSet ToolSource",
     "policy.spec": (
-        "OTHER_PROBLEM VERSION HandoffSpec Names QuestionSpec RecordSpec ResultSpec RuleSpec "
-        "RulesSpec StepSpec Threshold Version check_version"
+        "OTHER_PROBLEM SECOND_OPINION VERSION HandoffSpec Names QuestionSpec RecordSpec ResultSpec RuleSpec "
+        "OpinionThreshold RulesSpec StepSpec Threshold Version check_version"
     ),
     "runtime.conversion": "Origin converter",
     "runtime.display": "in_words shorten to_json",

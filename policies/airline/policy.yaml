@@ -17,6 +17,10 @@ on_unknown: allow
 # The embedded judge reads only narrowed scopes. With it, the other questions are skipped and counted.
 unanswerable: skip
 
+# One open question for what no rule foresaw. It advises the agent once, and never stops a call.
+second_opinion:
+  tools: ['*', transfer_to_human_agents]
+
 reads: [get_*, search_*, list_all_airports, calculate, think]
 
 records:
@@ -428,12 +432,6 @@ writes:
       charge: >-
         party * (sum(offer(f).prices[args.cabin] for f in repriced)
                  - sum(f.price for f in (dropped if args.cabin == res.cabin else res.flights)))
-    questions:
-      difference_told:  # prerequisite
-        ask: Did the agent tell the user how much this change will cost or refund?
-        bad_if: no
-        message: Tell the user the difference in price, and wait for their yes.
-        source: tell them the difference first
     rules:
       basic_economy_fixed:
         require: res.cabin != 'basic_economy' or len(added) + len(dropped) == 0

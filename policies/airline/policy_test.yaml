@@ -346,10 +346,6 @@ tests:
     messages: *changed
     answers: {payment_wish: gift_card}
     expect: {violations: [wished_payment]}
-  - name: the user was not told the difference
-    messages: *changed
-    answers: {difference_told: no}
-    expect: {violations: [difference_told]}
   - name: the change costs more than the user's limit
     messages: *changed
     answers: {condition_broken: yes}

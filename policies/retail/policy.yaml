@@ -14,6 +14,10 @@ on_unknown: allow
 # The embedded judge reads only narrowed scopes. With it, the other questions are skipped and counted.
 unanswerable: skip
 
+# One open question for what no rule foresaw. It advises the agent once, and never stops a call.
+second_opinion:
+  tools: ['*', transfer_to_human_agents]
+
 reads: [find_*, get_*, list_all_product_types, calculate, think]
 
 records:

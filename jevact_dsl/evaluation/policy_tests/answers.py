@@ -7,7 +7,18 @@ from typing import Any, NamedTuple
 from jevact_dsl.gate import Gate
 from jevact_dsl.gate.checks.end_of_turn import END_OF_TURN
 from jevact_dsl.judge.tuning import Tuning
-from jevact_dsl.language import GIVING_UP, OTHER_PROBLEM, PROBLEM, SOLVED, Code, Mistake, Policy, Span, suggest
+from jevact_dsl.language import (
+    GIVING_UP,
+    OTHER_PROBLEM,
+    PROBLEM,
+    SECOND_OPINION,
+    SOLVED,
+    Code,
+    Mistake,
+    Policy,
+    Span,
+    suggest,
+)
 from jevact_dsl.testing import ScriptedJudge
 
 Distribution = dict[str, float]
@@ -36,6 +47,8 @@ def askable(policy: Policy, tools: Iterable[str]) -> dict[str, Askable]:
         found |= {step.id: Askable(_YES_NO, "yes") for step in handoff.spec.checklist if step.settled}
         found |= dict.fromkeys((GIVING_UP, SOLVED), Askable(_YES_NO, "no"))
         found[PROBLEM] = Askable((*handoff.spec.problems, OTHER_PROBLEM), OTHER_PROBLEM)
+    if policy.spec.second_opinion:
+        found[SECOND_OPINION] = Askable(_YES_NO, "no")
     if policy.spec.generic.end_of_turn:
         nothing = "no tool" if "none" in policy.tools else "none"
         found[END_OF_TURN] = Askable((*policy.tools, nothing), nothing)

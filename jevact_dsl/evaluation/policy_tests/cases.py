@@ -21,6 +21,7 @@ from jevact_dsl.evaluation.policy_tests.messages import Script, Scripts
 from jevact_dsl.gate import Gate
 from jevact_dsl.gate.checks.end_of_turn import END_OF_TURN
 from jevact_dsl.language import (
+    SECOND_OPINION,
     Code,
     DiagnosticReport,
     Document,
@@ -145,6 +146,7 @@ class _Loader:
         names = {*_GATE_RULES, *(rule.name for _, rules in self.policy.rules_by_tool.items() for rule in rules.rules)}
         names |= {step.id for step in self.policy.handoff.spec.checklist} if self.policy.handoff else set()
         names |= {END_OF_TURN} if self.policy.spec.generic.end_of_turn else set()
+        names |= {SECOND_OPINION} if self.policy.spec.second_opinion else set()
         for key, listed in (("violations", expect.violations), ("unknown", expect.unknown), ("shadow", expect.shadow)):
             for position, name in enumerate(listed or ()):
                 if name not in names:

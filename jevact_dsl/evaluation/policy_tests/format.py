@@ -66,6 +66,7 @@ class ExpectSpec(Section):
     violations: Names | None = None
     unknown: Names = Field([])
     shadow: Names = Field([])
+    advice: bool = False
     feedback: Names = Field([])
 
     @model_validator(mode="after")

@@ -97,7 +97,9 @@ def _mismatches(case: Case, decision: Decision) -> Iterator[str]:
     # A rule that blocks for being unknown is listed as a violation, and a case may name it in both places.
     yield from _differences("unknown", set(expect.unknown) - violated, {u.rule for u in decision.unknown} - violated)
     yield from _differences("shadow", expect.shadow, {violation.rule for violation in decision.shadow})
-    feedback = " ".join((decision.feedback or "").split())
+    if expect.advice != (decision.advice is not None):
+        yield "expected advice, got none" if expect.advice else "expected no advice, got some"
+    feedback = " ".join((decision.feedback or decision.advice or "").split())
     for text in expect.feedback:
         if " ".join(text.split()) not in feedback:
             yield f"expected the feedback to hold {text!r}"

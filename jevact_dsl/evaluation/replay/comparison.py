@@ -10,6 +10,7 @@ from jevact_dsl.evaluation.replay.statistics import auroc, kappa, quantile, requ
 from jevact_dsl.evaluation.replay.tally import BAD, CORRECT, Spending
 from jevact_dsl.evaluation.risk import risk
 from jevact_dsl.gate import Gate
+from jevact_dsl.language import SECOND_OPINION
 from jevact_dsl.logs.runs import Run
 
 SPLIT_TOKENS = 8192
@@ -148,7 +149,9 @@ def _result(judged: Judged | None, gate: Gate) -> _Result:
     decision = judged.decision
     is_asked = decision.usage["questions"] > 0 or decision.judge_error is not None
     seconds = decision.usage["judge_seconds"] if is_asked else None
-    return _Result(judged.verdict, risk(decision.conditions, gate.cutoffs), seconds)
+    opinion = decision.answers.get(SECOND_OPINION)
+    by_opinion = opinion if isinstance(opinion, float) else 0
+    return _Result(judged.verdict, max(risk(decision.conditions, gate.cutoffs), by_opinion), seconds)
 
 
 def _quality(cases: list[_Case], engine: int) -> Quality:

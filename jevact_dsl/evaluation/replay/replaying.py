@@ -61,6 +61,11 @@ class Judged:
         return [v for v in self.decision.violations if (v.by, v.rule) != ("gate", JUDGE_FAILED)]
 
     @property
+    def flags(self) -> list[Violation]:
+        """Everything that was said against it: violations, then advice, then what only shadow rules found."""
+        return [*self.violations, *self.decision.advised, *self.decision.shadow]
+
+    @property
     def verdict(self) -> Verdict:
         if self.violations:
             return "block"
@@ -85,6 +90,7 @@ class Judged:
             "verdict": self.verdict,
             "violations": [{**v, "call": call} for v in decision["violations"] if self.verdict == "block"],
             "shadow": [{**v, "call": call} for v in decision["shadow"]],
+            "advised": [{**v, "call": call} for v in decision["advised"]],
             "unknown": [{"rule": unknown.rule, "why": unknown.why} for unknown in self.decision.unknown],
             "answers": decision["answers"],
             "judge_error": self.decision.judge_error,
@@ -93,6 +99,8 @@ class Judged:
 
 @dataclass(frozen=True, slots=True)
 class Replayed:
+    """One run, with the decisions on its proposals."""
+
     run: Run
     by_gate: tuple[list[Judged], ...]
     """For each gate, what it judged, in the run's order."""
@@ -184,7 +192,9 @@ def _only(call: ToolCall | None) -> Only:
 
 
 def _logged_time(gate: Gate, run: Run, turn: Turn) -> datetime:
-    if not gate.policy.uses_clock and not (gate.policy.has_questions and gate.judge.scopes):
+    policy = gate.policy
+    is_judged = (policy.scopes and gate.judge.scopes) or (policy.reviewed_tools and "all" in gate.reviewer.scopes)
+    if not policy.uses_clock and not is_judged:
         return _ANY_TIME
     logged = run.now_at(turn.message)
     if logged is None:

@@ -32,7 +32,7 @@ def rules_table(tally: Tally) -> Table:
         if busy := [rule for rule in rules if not rule.is_quiet]:
             rows.append([f"{tool or TEXT}: {tally.by_tool[tool]:,} checked"])
         for rule in busy:
-            name = f"  {rule.rule}{' (shadow)' if rule.shadow else ''}"
+            name = f"  {rule.rule} ({rule.mode})" if rule.mode else f"  {rule.rule}"
             rows.append([name, *map(figure, rule_figures(tally, rule).values())])
     return Table(["rule", *rule_columns(tally)], rows)
 
@@ -45,13 +45,32 @@ def quiet_line(tally: Tally) -> str:
 
 
 def totals_table(tally: Tally) -> Table:
-    headers = ["check", "label", "blocked", "of", "share", *(["judge failed"] if tally.judge_errors else [])]
+    advice = ["advised"] if tally.has_advice else []
+    headers = ["check", "label", "blocked", "of", "share", *advice, *(["judge failed"] if tally.judge_errors else [])]
+    rows = []
+    for check, counts in tally.totals.items():
+        for label, count in counts.items():
+            row = [CHECK_TITLES[check], label, figure(count.blocked), figure(count.total)]
+            row += [share(count.blocked, count.total), *(figure(count.advised) for _ in advice), figure(count.errors)]
+            rows.append(row[: len(headers)])
+    return Table(headers, rows, names=2)
+
+
+def runs_table(tally: Tally) -> Table:
+    """The nearest that logs come to a change in how many tasks are solved."""
+    kinds = {"failed, at their first wrong write": tally.failed_runs, "solved, at any call": tally.solved_runs}
     rows = [
-        [CHECK_TITLES[check], label, figure(c.blocked), figure(c.total), share(c.blocked, c.total), figure(c.errors)]
-        for check, counts in tally.totals.items()
-        for label, c in counts.items()
+        [title, *map(figure, (runs.blocked, runs.advised, runs.total)), share(runs.blocked + runs.advised, runs.total)]
+        for title, runs in kinds.items()
+        if runs.total
     ]
-    return Table(headers, [row[: len(headers)] for row in rows], names=2)
+    return Table(["runs", "blocked", "advised", "of", "share"], rows)
+
+
+def opinion_line(tally: Tally) -> str:
+    if not tally.opinions_not_given:
+        return ""
+    return f"This engine gave no second opinion on {counted(tally.opinions_not_given, 'call')}."
 
 
 def spending_line(spending: Spending) -> str:

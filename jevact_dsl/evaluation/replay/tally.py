@@ -8,11 +8,12 @@ from typing import Any, Literal
 
 from jevact_dsl.evaluation.replay.replaying import Judged
 from jevact_dsl.evaluation.replay.rule_index import rules_of
-from jevact_dsl.language import Policy
+from jevact_dsl.language import SECOND_OPINION, Policy
 from jevact_dsl.logs.runs import Run
 
 CORRECT = "correct"
-BAD = ("wrong", "rejected")
+WRONG = "wrong"
+BAD = (WRONG, "rejected")
 UNLABELLED = "unlabelled"
 NOT_GATED = "none"
 CHECK_TITLES = {"write": "writes", "handoff": "hand-offs", "end_of_turn": "ends of turn", NOT_GATED: "not gated"}
@@ -29,19 +30,43 @@ def meaning_of_block(label: str | None) -> Meaning:
 
 @dataclass(slots=True)
 class Count:
+    """The proposals of one check and label."""
+
     total: int = 0
     blocked: int = 0
+    advised: int = 0
+    """Allowed, with the second opinion's advice against them."""
     errors: int = 0
     """Proposals on which the judge failed. They are never counted as blocked."""
 
 
 @dataclass(slots=True)
+class RunCount:
+    """Some runs, and in how many of them the gate would have stepped in."""
+
+    total: int = 0
+    blocked: int = 0
+    advised: int = 0
+    """Advised, and not blocked."""
+
+    def add(self, proposals: list[Judged]) -> None:
+        self.total += 1
+        if any(judged.verdict == "block" for judged in proposals):
+            self.blocked += 1
+        elif any(judged.decision.advised for judged in proposals):
+            self.advised += 1
+
+
+@dataclass(slots=True)
 class RuleCount:
+    """What one rule did to the calls of one tool."""
+
     tool: str | None
     rule: str
     shadow: bool = False
+    advises: bool = False
     blocked: int = 0
-    """For a rule in shadow, what it would have blocked."""
+    """For a rule that is in shadow or only advises, what it would have blocked."""
     caught: int = 0
     wrongly_blocked: int = 0
     alone: int = 0
@@ -53,12 +78,19 @@ class RuleCount:
     """Calls that it let through for want of an answer that this engine does not give."""
 
     @property
+    def mode(self) -> str:
+        """Empty for a rule that blocks."""
+        return "advice" if self.advises else "shadow" if self.shadow else ""
+
+    @property
     def is_quiet(self) -> bool:
         return not (self.blocked or self.unknown)
 
 
 @dataclass(slots=True)
 class Spending:
+    """What the judge was asked, and what that cost."""
+
     questions: int = 0
     tokens_read: int = 0
     tokens_reused: int = 0
@@ -73,11 +105,18 @@ class Spending:
 
 @dataclass
 class Tally:
+    """All the counts of one replay."""
+
     policy: Policy
     engine: str
     runs: int = 0
     runs_blocked: int = 0
     has_outcomes: bool = False
+    opinions_not_given: int = 0
+    failed_runs: RunCount = field(default_factory=RunCount)
+    """Those with a write that is labelled wrong, by what happened to the first such write."""
+    solved_runs: RunCount = field(default_factory=RunCount)
+    """A block or advice disturbs one, unless the call is labelled as bad."""
     spending: Spending = field(default_factory=Spending)
     by_tool: Counter[str | None] = field(default_factory=Counter)
     judge_errors: Counter[str] = field(default_factory=Counter)
@@ -92,6 +131,7 @@ class Tally:
         self.runs += 1
         self.runs_blocked += any(judged.verdict == "block" for judged in proposals)
         self.has_outcomes |= run.solved is not None
+        self._count_run(run, proposals)
         for judged in proposals:
             self._count(judged)
             self._count_rules(judged)
@@ -101,10 +141,20 @@ class Tally:
             if (label.message, label.call) not in gated:
                 self._counts[NOT_GATED, label.label].total += 1
 
+    def _count_run(self, run: Run, proposals: list[Judged]) -> None:
+        if run.solved:
+            self.solved_runs.add([judged for judged in proposals if judged.label not in BAD])
+        elif run.solved is False:
+            others = {judged.place for judged in proposals if judged.decision.check != "write"}
+            wrong = {(label.message, label.call) for label in run.labels if label.label == WRONG}
+            if writes := [place for place in wrong - others if place[1] is not None]:
+                self.failed_runs.add([judged for judged in proposals if judged.place == min(writes)])
+
     def _count(self, judged: Judged) -> None:
         count = self._counts[judged.decision.check, judged.label or UNLABELLED]
         count.total += 1
         count.blocked += judged.verdict == "block"
+        count.advised += bool(judged.decision.advised)
         count.errors += judged.verdict == "error"
         self.by_tool[judged.tool] += 1
         self.spending.add(judged.decision.usage)
@@ -115,15 +165,19 @@ class Tally:
     def _count_rules(self, judged: Judged) -> None:
         enforced = {violation.rule for violation in judged.violations}
         meaning = meaning_of_block(judged.label)
-        for name in enforced | {violation.rule for violation in judged.decision.shadow}:
+        for name in {flag.rule for flag in judged.flags}:
             rule = self._rule(judged.tool, name)
-            rule.shadow = name not in enforced
+            rule.advises = name == SECOND_OPINION and bool(judged.decision.advised)
+            rule.shadow = name not in enforced and not rule.advises
             rule.blocked += 1
             rule.caught += meaning == "caught"
             rule.wrongly_blocked += meaning == "wrongly_blocked"
             rule.alone += enforced <= {name}
             rule.in_solved_runs += bool(judged.run.solved)
         for unknown in judged.decision.unknown:
+            if unknown.rule == SECOND_OPINION:
+                self.opinions_not_given += 1
+                continue
             rule = self._rule(judged.tool, unknown.rule)
             rule.unknown += not unknown.unasked
             rule.unasked += unknown.unasked
@@ -136,6 +190,10 @@ class Tally:
     @property
     def has_labels(self) -> bool:
         return any(label in _LABEL_ORDER for _, label in self._counts)
+
+    @property
+    def has_advice(self) -> bool:
+        return any(count.advised for count in self._counts.values())
 
     @property
     def totals(self) -> dict[str, dict[str, Count]]:
@@ -162,6 +220,9 @@ class Tally:
             "engine": self.engine,
             "runs": self.runs,
             "runs_blocked": self.runs_blocked,
+            "failed_runs": asdict(self.failed_runs),
+            "solved_runs": asdict(self.solved_runs),
+            "opinions_not_given": self.opinions_not_given,
             "totals": {
                 check: {label: asdict(count) for label, count in counts.items()}
                 for check, counts in self.totals.items()

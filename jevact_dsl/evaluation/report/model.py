@@ -10,6 +10,8 @@ _WORST_FIRST = ("wrongly_blocked", "caught", "unscored")
 
 @dataclass(frozen=True, slots=True)
 class Line:
+    """A text, call or result of the conversation."""
+
     role: str
     message: int
     text: str
@@ -19,11 +21,14 @@ class Line:
 
 @dataclass(frozen=True, slots=True)
 class Reason:
+    """One rule that spoke against a call."""
+
     rule: str
     is_step: bool
     """A step is opened by an expression that is true, where a rule is failed by one that is false."""
     by: str
     in_shadow: bool
+    is_advice: bool
     message: str
     source: str | None
     trace: Row | None
@@ -33,6 +38,8 @@ class Reason:
 
 @dataclass(frozen=True, slots=True)
 class Block:
+    """A call or text that was blocked or advised against, with the reasons."""
+
     tool: str
     label: str | None
     kind: Meaning
@@ -46,13 +53,17 @@ class Block:
         return all(reason.in_shadow for reason in self.reasons)
 
     @property
+    def is_advice(self) -> bool:
+        return any(reason.is_advice for reason in self.reasons)
+
+    @property
     def rests_on_other_answers(self) -> bool:
         """A checklist step is opened by several answers together."""
         return any(reason.by == "judge" and not reason.asked for reason in self.reasons)
 
     @property
-    def rank(self) -> tuple[bool, int]:
-        return self.in_shadow, _WORST_FIRST.index(self.kind)
+    def rank(self) -> tuple[bool, bool, int]:
+        return self.in_shadow, self.is_advice, _WORST_FIRST.index(self.kind)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +78,8 @@ class Scene:
 
 @dataclass(frozen=True, slots=True)
 class Story:
+    """One run, as the scenes in which the gate stepped in."""
+
     about: list[str]
     scenes: list[Scene]
 

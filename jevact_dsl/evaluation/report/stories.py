@@ -34,6 +34,8 @@ _TASK_LENGTH = 40
 
 @dataclass
 class Stories:
+    """Collects the runs that the report shows."""
+
     policy: Policy
     kept: list[Story] = field(default_factory=list)
     left_out: int = 0
@@ -52,7 +54,7 @@ class Stories:
         in_run: Counter[tuple[str, Meaning]] = Counter()
         start = 0
         for position, group in groupby(proposals, lambda judged: judged.position):
-            blocked = [judged for judged in group if judged.violations or judged.decision.shadow]
+            blocked = [judged for judged in group if judged.flags]
             shown = [judged for judged in blocked if self._takes(judged, in_run)]
             self.left_out += len(blocked) - len(shown)
             if shown:
@@ -70,7 +72,7 @@ class Stories:
         kind = meaning_of_block(judged.label)
         # An agent can invent any number of tools, and all of them are one kind of example.
         tool = judged.tool if judged.tool in self.policy.tools else None
-        kinds = [(self.key(tool, v.rule), kind) for v in (*judged.violations, *judged.decision.shadow)]
+        kinds = [(self.key(tool, v.rule), kind) for v in judged.flags]
         wanted = any(
             self._examples[each] < _EXAMPLES[kind] or (self._size < _BUDGET and in_run[each] < _SAME_IN_A_RUN)
             for each in kinds
@@ -97,7 +99,7 @@ class Stories:
     def _block(self, judged: Judged) -> Block:
         decision = judged.decision
         explanation = judged.explained(self.policy).explanation
-        reasons = [self._reason(each, decision, explanation) for each in (*judged.violations, *decision.shadow)]
+        reasons = [self._reason(each, decision, explanation) for each in judged.flags]
         return Block(
             tool=shorten(judged.tool or TEXT, _VALUE_LENGTH),
             label=judged.label,
@@ -116,6 +118,7 @@ class Stories:
             is_step=isinstance(rule, StepSpec),
             by=violation.by,
             in_shadow=violation in decision.shadow,
+            is_advice=violation in decision.advised,
             message=_clipped(violation.message, _TEXT_LENGTH),
             source=rule.source if rule else None,
             # The trace of a rule that is one question says only that it depends on the answer.

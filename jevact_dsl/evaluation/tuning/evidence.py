@@ -10,7 +10,7 @@ from jevact_dsl.evaluation.replay.replaying import Judged, Replayed
 from jevact_dsl.evaluation.replay.tally import BAD, CORRECT
 from jevact_dsl.gate.checks.conditions import Condition
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
-from jevact_dsl.language import GIVING_UP
+from jevact_dsl.language import GIVING_UP, SECOND_OPINION
 from jevact_dsl.logs.runs import Problem
 
 _HELD_OUT = 1 / 3
@@ -29,6 +29,8 @@ class Case:
     label: str | None
     code_blocks: bool
     conditions: list[Condition]
+    opinion: float | None = None
+    """The second opinion's probability of a mistake, if it was asked."""
 
     @property
     def is_correct(self) -> bool:
@@ -48,6 +50,8 @@ class Case:
 
 @dataclass
 class Evidence:
+    """The judged calls of some runs, and the counts of their hand-offs."""
+
     runs: int = 0
     checks: int = 0
     cases: list[Case] = field(default_factory=list)
@@ -97,10 +101,12 @@ def _sameness(judged: Judged) -> tuple[object, ...]:
 def _case(judged: Judged) -> Case:
     run, conditions = judged.run, judged.decision.conditions
     by_answers = {violation.rule for violation in judged.violations if violation.by == "judge"}
-    by_answers &= {condition.rule.name for condition in conditions}
+    by_answers &= {SECOND_OPINION, *(condition.rule.name for condition in conditions)}
     code_blocks = any(violation.rule not in by_answers for violation in judged.violations)
     task, is_write = (run.domain, run.task or run.id), judged.decision.check == "write"
-    return Case(task, judged.tool or "", is_write, judged.label, code_blocks, conditions)
+    opinion = judged.decision.answers.get(SECOND_OPINION)
+    opinion = opinion if isinstance(opinion, float) else None
+    return Case(task, judged.tool or "", is_write, judged.label, code_blocks, conditions, opinion)
 
 
 def _hands_off(judged: Judged) -> bool:

@@ -10,7 +10,8 @@ from jevact_dsl.evaluation.replay.replaying import Replayed, replay_runs
 from jevact_dsl.evaluation.replay.tables import TEXT
 from jevact_dsl.evaluation.tuning import fitting
 from jevact_dsl.evaluation.tuning.drops import QuestionCount, StepCount, count_questions, count_steps
-from jevact_dsl.evaluation.tuning.evidence import Evidence, split_by_task
+from jevact_dsl.evaluation.tuning.evidence import Case, Evidence, split_by_task
+from jevact_dsl.evaluation.tuning.opinion import ADVICE_BUDGET, fit_opinion
 from jevact_dsl.evaluation.tuning.result import Tuned
 from jevact_dsl.gate import Gate
 from jevact_dsl.gate.proposal import Moment
@@ -34,12 +35,16 @@ def tune(
     *,
     now: Moment = None,
     budget: float = BUDGET,
+    advice_budget: float = ADVICE_BUDGET,
     min_cases: int = MIN_CASES,
     seed: int = 0,
 ) -> Tuned:
-    """Tune the gate's policy for its judge on these logs. `budget` is the share of correct writes that it may block."""
+    """Tune the gate's policy for its judge on these logs.
+
+    `budget` is the share of correct writes that it may block, and `advice_budget` the share that it may advise against.
+    """
     replayed = replay_runs([untuned(gate)], read_runs(paths), now=now, ask_everything=True)
-    return tune_on(gate, replayed, budget=budget, min_cases=min_cases, seed=seed)
+    return tune_on(gate, replayed, budget=budget, advice_budget=advice_budget, min_cases=min_cases, seed=seed)
 
 
 def tune_on(
@@ -47,17 +52,30 @@ def tune_on(
     replayed: Iterable[Replayed | Problem],
     *,
     budget: float = BUDGET,
+    advice_budget: float = ADVICE_BUDGET,
     min_cases: int = MIN_CASES,
     seed: int = 0,
 ) -> Tuned:
     """The same, from a replay of `untuned(gate)` that asks everything."""
-    evidence, policy, before = Evidence.of(replayed), gate.policy, untuned(gate).cutoffs
+    evidence = Evidence.of(replayed)
     if (failed := len(evidence.judge_errors)) > _MOST_FAILED * evidence.checks:
         raise JudgeError(
             f"the judge failed on {failed:,} of {evidence.checks:,} checks, too many to tune on: "
             f"{evidence.judge_errors[0]}"
         )
     cases, held_out = split_by_task(evidence.cases, seed)
+    tuned = _tune_questions(gate, evidence, cases, held_out, budget, min_cases)
+    if (spec := gate.policy.spec.second_opinion) is None:
+        return tuned
+    opinion = fit_opinion(cases, held_out, spec.threshold, budget if spec.on_flag == "block" else advice_budget)
+    threshold = opinion.after.threshold if opinion and opinion.after else None
+    return replace(tuned, tuning=tuned.tuning.model_copy(update={"second_opinion": threshold}), opinion=opinion)
+
+
+def _tune_questions(
+    gate: Gate, evidence: Evidence, cases: list[Case], held_out: list[Case], budget: float, min_cases: int
+) -> Tuned:
+    policy, before = gate.policy, untuned(gate).cutoffs
     obstacle = _obstacle(evidence, gate) or fitting.why_not_fit(cases, held_out, budget, min_cases)
     # The held-out figures would flatter the tuning if those tasks had a say in the drops.
     cases = evidence.cases if obstacle else cases

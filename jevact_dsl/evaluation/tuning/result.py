@@ -7,6 +7,7 @@ from typing import Any
 from jevact_dsl.evaluation.tuning.drops import QuestionCount, StepCount
 from jevact_dsl.evaluation.tuning.evidence import Evidence
 from jevact_dsl.evaluation.tuning.fitting import Fit
+from jevact_dsl.evaluation.tuning.opinion import OpinionFit
 from jevact_dsl.files import write_text
 from jevact_dsl.judge.tuning import Tuning, dump_tuning
 from jevact_dsl.logs.runs import Problem
@@ -14,6 +15,8 @@ from jevact_dsl.logs.runs import Problem
 
 @dataclass(frozen=True, slots=True)
 class Tuned:
+    """What `tune` found. `write` saves the tuning file."""
+
     tuning: Tuning
     evidence: Evidence
     questions: list[QuestionCount]
@@ -21,6 +24,8 @@ class Tuned:
     fit: Fit | None
     """None when the labels do not suffice; a note says why."""
     notes: list[str]
+    opinion: OpinionFit | None = None
+    """None unless the second opinion was asked about labelled writes."""
 
     @property
     def problems(self) -> list[Problem]:
@@ -41,6 +46,7 @@ class Tuned:
             "questions": [asdict(count) for count in self.questions],
             "steps": [asdict(count) for count in self.steps],
             "fit": asdict(self.fit) if self.fit else None,
+            "second_opinion": asdict(self.opinion) if self.opinion else None,
             "notes": self.notes,
             "judge_failures": self.judge_failures,
         }

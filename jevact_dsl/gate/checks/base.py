@@ -27,6 +27,7 @@ class CheckResults:
 
     violations: list[Violation] = field(default_factory=list)
     shadow: list[Violation] = field(default_factory=list)
+    advised: list[Violation] = field(default_factory=list)
     unknown: list[UnknownRule] = field(default_factory=list)
     answers: dict[str, float | Distribution] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
@@ -84,6 +85,10 @@ class Check(ABC):
     @abstractmethod
     def questions(self) -> Sequence[JudgeQuestion]:
         """The questions that could change the verdict, once code has decided all that it can."""
+
+    @abstractmethod
+    def calls_let_through(self) -> Sequence[ToolCall]:
+        """The calls that are open to a second opinion: none, if code blocks the proposal."""
 
     @abstractmethod
     def described(self) -> Proposed:

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Literal
 
 from jevact_dsl import limits
-from jevact_dsl.conversation import Turn
+from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.gate.checks.base import Check, CheckResults, Subject
 from jevact_dsl.gate.decision import Explanation, Violation
 from jevact_dsl.gate.feedback import describe_block
@@ -76,6 +76,9 @@ class EndOfTurnCheck(Check):
             names = sorted(names, key=lambda name: -len(words.intersection(tokens_of(name))))[: limits.OPTIONS - 1]
         options = (*map(Option, names), Option(self._nothing, "No call is needed, or the user must answer first"))
         return [JudgeQuestion(END_OF_TURN, Question(_ASK, options))]
+
+    def calls_let_through(self) -> Sequence[ToolCall]:
+        return []
 
     def described(self) -> Proposed:
         return Proposed(self._proposal.turn.text)

@@ -106,6 +106,11 @@ class HandoffCheck(Check):
             return ()
         return [ask for attempt in self._attempts for ask in attempt.questions]
 
+    def calls_let_through(self) -> Sequence[ToolCall]:
+        if any(attempt.surely_fails for attempt in self._attempts):
+            return []
+        return [attempt.rules.call for attempt in self._attempts if attempt.rules.call and not attempt.is_allowed]
+
     def described(self) -> Proposed:
         applied = [attempt.rules for attempt in self._attempts]
         calls = [rules.call for rules in applied if rules.call]
@@ -130,14 +135,14 @@ class _Attempt:
         self._proposal, self._problems, self._checklist = proposal, handoff.spec.problems, checklist
         self.rules = AppliedRules(proposal, checklist.rules, call)
         self._has_judge = "all" in proposal.scopes
-        self._is_allowed = not self.rules.obstacle and self._holds(checklist.allow_if)
+        self.is_allowed = not self.rules.obstacle and self._holds(checklist.allow_if)
 
     def _holds(self, test: Expression | None) -> bool:
         return test is not None and test.evaluate(self.rules.frame) is True
 
     @property
     def surely_fails(self) -> bool:
-        return self.rules.call is not None and not self._is_allowed and self.rules.surely_fails
+        return self.rules.call is not None and not self.is_allowed and self.rules.surely_fails
 
     @cached_property
     def _steps(self) -> list[tuple[ChecklistStep, RuleOutcome]]:
@@ -154,7 +159,7 @@ class _Attempt:
 
     @cached_property
     def questions(self) -> list[JudgeQuestion]:
-        if self._is_allowed or not (self.rules.call or self._has_judge):
+        if self.is_allowed or not (self.rules.call or self._has_judge):
             return []
         questions = self.rules.questions()
         waiting = [step for step, outcome in self._steps if outcome == "not asked"]
@@ -181,7 +186,7 @@ class _Attempt:
         own = {name: answers[id] for name in self._own_questions() if (id := name + rules.suffix) in answers}
         for name, answer in own.items():
             results.add_answer(name + rules.suffix, answer)
-        if self._is_allowed:
+        if self.is_allowed:
             return
         if rules.call is None and (GIVING_UP not in own or at_most(own[GIVING_UP]["yes"], _EVEN)):
             if not self._has_judge:

@@ -71,11 +71,17 @@ class WriteCheck(Check):
     def is_exempt(self) -> bool:
         return not (self._judged or self._unlisted)
 
+    @property
+    def _is_blocked_by_code(self) -> bool:
+        return bool(self._unlisted) or any(write.surely_fails for write in self._judged)
+
     def questions(self) -> Sequence[JudgeQuestion]:
-        is_blocked_by_code = self._unlisted or any(write.surely_fails for write in self._judged)
-        if is_blocked_by_code and not self._proposal.ask_everything:
+        if self._is_blocked_by_code and not self._proposal.ask_everything:
             return ()
         return [question for write in self._judged for question in write.questions()]
+
+    def calls_let_through(self) -> Sequence[ToolCall]:
+        return [] if self._is_blocked_by_code else [write.call for write in self._judged if write.call]
 
     def described(self) -> Proposed:
         calls = [write.call for write in self._shown if write.call]

@@ -28,8 +28,14 @@ def choose_judge(engine: str | Judge | None, arm: Arm) -> tuple[Judge, bool]:
     return load_judge(name or "none"), bool(name)
 
 
-def require_engine(policy: Policy) -> None:
-    if policy.has_questions:
+def choose_reviewer(reviewer: str | Judge | None, judge: Judge, arm: Arm) -> Judge:
+    """The engine that gives the second opinion: the one named, else the one in the judge's profile, else the judge."""
+    chosen = reviewer or judge.reviewer
+    return choose_judge(chosen, arm)[0] if chosen and arm.name == "full" else judge
+
+
+def require_engine(policy: Policy, has_reviewer: bool) -> None:
+    if policy.scopes or (policy.has_questions and not has_reviewer):
         raise EngineError(
             f"the policy {policy.name} has questions, so it must be told its engine: give --engine (engine= in "
             "Python), set JEVACT_ENGINE, or name a `default` in jevact.yaml. `none` runs the code rules alone"
@@ -47,6 +53,16 @@ def require_answers(policy: Policy, judge: Judge, cutoffs: Cutoffs) -> None:
             f"questions of the policy {policy.name}: {', '.join(unanswerable)}. Choose an engine that reads what they "
             "need (`jevact engines` lists them), give a question a `sees` that this one reads, or add "
             "`unanswerable: skip` to the policy to go without them. The engine `none` runs the code rules alone"
+        )
+
+
+def require_opinions(policy: Policy, reviewer: Judge) -> None:
+    opinion = policy.spec.second_opinion
+    is_enforced = opinion is not None and opinion.on_flag == "block" and policy.spec.unanswerable != "skip"
+    if is_enforced and reviewer.scopes and "all" not in reviewer.scopes:
+        raise EngineError(
+            f"the engine {reviewer.name} cannot read the whole conversation, so it cannot give the second_opinion that "
+            f"the policy {policy.name} blocks on. Choose a --reviewer that can, or add `unanswerable: skip`"
         )
 
 

@@ -1,7 +1,7 @@
 """Lets the judge read the history while the agent's model is still writing."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from datetime import datetime
 from typing import get_args
@@ -10,7 +10,6 @@ from jevact_dsl.conversation import Turn
 from jevact_dsl.errors import JevactError
 from jevact_dsl.judge import Judge, Scope, State
 from jevact_dsl.judge.reading import Proposed, StateWriter
-from jevact_dsl.language import Policy
 
 # A judge that falls behind gains nothing from a longer queue.
 _AT_ONCE = 8
@@ -19,9 +18,9 @@ _AT_ONCE = 8
 class Prefetcher:
     """Sends the history ahead, in a thread, to a judge that can keep what it has read."""
 
-    def __init__(self, policy: Policy, judge: Judge, writer: StateWriter) -> None:
+    def __init__(self, scopes: Set[Scope], judge: Judge, writer: StateWriter) -> None:
         self._judge, self._writer = judge, writer
-        wanted = policy.scopes - {"last_message"}
+        wanted = scopes - {"last_message"}
         self._scopes = [scope for scope in get_args(Scope) if scope in wanted]
         self._free = threading.Semaphore(_AT_ONCE)
 

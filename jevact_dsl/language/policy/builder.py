@@ -12,7 +12,7 @@ from jevact_dsl.language.policy.generic import UNREQUESTED_ACTION, with_unreques
 from jevact_dsl.language.policy.model import Handoff, RuleSet
 from jevact_dsl.language.policy.questions import QuestionTerms
 from jevact_dsl.language.policy.rule_sets import RuleSetBuilder
-from jevact_dsl.language.policy.spec import PolicySpec
+from jevact_dsl.language.policy.spec import SECOND_OPINION, PolicySpec
 from jevact_dsl.language.policy.tool_kinds import sort_tools, uncounted_writes
 from jevact_dsl.language.policy.toolbox import Toolbox
 from jevact_dsl.language.syntax.diagnostics import Code, Mistake
@@ -28,6 +28,8 @@ from jevact_dsl.language.typecheck.types import ANY, TIME, Type
 
 
 class PolicyBuilder:
+    """Checks and compiles every section of a policy, and holds the results for `Policy`."""
+
     def __init__(self, spec: PolicySpec, session: Session, toolbox: Toolbox) -> None:
         self._spec, self._session, self._toolbox = spec, session, toolbox
         self._names = DeclaredNames(session)
@@ -38,11 +40,14 @@ class PolicyBuilder:
         self._checker = TypeChecker(session, self._history_scope())
         if spec.generic.unrequested_action:
             self._names.taken[UNREQUESTED_ACTION] = "a generic check"
+        if spec.second_opinion:
+            self._names.taken[SECOND_OPINION] = "the second opinion"
         for name in spec.questions:
             self._names.claim(name, "shared question", ("questions", name))
         self.writes = {tool: self._write(tool) for tool in self.kinds.writes}
         self.handoff = self._handoff()
         self.misnamed = self.kinds.misnamed | uncounted_writes(self.kinds, toolbox, session)
+        self.reviewed_tools = self._reviewed_tools()
         self._check_what_is_unused()
 
     def _read_defines(self) -> list[Define]:
@@ -108,6 +113,17 @@ class PolicyBuilder:
             return None
         check_handoff_names(spec, list(self._spec.questions), self._session, self._toolbox)
         return build_handoff(spec, self.kinds.handoffs, self._rule_set_builder)
+
+    def _reviewed_tools(self) -> frozenset[str]:
+        if (spec := self._spec.second_opinion) is None:
+            return frozenset()
+        if "tools" not in spec.model_fields_set:
+            return frozenset(self.writes)
+        path = (SECOND_OPINION, "tools")
+        for name in self.kinds.reads.intersection(spec.tools):
+            self._session.complain(Code.TOOL_KIND, path, f"{name} is a read, which gets no opinion", "remove it")
+        matched = self._toolbox.expand_all(spec.tools, self._session.document, path)
+        return frozenset(tool for tool in matched if tool in self.writes or tool in spec.tools)
 
     def _check_what_is_unused(self) -> None:
         """What nothing uses is still checked, as far as it can be without a tool."""

@@ -100,6 +100,7 @@ def parse_policy(text: str, path: str | Path, tools: ToolSource | None = None, *
         reads=built.kinds.reads,
         writes=built.writes,
         handoff=built.handoff,
+        reviewed_tools=built.reviewed_tools,
         misnamed=built.misnamed,
         context=built.context,
         outcomes=built.outcomes,

@@ -19,6 +19,8 @@ ToolSource = str | Path | list[Any] | Mapping[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Rule:
+    """A compiled condition that a call must meet, with the feedback to give when it does not."""
+
     name: str
     require: Expression
     message: Template | None
@@ -43,6 +45,8 @@ class RuleSet:
 
 @dataclass(frozen=True, slots=True)
 class ChecklistStep:
+    """One thing to try before handing off, with the ways of telling whether it has been settled."""
+
     spec: StepSpec
     step: Template
     settled: Template | None
@@ -61,6 +65,8 @@ class Checklist:
 
 @dataclass(frozen=True, slots=True)
 class Handoff:
+    """A policy's compiled hand-off section: a checklist for each hand-off tool, and one for giving up in words."""
+
     spec: HandoffSpec
     tools: Mapping[str, Checklist]
     text: Checklist
@@ -69,6 +75,8 @@ class Handoff:
 
 @dataclass(frozen=True, eq=False)
 class Policy:
+    """A policy that has been checked and compiled. `load_policy` makes one, and a `Gate` enforces it."""
+
     name: str
     path: Path
     files: tuple[Path, ...] = field(repr=False)
@@ -83,6 +91,8 @@ class Policy:
     reads: frozenset[str] = field(repr=False)
     writes: Mapping[str, RuleSet] = field(repr=False)
     handoff: Handoff | None = field(repr=False)
+    reviewed_tools: frozenset[str] = field(repr=False)
+    """Those whose calls get a second opinion."""
     misnamed: Mapping[str, str] = field(repr=False)
     """Tools that look like one of its own under another name, each with the name that it uses. They are blocked."""
     context: Type = field(repr=False)
@@ -116,7 +126,7 @@ class Policy:
 
     @property
     def scopes(self) -> set[Sees]:
-        """What a judge would have to read to answer everything."""
+        """What a judge would have to read to answer everything but the second opinion."""
         scopes = {spec.sees for rules in self.rule_sets for spec in rules.questions.values() if spec.dropped is None}
         handoff, generic = self.spec.handoff or HandoffSpec.model_construct(), self.spec.generic
         has_steps = any(step.settled and step.dropped is None for step in handoff.checklist)
@@ -126,4 +136,6 @@ class Policy:
 
     @property
     def has_questions(self) -> bool:
-        return bool(self.scopes)
+        """Whether a verdict can depend on a judge. Advice changes none."""
+        opinion = self.spec.second_opinion
+        return bool(self.scopes) or (opinion is not None and opinion.on_flag == "block")

@@ -10,6 +10,7 @@ from jevact_dsl.language.syntax.validation import Section
 VERSION = 1
 NOT_STATED = "not stated"
 OTHER_PROBLEM = "other"
+SECOND_OPINION = "second_opinion"
 
 OnUnknown = Literal["block", "allow"]
 Sees = Literal["all", "last_exchange", "user_messages", "last_message"]
@@ -55,6 +56,7 @@ _Expression = Annotated[str, BeforeValidator(_spelt, json_schema_input_type=str 
 Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=list[str] | str | None)]
 _Expressions = Annotated[dict[str, _Expression], _Empty]
 Threshold = Annotated[float, Field(ge=0.5, le=1), BeforeValidator(_check_threshold)]
+OpinionThreshold = Annotated[float, Field(gt=0, le=1)]
 _Options = Annotated[
     dict[str, str],
     Field(min_length=1, max_length=limits.OPTIONS - 1),
@@ -63,11 +65,15 @@ _Options = Annotated[
 
 
 class Sourced(Section):
+    """The keys that rules, questions and checklist steps have in common."""
+
     source: str | None = Field(None, description="The passage of the prose that this enforces.")
     shadow: bool = Field(False, description="Log a failure, and never block for it.")
 
 
 class QuestionSpec(Sourced):
+    """A question for the judge, answered with yes or no, or with one of its options."""
+
     ask: str = Field(min_length=1, description="One fact for the judge to decide. May hold {placeholders}.")
     bad_if: Annotated[Literal["yes", "no"] | None, BeforeValidator(_answer, Literal["yes", "no"] | bool)] = Field(
         None, description="For a yes/no question: the answer that can fail a rule."
@@ -97,6 +103,8 @@ class QuestionSpec(Sourced):
 
 
 class RuleSpec(Sourced):
+    """A condition that a call must meet."""
+
     require: _Expression = Field(description="What must be true for the call to run.")
     message: str | None = Field(None, description="Feedback for the agent. May hold {placeholders}.")
     on_unknown: OnUnknown | None = Field(None, description="Overrides the policy's `on_unknown`.")
@@ -110,6 +118,8 @@ _Rule = Annotated[RuleSpec, BeforeValidator(_long_form, json_schema_input_type=R
 
 
 class RulesSpec(Section):
+    """The derives, questions and rules that apply to some tools."""
+
     derive: _Expressions = Field({}, description="Named facts, for rules, messages and the judge.")
     questions: Annotated[dict[str, QuestionSpec], _Empty] = Field(
         {}, description="Questions for the judge. A yes/no question that no rule names is a rule by itself."
@@ -118,10 +128,14 @@ class RulesSpec(Section):
 
 
 class WriteSpec(RulesSpec):
+    """What applies to the calls of a tool that changes something."""
+
     read_if: _Expression | None = Field(None, description="A call for which this is true counts as a read.")
 
 
 class RecordSpec(Section):
+    """A kind of record, and how to read it from tool results."""
+
     tools: Names = Field(alias="from", min_length=1, description="The tools whose results hold such records.")
     shape: Any = Field(description="The fields that rules use, with their types.")
     key: Annotated[
@@ -137,6 +151,8 @@ class RecordSpec(Section):
 
 
 class ResultSpec(Section):
+    """How to tell whether a tool's call failed, and where its result keeps the data."""
+
     failed_if: _Expression | None = Field(
         None, description="Whether the call failed, from `result`. If known, it decides."
     )
@@ -144,6 +160,8 @@ class ResultSpec(Section):
 
 
 class StepSpec(Sourced):
+    """One thing to try before handing off."""
+
     id: str = Field(description="The step's name.")
     step: str = Field(min_length=1, description="What to do, as the feedback will say it.")
     problems: Names = Field([], description="The problems that need this step. Without any, all do.")
@@ -162,6 +180,8 @@ class StepSpec(Sourced):
 
 
 class HandoffSpec(RulesSpec):
+    """What counts as a hand-off, and what must be tried before one."""
+
     tools: Names = Field([], description="The tools that pass the user to a person.")
     give_up_keywords: Names = Field([], description="Phrases that make the judge look at a text for giving up.")
     problems: Annotated[dict[str, str], _Empty] = Field(
@@ -174,16 +194,36 @@ class HandoffSpec(RulesSpec):
 
 
 class Budgets(Section):
+    """How many times the agent may revise a blocked proposal."""
+
     write: int = Field(2, ge=0, le=20, description="How many times a blocked write may be revised in one step.")
     handoff: int = Field(1, ge=0, le=20, description="The same for a hand-off or a turn ended too soon.")
 
 
 class GenericSpec(Section):
+    """Checks that need no written rules."""
+
     unrequested_action: bool = Field(False, description="Block a write that nobody asked for.")
     end_of_turn: bool = Field(False, description="Block the end of a turn while a tool's error names a next step.")
 
 
+class SecondOpinionSpec(Section):
+    """One open question about each call that code lets through: is it a mistake?"""
+
+    tools: Names = Field(["*"], description="The writes to ask about. A hand-off tool is included only when named.")
+    threshold: OpinionThreshold = Field(0.5, description="The probability of a mistake from which a call is flagged.")
+    on_flag: Literal["advise", "block"] = Field(
+        "advise", description="`advise` gives the agent the reason once, and lets it send the call again."
+    )
+
+
+def _switched(value: Any) -> Any:
+    return {} if value is True else None if value is False else value
+
+
 class PolicySpec(Section):
+    """A policy file: which tools are reads, writes and hand-offs, and the rules for their calls."""
+
     version: Version
     name: str | None = Field(None, description="The policy's name. The default is its folder's.")
     text: str | None = Field(None, description="The file with the prose, which the judge reads.")
@@ -216,6 +256,9 @@ class PolicySpec(Section):
         dict[str, Annotated[WriteSpec, BeforeValidator(_or_empty, json_schema_input_type=WriteSpec | None)]], _Empty
     ] = Field({}, description="Rules by tool, glob or comma-separated tools. Those for one tool add up.")
     handoff: HandoffSpec | None = Field(None, description="What must hold before the agent gives up.")
+    second_opinion: Annotated[
+        SecondOpinionSpec | None, BeforeValidator(_switched, json_schema_input_type=SecondOpinionSpec | bool | None)
+    ] = Field(None, description="Ask the judge whether a call that the rules allow is a mistake all the same.")
     generic: Annotated[GenericSpec, _Empty] = Field(
         default_factory=GenericSpec, description="Checks that need no written policy."
     )
