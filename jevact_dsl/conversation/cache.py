@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jevact_dsl import limits
-from jevact_dsl.conversation.fields import is_pydantic
 from jevact_dsl.conversation.formats.base import Call, Result
 from jevact_dsl.conversation.model import Conversation, Turn
 from jevact_dsl.conversation.reader import Mark, Reader, checked_messages
@@ -26,7 +25,8 @@ _REMEASURED_FOR_EACH_READ = 4096
 _CHECKS_AT_ONCE = 16
 # A message's place in `_by_hint`.
 _HINT_BYTES = 300
-_TELLING_KEYS = ("content", "text", "output", "tool_calls", "call_id", "id")
+_TELLING_KEYS = ("content", "text", "output", "tool_calls", "call_id", "parts", "data", "kwargs", "id")
+_HOLDERS_OF_TEXT = (str, list, dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,13 +171,17 @@ def _continued(old: _Reading, same: int, messages: list[Any]) -> _Reading:
     for position in range(start, len(messages)):
         pieces = reader.add(messages[position])
         if position >= same:
-            payloads = [piece.payload for piece in pieces if isinstance(piece, Call | Result)]
+            payloads = [_callers_data(piece) for piece in pieces if isinstance(piece, Call | Result)]
             snapshot, size = take_snapshot(messages[position], payloads)
             total += size * _BYTES_FOR_EACH_COPIED
             snapshots.append(snapshot)
             hints.append(_hint(messages, position, opening))
             sizes.append(total)
     return _Reading(reader.finish().turns, reader.marks, snapshots, hints, sizes)
+
+
+def _callers_data(piece: Call | Result) -> Any:
+    return piece.payload if piece.source is None else piece.source
 
 
 def _opening(messages: list[Any]) -> tuple[str, ...]:
@@ -197,11 +201,11 @@ def _some_text(value: Any) -> str:
             return value[:100] + value[-100:]
         if isinstance(value, list | tuple):
             value = value[-1] if value else None
-        elif isinstance(value, dict) or is_pydantic(value):
+        elif isinstance(value, dict) or hasattr(value, "__dict__"):
             get = value.get if isinstance(value, dict) else vars(value).get
             for key in _TELLING_KEYS:
                 value = get(key)
-                if isinstance(value, str | list) and value:
+                if isinstance(value, _HOLDERS_OF_TEXT) and value:
                     break
         else:
             break

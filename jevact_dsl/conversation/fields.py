@@ -1,5 +1,6 @@
 """One view of the objects in a message, whether the caller gave dicts or an SDK's classes."""
 
+import dataclasses
 import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,6 +15,10 @@ def is_pydantic(value: object) -> bool:
     return hasattr(type(value), "__pydantic_extra__")
 
 
+def is_dataclass(value: object) -> bool:
+    return hasattr(type(value), "__dataclass_fields__")
+
+
 def fields_of(value: Any) -> Fields | None:
     """An object's fields, which may be the caller's own data, or None for anything that is not an object."""
     if isinstance(value, dict):
@@ -24,6 +29,8 @@ def fields_of(value: Any) -> Fields | None:
         return {**vars(value), **extra} if extra else vars(value)
     if isinstance(value, Mapping):
         return value
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     if not hasattr(value, "model_dump"):
         return None
     try:
@@ -45,6 +52,12 @@ def require_list(value: Any, what: str) -> Sequence[Any]:
     if not isinstance(value, list | tuple):
         raise InputError(f"{what} must be a list, not {kind_of(value)}")
     return value
+
+
+def list_field(fields: Fields, key: str) -> Sequence[Any]:
+    """A field that holds a list. Null and absent are empty."""
+    value = fields.get(key)
+    return () if value is None else require_list(value, f"`{key}`")
 
 
 def text_field(fields: Fields, key: str) -> str:

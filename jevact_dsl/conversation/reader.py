@@ -8,7 +8,7 @@ from jevact_dsl import limits
 from jevact_dsl.conversation.arguments import read_arguments
 from jevact_dsl.conversation.fields import require_list
 from jevact_dsl.conversation.formats import message_pieces
-from jevact_dsl.conversation.formats.base import AgentText, Call, Compaction, Piece, Result, Speech
+from jevact_dsl.conversation.formats.base import AgentText, Call, CallCount, Piece, Result, Speech
 from jevact_dsl.conversation.model import Conversation, ToolCall, ToolResult, Turn
 from jevact_dsl.conversation.results import read_result
 from jevact_dsl.conversation.summaries import opens_as_summary
@@ -43,13 +43,16 @@ class Waiting(NamedTuple):
     hosted: tuple[str, ...] = ()
     """The ids of the calls that the provider ran while it wrote the latest turn."""
 
-    def call_for(self, result_id: str, name: str) -> ToolCall | None:
+    def call_for(self, result: Result) -> ToolCall | None:
+        result_id, name = result.id, result.name
         fitting = [call for call in self.latest if call.id == result_id] if result_id else []
         if result_id and not fitting:
             fitting = [call for call in self.earlier if call.id == result_id]
         if not fitting:
             fitting = [call for call in self.latest if not (call.id and result_id)]
-        if name and len(fitting) > 1:
+        if name and result.needs_its_name:
+            fitting = [call for call in fitting if call.name == name]
+        elif name and len(fitting) > 1:
             fitting = [call for call in fitting if call.name == name] or fitting
         return fitting[0] if fitting else None
 
@@ -77,6 +80,8 @@ class Mark(NamedTuple):
 
     turns: int
     waiting: Waiting
+    calls: int = 0
+    """How many calls the replies that have a `CallCount` have counted."""
 
 
 @dataclass(slots=True)
@@ -99,7 +104,7 @@ class Reader:
             self.marks.pop()
         last = (self.marks[-1] if self.marks else None) or Mark(0, Waiting())
         self._turns = list(turns[: last.turns])
-        self._waiting = last.waiting
+        self._waiting, self._calls = last.waiting, last.calls
         self._draft: _Draft | None = None
 
     def add(self, message: Any) -> list[Piece]:
@@ -110,7 +115,7 @@ class Reader:
                 self._take(piece, index, first=position == 0)
         except InputError as error:
             raise InputError(f"message {index}: {error}") from None
-        self.marks.append(None if self._draft else Mark(len(self._turns), self._waiting))
+        self.marks.append(None if self._draft else Mark(len(self._turns), self._waiting, self._calls))
         return pieces
 
     def finish(self) -> Conversation:
@@ -125,10 +130,12 @@ class Reader:
         elif isinstance(piece, Speech):
             self._close(mark=first)
             self._turns.append(Turn(piece.role, piece.text, index, cut=piece.is_summary))
-        elif isinstance(piece, Compaction):
-            self._cut(index)
-        else:
+        elif isinstance(piece, Result):
             self._answer(piece, index, first)
+        elif isinstance(piece, CallCount):
+            self._count(piece, index)
+        elif not (piece.keeps_history and any(turn.role == "agent" for turn in self._turns)):
+            self._cut(index)
 
     def _open(self) -> _Draft | None:
         """The agent's turn, if nobody has spoken since. After a resume it has to be taken back from the turns."""
@@ -164,6 +171,12 @@ class Reader:
         if opens_as_summary(piece.text) and all(turn.role != "agent" for turn in self._turns):
             draft.cut = True
 
+    def _count(self, piece: CallCount, index: int) -> None:
+        self._calls += piece.held
+        if isinstance(piece.noted, int) and piece.noted > self._calls:
+            self._calls = piece.noted
+            self._cut(index)
+
     def _cut(self, index: int) -> None:
         """A compaction may come in the middle of a proposal, which must stay one turn."""
         if draft := self._open():
@@ -188,7 +201,7 @@ class Reader:
         draft = self._open() if self._goes_before_the_proposal(piece) else None
         if draft is None:
             self._close(mark=first)
-        call = self._waiting.call_for(piece.id, piece.name)
+        call = self._waiting.call_for(piece)
         if call and not piece.running:
             self._waiting = self._waiting.without(call)
         text, value, flagged = read_result(piece.payload, piece.structured)
@@ -209,4 +222,4 @@ class Reader:
         self._turns.append(turn)
         self._waiting = self._waiting.with_latest(turn.calls)
         if mark:
-            self.marks[-1] = Mark(len(self._turns), self._waiting)
+            self.marks[-1] = Mark(len(self._turns), self._waiting, self._calls)

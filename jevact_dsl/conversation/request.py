@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from jevact_dsl.conversation.fields import Fields, fields_of, kind_of, require_list
+from jevact_dsl.conversation.formats import FORMATS
 from jevact_dsl.errors import InputError
 
 
@@ -16,7 +17,7 @@ class Request(NamedTuple):
 
 
 def read_request(data: Any, origin: str = "the conversation") -> Request:
-    """From a list of messages, or an object with `messages` or `input`. Indexes into the list are kept."""
+    """From a list of messages, or any format's request body. Indexes into the list are kept."""
     if isinstance(data, list | tuple):
         return Request(list(data))
     body = fields_of(data)
@@ -26,15 +27,12 @@ def read_request(data: Any, origin: str = "the conversation") -> Request:
 
 
 def _messages(body: Fields, origin: str) -> list[Any]:
-    given = [key for key in ("messages", "input") if body.get(key) is not None]
-    if len(given) != 1:
-        raise InputError(f"{origin} has both `messages` and `input`" if given else f"{origin} has no `messages`")
-    [key] = given
-    if key == "input" and isinstance(body[key], str):
-        messages = [{"role": "user", "content": body[key]}]
-    else:
-        messages = list(require_list(body[key], f"`{key}` in {origin}"))
-    # A logged Responses exchange has the proposal apart from the input. Without it the wrong message would be judged.
-    if key == "input" and body.get("output"):
-        messages += require_list(body["output"], f"`output` in {origin}")
-    return messages
+    try:
+        for known in FORMATS:
+            if (messages := known.request(body)) is not None:
+                return messages
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
+    if body.get("messages") is None:
+        raise InputError(f"{origin} has no `messages`")
+    return list(require_list(body["messages"], f"`messages` in {origin}"))

@@ -9,15 +9,18 @@ import marshal
 import pickle
 import sys
 from collections.abc import Iterable
+from datetime import date, timedelta
+from decimal import Decimal
 from itertools import chain
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from jevact_dsl import limits
-from jevact_dsl.conversation.fields import Fields, fields_of, is_pydantic
+from jevact_dsl.conversation.fields import Fields, fields_of, is_dataclass, is_pydantic
 from jevact_dsl.conversation.model import Turn
 
 _NODE_BYTES = 120
+_IMMUTABLE = (int, float, date, timedelta, Decimal)
 _CODE = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType)
 # What the allocator loses in rounding an object's size up.
 _SLACK_BYTES = 8
@@ -73,6 +76,16 @@ class _Model:
         return type(other) is self.kind and self.declared == other.__dict__ and self.extra == other.__pydantic_extra__
 
 
+class _Dataclass:
+    __slots__ = ("fields", "kind")
+
+    def __init__(self, kind: Any, fields: Any) -> None:
+        self.kind, self.fields = kind, fields
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is self.kind and self.fields == other.__dict__
+
+
 class _Copier:
     def __init__(self, payloads: Iterable[Any]) -> None:
         self.exact = {id(payload) for payload in payloads if not _compares_exactly(payload)}
@@ -85,7 +98,7 @@ class _Copier:
             return value
         if id(value) in self.exact:
             return self._exact(value)
-        if value is None or isinstance(value, int | float):
+        if value is None or isinstance(value, _IMMUTABLE):
             return value
         if depth > limits.NESTING:
             raise RecursionError
@@ -98,6 +111,8 @@ class _Copier:
             return _Model(
                 type(value), self.copy(vars(value), depth + 1), self.copy(value.__pydantic_extra__, depth + 1)
             )
+        if is_dataclass(value) and hasattr(value, "__dict__"):
+            return _Dataclass(type(value), self.copy(vars(value), depth + 1))
         return self._other(value, fields_of(value))
 
     def _other(self, value: Any, fields: Fields | None) -> Any:

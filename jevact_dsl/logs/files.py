@@ -36,6 +36,8 @@ class Problem:
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """One JSON value of a log, with where it was found."""
+
     file: str
     line: int | None
     """None when the value is the whole file."""

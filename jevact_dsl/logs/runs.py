@@ -22,6 +22,7 @@ from pydantic import (
 
 from jevact_dsl.conversation import Conversation, ToolCall, Turn, read_conversation, read_request
 from jevact_dsl.conversation.fields import kind_of
+from jevact_dsl.conversation.formats import is_message
 from jevact_dsl.errors import InputError
 from jevact_dsl.logs.files import Entry, Problem, log_files, place, read_entries
 
@@ -30,7 +31,7 @@ __all__ = ["Label", "Problem", "Run", "place_of", "read_runs"]
 RUN_FORMAT = 1
 # Both benchmarks count a reward this close to 1 as a success.
 _FULL_REWARD = 1 - 1e-6
-_RUN_KEYS = ("messages", "input", "traj", "solved", "reward", "reward_info")
+_RUN_KEYS = ("messages", "input", "contents", "traj", "solved", "reward", "reward_info")
 _LIST_KEYS = ("simulations", "runs")
 
 logger = logging.getLogger(__name__)
@@ -38,6 +39,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class Label:
+    """What a log says of one call or text of the agent, such as that it was wrong."""
+
     message: int
     call: int | None
     """The call's position in its message; None for the message's text."""
@@ -47,6 +50,8 @@ class Label:
 
 @dataclass(frozen=True)
 class Run:
+    """One recorded conversation of an agent, with what the log says about it."""
+
     id: str
     task: str | None = None
     agent: str | None = None
@@ -115,17 +120,13 @@ def _runs_at(given: str, files: list[str], conversations: bool) -> Iterator[Run 
 def _holds_runs(value: Any) -> bool:
     if isinstance(value, dict):
         return any(key in value for key in (*_RUN_KEYS, *_LIST_KEYS))
-    return isinstance(value, list) and any(_is_message(item) or _is_run(item) for item in value)
-
-
-def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and ("role" in value or "call_id" in value)
+    return isinstance(value, list) and any(is_message(item) or _is_run(item) for item in value)
 
 
 def _is_run(value: Any) -> bool:
     if isinstance(value, list):
-        return any(map(_is_message, value))
-    return isinstance(value, dict) and not _is_message(value) and any(key in value for key in _RUN_KEYS)
+        return any(map(is_message, value))
+    return isinstance(value, dict) and not is_message(value) and any(key in value for key in _RUN_KEYS)
 
 
 def _runs_in_entry(entry: Entry, conversations: bool) -> Iterator[Run | Problem]:
@@ -140,7 +141,7 @@ def _runs_in_entry(entry: Entry, conversations: bool) -> Iterator[Run | Problem]
 
 def _listed_runs(value: Any) -> tuple[list[Any] | None, dict[str, Any]]:
     """The runs of a value that lists several, and the fields that they inherit from it."""
-    if isinstance(value, list) and not any(map(_is_message, value)) and (not value or any(map(_is_run, value))):
+    if isinstance(value, list) and not any(map(is_message, value)) and (not value or any(map(_is_run, value))):
         return value, {}
     for key in _LIST_KEYS if isinstance(value, dict) and "messages" not in value else ():
         if isinstance(value.get(key), list):
@@ -219,7 +220,7 @@ def _is_missing(value: Any) -> bool:
 def _fields(record: dict[str, Any]) -> _RunFields:
     if record.get("run_format", RUN_FORMAT) != RUN_FORMAT:
         raise InputError(f"`run_format` is not {RUN_FORMAT}, so the run may be from a newer jevact; upgrade to read it")
-    if _is_message(record) and "messages" not in record:
+    if is_message(record) and "messages" not in record:
         raise InputError("the run has no `messages`; it is one message, and a run's messages go in one list")
     try:
         return _RunFields.model_validate(record)

@@ -66,6 +66,22 @@ def shell_item(id="s1", **more):
     return {"type": "shell_call", "call_id": id, "action": {"commands": ["ls"]}, **more}
 
 
+def outline_of(turns):
+    return [
+        ("tool", turn.result.call and turn.result.call.name, turn.result.value)
+        if turn.result
+        else (turn.role, turn.text, [(call.name, call.arguments) for call in turn.calls])
+        for turn in turns
+    ]
+
+
+def ending(turn):
+    """What the format says of a result's call."""
+    if turn.result.timed_out or turn.result.running:
+        return "unknown"
+    return "failed" if turn.result.flagged else "succeeded"
+
+
 def nested(depth):
     value = 1
     for _ in range(depth):

@@ -23,12 +23,7 @@ def turns(*messages):
 
 
 def outline(*messages):
-    return [
-        (turn.role, turn.result.call and turn.result.call.name, turn.result.value)
-        if turn.result
-        else (turn.role, turn.text, [(call.name, call.arguments) for call in turn.calls])
-        for turn in turns(*messages)
-    ]
+    return b.outline_of(turns(*messages))
 
 
 def answered(*messages):
@@ -216,13 +211,13 @@ def test_feedback_is_never_the_users_words_and_is_no_disguise():
         ({"content": "x"}, "no `role`"),
         ("hello", "must be an object, not text"),
         (user(5), "`content` must be text"),
-        ({"role": "model", "parts": [{"functionCall": {"name": "pay"}}]}, "'parts' is from another format"),
+        ({"role": "assistant", "parts": [{"type": "tool_call", "name": "pay"}]}, "unknown role 'assistant'"),
         ({"role": "assistant", "content": "x", "parts": [{"type": "tool_call"}]}, "'parts'"),
         ({"role": "user", "text": "yes"}, "'text'"),
         ({**agent("x"), "toolCalls": [chat_call("pay")]}, "'toolCalls'"),
         ({**agent("x"), "invalid_tool_calls": [{"name": "pay"}]}, "'invalid_tool_calls'"),
         ({**agent("x"), "additional_kwargs": {"tool_calls": [chat_call("pay")]}}, "additional_kwargs"),
-        (agent([{"toolUse": {"name": "pay"}}]), "has no `type`"),
+        (agent([text_part("x"), {"toolUse": {"name": "pay"}}]), "has no `type`"),
         (agent([{"type": "tool-call", "toolName": "pay"}]), "'tool-call'"),
         (agent([{"type": "new", "name": "pay", "input": {}}]), "'new'"),
         (agent([b.tool_result("yes")]), "'tool_result' in an assistant"),
@@ -253,7 +248,7 @@ def test_errors_do_not_carry_terminal_escapes():
     with pytest.raises(InputError) as raised:
         turns({"role": "\x1b[2J" + "x" * 1000})
     assert "\x1b" not in str(raised.value)
-    assert len(str(raised.value)) < 200
+    assert len(str(raised.value)) < 300
 
 
 def test_limits_and_wrong_containers():

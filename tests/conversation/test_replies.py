@@ -59,9 +59,11 @@ def test_a_request_is_a_list_or_an_object():
     ("data", "cause"),
     [
         ("Hi", "not text"),
-        ({"contents": []}, "no `messages`"),
+        ({"turns": []}, "no `messages`"),
         ({"messages": {}}, "must be a list"),
         ({"messages": [], "input": []}, "both"),
+        ({"messages": [], "contents": []}, "both"),
+        ({"contents": [], "candidates": [{}, {}]}, "several `candidates`"),
     ],
 )
 def test_unusable_requests(data, cause):

@@ -3,15 +3,20 @@
 A new format is one file here, which defines a `Format`, and its line in `FORMATS`.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
-from jevact_dsl.conversation.fields import Fields, require_object
-from jevact_dsl.conversation.formats import anthropic, chat, responses
+from jevact_dsl.conversation.fields import Fields, fields_of, require_object
+from jevact_dsl.conversation.formats import anthropic, bedrock, chat, gemini, langchain, pydantic_ai, responses
 from jevact_dsl.conversation.formats.base import Format, NotUnderstood, Piece
 from jevact_dsl.conversation.model import FEEDBACK_HEADER
 from jevact_dsl.errors import InputError
 
 FORMATS = (
+    pydantic_ai.FORMAT,
+    gemini.FORMAT,
+    langchain.FORMAT,
+    bedrock.FORMAT,
     anthropic.FORMAT,
     responses.FORMAT,
     chat.FORMAT,
@@ -20,10 +25,21 @@ FORMATS = (
 
 
 def format_of(message: Fields) -> Format:
+    if chat.is_plain(message):
+        return chat.FORMAT  # The usual message, which need not be shown to every format.
     for known in FORMATS:
         if known.recognises(message):
             break
     return known
+
+
+def is_message(value: Any) -> bool:
+    """Whether some JSON in a log is one message, rather than a run or a tool's definition."""
+    if not isinstance(value, dict):
+        return False
+    if "role" in value or "call_id" in value:
+        return True
+    return "messages" not in value and format_of(value) not in (chat.FORMAT, responses.FORMAT)
 
 
 def message_pieces(message: Any) -> list[Piece]:
@@ -44,9 +60,18 @@ def _object_pieces(value: Any) -> list[Piece]:
 
 
 def feedback_message(text: str) -> dict[str, Any]:
-    """A message to put last in a retry. Its role is `user` because that is the one that every API takes there."""
+    """Feedback for OpenAI's and Anthropic's APIs. Its role is `user`, which every API takes at the end."""
     content = text if text.startswith(FEEDBACK_HEADER) else f"{FEEDBACK_HEADER}\n{text}"
     return {"role": "user", "content": content}
+
+
+def with_feedback(history: Sequence[Any], text: str) -> list[Any]:
+    """A copy of the history for a retry, which ends with the gate's feedback in the history's own format."""
+    message = feedback_message(text)
+    last = fields_of(history[-1]) if history else None
+    if last is None:
+        return [*history, message]
+    return [*history[:-1], *format_of(last).add_feedback(history[-1], message["content"])]
 
 
 def reply_like(proposal: Any, text: str) -> Any:

@@ -23,16 +23,24 @@ from jevact_dsl.errors import InputError
 
 ContentReader = Callable[[Any, str], tuple[list[str], list[Piece]]]
 
+_TEXT_OR_NULL = (str, type(None))
 _CALL_KEYS = ("tool_calls", "function_call")
 _KNOWN_KEYS = {"role", "content", "tool_call_id", "call_id", *_CALL_KEYS}
+# A whole reply's `object`, or one of its keys -> where its message is.
 _WHOLE_REPLIES = {"chat.completion": "choices[0].message", "response": "output"}
+_WHOLE_REPLIES |= {"candidates": "candidates[0].content", "stopReason": "output.message"}
 _FOREIGN_CONTENT_KEYS = ("parts", "contents", "text", "message", "output", "result")
 _FOREIGN_CALL_KEY = re.compile(r"(tool|function).?(calls?|uses?|invocations?)$|^(function|parts|arguments)$", re.I)
 
 
+def is_plain(message: Fields) -> bool:
+    """Whether the message has only Chat's own fields, and no parts."""
+    return message.keys() <= _KNOWN_KEYS and isinstance(message.get("content"), _TEXT_OR_NULL)
+
+
 def read(message: Fields, content_reader: ContentReader = read_content) -> list[Piece]:
     role = text_field(message, "role")
-    if not role and (inner := _WHOLE_REPLIES.get(text_field(message, "object"))):
+    if not role and (inner := _message_of_a_whole_reply(message)):
         raise InputError(f"it is the API's whole reply; give its `{inner}`")
     if not message.keys() <= _KNOWN_KEYS:
         _refuse_foreign_keys(message, role)
@@ -45,6 +53,11 @@ def read(message: Fields, content_reader: ContentReader = read_content) -> list[
     if role in ("user", "system", "developer"):
         return spoken_pieces(role, *content_reader(message.get("content"), role))
     raise NotUnderstood(f"the role {quoted(role)} is unknown" if role else "it has no `role`")
+
+
+def _message_of_a_whole_reply(reply: Fields) -> str | None:
+    inner = (path for key, path in _WHOLE_REPLIES.items() if key in reply or key == reply.get("object"))
+    return next(inner, None)
 
 
 def _refuse_foreign_keys(message: Fields, role: str) -> None:

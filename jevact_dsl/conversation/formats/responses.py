@@ -3,7 +3,7 @@
 import uuid
 from typing import Any
 
-from jevact_dsl.conversation.fields import Fields, fields_of, id_field, is_pydantic, quoted, text_field
+from jevact_dsl.conversation.fields import Fields, fields_of, id_field, is_pydantic, list_field, quoted, text_field
 from jevact_dsl.conversation.formats import chat
 from jevact_dsl.conversation.formats.base import (
     AgentText,
@@ -36,6 +36,8 @@ _BOOKKEEPING = {
     *("video_read_call_output", "reasoning_deadline", "current_time_reminder", "additional_tools"),
     *("configuration_update", "compaction_trigger"),
 }
+AGENTS_ITEMS = {"function_call", "custom_tool_call", "mcp_call", "mcp_approval_request"}
+AGENTS_ITEMS |= {*_BUILT_IN_CALLS, *_OUTPUTS, *_WORKINGS, *_BOOKKEEPING}
 
 
 def read(item: Fields) -> list[Piece]:
@@ -117,4 +119,15 @@ def reply(proposal: Any, text: str) -> Any:
     return ResponseOutputMessage.model_validate(item)
 
 
-FORMAT = Format("OpenAI Responses", lambda item: item.get("type") is not None, read, reply)
+def request(body: Fields) -> list[Any] | None:
+    """A request's `input`, then the `output` of a logged exchange. Without that the wrong message would be judged."""
+    given = body.get("input")
+    if given is None:
+        return None
+    if body.get("messages") is not None:
+        raise InputError("it has both `messages` and `input`")
+    messages = [{"role": "user", "content": given}] if isinstance(given, str) else list_field(body, "input")
+    return [*messages, *(list_field(body, "output") if body.get("output") else ())]
+
+
+FORMAT = Format("OpenAI Responses", lambda item: item.get("type") is not None, read, reply, request=request)

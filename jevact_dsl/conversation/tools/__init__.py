@@ -6,6 +6,7 @@ from typing import Any
 
 from jevact_dsl.conversation.arguments import read_arguments
 from jevact_dsl.conversation.fields import Fields, fields_of, quoted, require_list, require_object, text_field
+from jevact_dsl.conversation.formats import FORMATS
 from jevact_dsl.conversation.tools.dialects import holds_a_schema, plain_schema
 from jevact_dsl.conversation.tools.validation import Schema
 from jevact_dsl.errors import InputError
@@ -56,18 +57,29 @@ class Tool:
 
 def read_tools(data: Any, origin: str = "tools") -> dict[str, Tool]:
     """Tools by name, from a list of definitions or an object with `tools`. `origin` names the data in an error."""
-    listing = fields_of(data)
-    if listing is not None and "tools" not in listing:
+    entries = tool_entries(data)
+    if entries is None and fields_of(data) is not None:
         raise InputError(f"{origin} must be a list of tools, or an object with `tools`")
     tools: dict[str, Tool] = {}
-    for position, entry in enumerate(require_list(data if listing is None else listing["tools"], origin)):
+    for position, entry in enumerate(require_list(entries, origin)):
         try:
-            for tool in _tools_in(require_object(entry, "a tool")):
+            for tool in _tools_in(entry):
                 if tools.setdefault(tool.name, tool) is not tool:
                     raise InputError(f"{quoted(tool.name)} is defined twice")
         except InputError as error:
             raise InputError(f"{origin}, tool {position}: {error}") from None
     return tools
+
+
+def tool_entries(data: Any) -> Any:
+    """The list of tools in a tools file or in any format's request body, as it was given. None if there is none."""
+    body = fields_of(data)
+    if body is None:
+        return data
+    if body.get("function_declarations") or body.get("functionDeclarations"):
+        return [data]
+    holders = [body, *(fields_of(body.get(known.tools_under)) or {} for known in FORMATS if known.tools_under)]
+    return next((holder["tools"] for holder in holders if holder.get("tools") is not None), None)
 
 
 def merge_tools(sets: Iterable[tuple[str, dict[str, Tool]]]) -> dict[str, Tool]:
@@ -82,7 +94,12 @@ def merge_tools(sets: Iterable[tuple[str, dict[str, Tool]]]) -> dict[str, Tool]:
     return merged
 
 
-def _tools_in(entry: Fields) -> Iterator[Tool]:
+def _tools_in(given: Any) -> Iterator[Tool]:
+    entry = require_object(given, "a tool")
+    for known in FORMATS:
+        if (definitions := known.tools(given)) is not None:
+            yield from map(_tool, definitions)
+            return
     kind = text_field(entry, "type")
     if kind == "namespace":
         yield from (_tool(require_object(member, "a tool")) for member in require_list(entry.get("tools"), "`tools`"))
