@@ -9,12 +9,15 @@ from typing import Any, TypedDict
 from jevact_dsl import Decision, Gate
 from jevact_dsl.conversation import feedback_message
 from jevact_dsl.errors import InputError
-from jevact_dsl.gate import Loop, Move, Refuse
+from jevact_dsl.gate import Loop, Move
 from jevact_dsl.gate.feedback import with_text_shown
 from jevact_dsl.providers.tool_sets import gate_for_tools
 from jevact_dsl.providers.ungateable import refuse_streamed_text
 
 Time = datetime | str | None
+
+BETWEEN_DRAFTS = "\n\n"
+"""In a stream, it follows the text of a draft that was discarded."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +76,7 @@ class Binding:
 
 
 class Attempts:
-    """One step's proposals. The adapter calls its model until `done`, with `feedback` after its own history."""
+    """One step's proposals. While `move` is `Propose`, an adapter asks its model with `feedback` added."""
 
     def __init__(self, binding: Binding, history: Sequence[Any], run: Any, tools: Callable[[], Any]) -> None:
         gate = binding.gate_for(tools)
@@ -89,22 +92,10 @@ class Attempts:
         return self._loop.move
 
     @property
-    def done(self) -> bool:
-        return self._loop.done
-
-    @property
     def feedback(self) -> list[dict[str, Any]]:
         """The one user message to add in a retry, or none."""
         feedback = self._loop.feedback
         return [] if feedback is None else [feedback_message(with_text_shown(feedback, self.shown_text))]
-
-    @property
-    def outcome(self) -> str:
-        return str(self._loop.outcome)
-
-    @property
-    def refusal(self) -> str | None:
-        return self.move.text if isinstance(self.move, Refuse) else None
 
     @property
     def retried(self) -> bool:

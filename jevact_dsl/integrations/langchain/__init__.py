@@ -82,11 +82,18 @@ class _Rest:
         self._handler = handler
         self.messages = [request.system_message, *request.messages] if request.system_message else request.messages
         self.kwargs = {**getattr(request.model, "kwargs", {}), **request.model_settings, "tools": request.tools}
+        self._rewritten: dict[str, Any] = {}
 
     def as_model(self, binding: Binding) -> GatedChatModel:
         request = self._request
         fields = {"answers": _output_tools(request), "known_calls": request.state.get(CALL_COUNT_KEY, 0)}
-        return GatedChatModel.around(request.model, self, binding, uncut=_uncut(request), **fields)
+        return GatedChatModel.around(
+            request.model, self, binding, uncut=_uncut(request), on_rewrite=self._store_instead, **fields
+        )
+
+    def _store_instead(self, content: Any) -> None:
+        """The stream cannot take text back, but the state keeps what later middleware made of it."""
+        self._rewritten = {"content": content}
 
     def invoke(self, messages: list[BaseMessage], **_: Any) -> AIMessage:
         return self._draft_in(self._handler(self._with(messages)))
@@ -101,7 +108,8 @@ class _Rest:
     def _messages_with(self, reply: AIMessage) -> ModelResponse[Any]:
         """The last response, or only the reply if that is a refusal."""
         # Summarisation reads a stored message's tokens as the size of the context, so it keeps one attempt's.
-        stored = AIMessage(**{**vars(reply), "type": "ai", "usage_metadata": self._draft.usage_metadata})
+        usage = self._draft.usage_metadata
+        stored = AIMessage(**{**vars(reply), **self._rewritten, "type": "ai", "usage_metadata": usage})
         if reply.response_metadata.get(OUTCOME) == "refused":
             return ModelResponse([stored])
         result = [stored if message is self._draft else message for message in self._response.result]

@@ -1,17 +1,21 @@
 """Callbacks and drafts: the gate's own handler sees each draft being written, and the application's do not."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.configurable import DynamicRunnable
+from langgraph.constants import TAG_NOSTREAM
 
 from jevact_dsl import Policy
+from jevact_dsl.integrations.langchain.private_api import AsksForTokens
+from jevact_dsl.integrations.langchain.streaming import TextRelay
 from jevact_dsl.providers.ungateable import refuse_ungateable
 
 _INNER_FIELDS = {
@@ -43,6 +47,27 @@ class DraftWatcher(BaseCallbackHandler):
         calls = (call for chunks in self._chunks.values() for call in add_ai_message_chunks(*chunks).tool_call_chunks)
         texts = {call["id"]: call["args"] for call in calls}
         return {id: text for id, text in texts.items() if text and not _is_json(text)}
+
+
+class RelayingWatcher(DraftWatcher, AsksForTokens):
+    """Also gives the draft to a relay as it is written. `edit` is what will be done to the draft if it passes."""
+
+    def __init__(self, policy: Policy, relay: TextRelay, edit: Callable[[AIMessage], AIMessage]) -> None:
+        super().__init__(policy)
+        self._relay, self._edit = relay, edit
+        self._run_id = None
+
+    def on_chat_model_start(self, *arguments: Any, **keywords: Any) -> None:
+        super().on_chat_model_start(*arguments, **keywords)
+        # Middleware puts this tag on its own model calls, and on a reply that it has yet to redact.
+        if TAG_NOSTREAM not in (keywords.get("tags") or ()):
+            self._run_id = keywords["run_id"]
+            self._relay.next_draft()
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: Any, **keywords: Any) -> None:
+        super().on_llm_new_token(token, chunk=chunk, run_id=run_id, **keywords)
+        if run_id == self._run_id and isinstance(getattr(chunk, "message", None), AIMessageChunk):
+            self._relay.take(self._edit(chunk.message).content)
 
 
 def _is_json(text: str) -> bool:

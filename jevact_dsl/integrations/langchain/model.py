@@ -5,12 +5,12 @@ with the accepted message and the tokens of every attempt.
 """
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from functools import reduce
 from typing import Any, assert_never
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.messages.ai import add_usage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables.base import RunnableBindingBase
@@ -21,10 +21,11 @@ from jevact_dsl.errors import InputError
 from jevact_dsl.gate import Deliver, Propose, Refuse
 from jevact_dsl.integrations.binding import Attempts, Binding
 from jevact_dsl.integrations.evidence import CALL_COUNT_KEY
-from jevact_dsl.integrations.langchain.drafts import DraftWatcher, take_callbacks
+from jevact_dsl.integrations.langchain.drafts import DraftWatcher, RelayingWatcher, take_callbacks
 from jevact_dsl.integrations.langchain.messages import history, proposal
 from jevact_dsl.integrations.langchain.private_api import only_handler
-from jevact_dsl.providers.messages import THINKING, binds_thinking
+from jevact_dsl.integrations.langchain.streaming import REASONING, TextRelay, arelayed, as_chunk, relayed
+from jevact_dsl.providers.reasoning import binds_thinking
 from jevact_dsl.providers.ungateable import refuse_ungateable
 
 OUTCOME = "jevact_outcome"
@@ -44,6 +45,8 @@ class GatedChatModel(BaseChatModel):
     """The messages for the gate to read, where an agent's state has more than the model is sent."""
     known_calls: int = 0
     """The number of tool calls that an agent's state has counted, whatever has become of their messages."""
+    on_rewrite: Any = None
+    """Is given the final message's content, if `runnable` returned other text than it had streamed."""
     tools: list[Any] | None = None
     streaming: bool = False
     model_name: Any = None
@@ -74,58 +77,102 @@ class GatedChatModel(BaseChatModel):
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        attempts, calls = self._start(messages, kwargs)
-        while isinstance(attempts.move, Propose):
-            with only_handler(watcher := DraftWatcher(attempts.policy)):
-                draft = self.runnable.invoke(_with_feedback(messages, attempts), stop=stop, **kwargs)
-            attempts.review(self._proposal(draft, watcher, attempts), draft.usage_metadata)
-        return self._result(attempts.move, draft, attempts, calls)
+        return ChatResult(generations=[ChatGeneration(message=_Step(self, messages, stop, kwargs).run())])
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        attempts, calls = self._start(messages, kwargs)
-        while isinstance(attempts.move, Propose):
-            with only_handler(watcher := DraftWatcher(attempts.policy)):
-                draft = await self.runnable.ainvoke(_with_feedback(messages, attempts), stop=stop, **kwargs)
-            await attempts.areview(self._proposal(draft, watcher, attempts), draft.usage_metadata)
-        return self._result(attempts.move, draft, attempts, calls)
+        return ChatResult(generations=[ChatGeneration(message=await _Step(self, messages, stop, kwargs).arun())])
 
-    def _stream(self, *arguments: Any, **kwargs: Any) -> Iterator[ChatGenerationChunk]:
-        yield _as_chunk(self._generate(*arguments, **kwargs))
+    def _stream(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
+    ) -> Iterator[ChatGenerationChunk]:
+        step = _Step(self, messages, stop, kwargs)
+        if step.streams_text:
+            yield from relayed(step.run)
+        else:
+            yield as_chunk(step.run())
 
-    async def _astream(self, *arguments: Any, **kwargs: Any) -> AsyncIterator[ChatGenerationChunk]:
-        yield _as_chunk(await self._agenerate(*arguments, **kwargs))
+    async def _astream(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        step = _Step(self, messages, stop, kwargs)
+        if step.streams_text:
+            async with aclosing(arelayed(step.arun)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+        else:
+            yield as_chunk(await step.arun())
 
-    def _start(self, messages: list[BaseMessage], kwargs: dict[str, Any]) -> tuple[Attempts, int]:
-        """The step's attempts, and the number of tool calls before it."""
+
+class _Step:
+    """One call of a gated model. Given a relay, it passes each draft's text to that as it is written."""
+
+    def __init__(self, model: GatedChatModel, messages: list[BaseMessage], stop: Any, kwargs: dict[str, Any]) -> None:
         kwargs.pop("stream", None)
-        said, calls = history(self.uncut or messages, self.known_calls)
-        fields = vars(self.original)
-        settings = {**fields, **(fields.get("model_kwargs") or {}), **getattr(self.runnable, "kwargs", {}), **kwargs}
-        attempts = Attempts(
-            self.binding,
+        self._model, self._messages, self._kwargs = model, messages, {**kwargs, "stop": stop}
+        said, self._earlier_calls = history(model.uncut or messages, model.known_calls)
+        fields = vars(model.original)
+        settings = {**fields, **(fields.get("model_kwargs") or {}), **getattr(model.runnable, "kwargs", {}), **kwargs}
+        self._attempts = Attempts(
+            model.binding,
             said,
             _graph_context(),
-            lambda: [convert_to_openai_tool(tool) for tool in self.tools or settings.get("tools") or ()],
+            lambda: [convert_to_openai_tool(tool) for tool in model.tools or settings.get("tools") or ()],
         )
-        refuse_ungateable(settings, attempts.policy)
-        return attempts, calls
+        refuse_ungateable(settings, self._attempts.policy)
+        # The texts of two drafts would not add up to one JSON value.
+        self.streams_text = model.binding.stream_text and not settings.get("response_format")
+        self._was_rewritten = False
 
-    def _proposal(self, draft: Any, watcher: DraftWatcher, attempts: Attempts) -> list[dict[str, Any]]:
+    def run(self, relay: TextRelay | None = None) -> AIMessage:
+        attempts = self._attempts
+        while isinstance(attempts.move, Propose):
+            with only_handler(watcher := self._watcher(relay)):
+                draft = self._model.runnable.invoke(self._with_feedback(), **self._kwargs)
+            attempts.review(self._proposal(draft, watcher), draft.usage_metadata)
+            self._note_shown(draft, relay)
+        return self._result(attempts.move, draft)
+
+    async def arun(self, relay: TextRelay | None = None) -> AIMessage:
+        attempts = self._attempts
+        while isinstance(attempts.move, Propose):
+            with only_handler(watcher := self._watcher(relay)):
+                draft = await self._model.runnable.ainvoke(self._with_feedback(), **self._kwargs)
+            await attempts.areview(self._proposal(draft, watcher), draft.usage_metadata)
+            self._note_shown(draft, relay)
+        return self._result(attempts.move, draft)
+
+    def _watcher(self, relay: TextRelay | None) -> DraftWatcher:
+        policy = self._attempts.policy
+        if relay is None:
+            return DraftWatcher(policy)
+        return RelayingWatcher(policy, relay, self._unchained if self._attempts.feedback else lambda same: same)
+
+    def _with_feedback(self) -> list[BaseMessage]:
+        return [*self._messages, *(HumanMessage(message["content"]) for message in self._attempts.feedback)]
+
+    def _proposal(self, draft: Any, watcher: DraftWatcher) -> list[dict[str, Any]]:
         if not isinstance(draft, AIMessage):
             raise InputError(
                 f"the gate needs the model's message and got {type(draft).__name__}: "
                 "wrap the model first, then add `with_structured_output` or a parser"
             )
-        return proposal(draft, attempts.unchecked(self.answers), watcher.cut_off_arguments())
+        return proposal(draft, self._attempts.unchecked(self._model.answers), watcher.cut_off_arguments())
 
-    def _result(self, move: Deliver | Refuse, draft: AIMessage, attempts: Attempts, earlier_calls: int) -> ChatResult:
+    def _note_shown(self, draft: AIMessage, relay: TextRelay | None) -> None:
+        if relay is None:
+            return
+        self._was_rewritten |= not draft.text.startswith(relay.shown.removeprefix(self._attempts.shown_text))
+        if not isinstance(self._attempts.move, Deliver):
+            relay.next_draft()
+        self._attempts.shown_text = relay.shown
+
+    def _result(self, move: Deliver | Refuse, draft: AIMessage) -> AIMessage:
+        attempts = self._attempts
         match move:
-            case Deliver() if attempts.retried:
-                message = _unchained(draft, binds_thinking(getattr(self.original, "thinking", None)))
             case Deliver():
-                message = draft
+                message = self._unchained(draft) if attempts.retried else draft
             case Refuse(text):
                 kept = {key: value for key, value in draft.response_metadata.items() if key == "model_name"}
                 message = AIMessage(text, name=draft.name, response_metadata={**kept, OUTCOME: "refused"})
@@ -133,10 +180,22 @@ class GatedChatModel(BaseChatModel):
                 assert_never(move)
         if message is not draft and any(attempts.usage):
             message.usage_metadata = reduce(add_usage, attempts.usage)
-        if calls := earlier_calls + len(message.tool_calls):
+        if calls := self._earlier_calls + len(message.tool_calls):
             metadata = {**message.response_metadata, CALL_COUNT_KEY: calls}
             message = message.model_copy(update={"response_metadata": metadata})
-        return ChatResult(generations=[ChatGeneration(message=message)])
+        if self._was_rewritten and self._model.on_rewrite:
+            self._model.on_rewrite(message.content)
+        return message
+
+    def _unchained(self, message: AIMessage) -> AIMessage:
+        """A retry's message, without what ties it to the request that held the feedback."""
+        content = message.content
+        is_claude = message.response_metadata.get("model_provider") == "anthropic"
+        if is_claude and isinstance(content, list) and binds_thinking(getattr(self._model.original, "thinking", None)):
+            content = [part for part in content if isinstance(part, str) or part["type"] not in REASONING]
+        # `use_previous_response_id` continues from the latest message with this key.
+        metadata = {key: value for key, value in message.response_metadata.items() if key != "id"}
+        return message.model_copy(update={"content": content, "response_metadata": metadata})
 
 
 def _graph_context() -> Any:
@@ -148,23 +207,3 @@ def _graph_context() -> Any:
 
 def _unbound(model: Any) -> Any:
     return _unbound(model.bound) if isinstance(model, RunnableBindingBase) else model
-
-
-def _with_feedback(messages: list[BaseMessage], attempts: Attempts) -> list[BaseMessage]:
-    return [*messages, *(HumanMessage(message["content"]) for message in attempts.feedback)]
-
-
-def _unchained(message: AIMessage, drop_thinking: bool) -> AIMessage:
-    """A retry's message, without what ties it to the request that held the feedback."""
-    content = message.content
-    if drop_thinking and message.response_metadata.get("model_provider") == "anthropic" and isinstance(content, list):
-        content = [part for part in content if isinstance(part, str) or part["type"] not in (*THINKING, "reasoning")]
-    # `use_previous_response_id` continues from the latest message with this key.
-    metadata = {key: value for key, value in message.response_metadata.items() if key != "id"}
-    return message.model_copy(update={"content": content, "response_metadata": metadata})
-
-
-def _as_chunk(result: ChatResult) -> ChatGenerationChunk:
-    message = result.generations[0].message
-    fields = {name: getattr(message, name) for name in AIMessage.model_fields if name != "type"}
-    return ChatGenerationChunk(message=AIMessageChunk(**fields, chunk_position="last"))

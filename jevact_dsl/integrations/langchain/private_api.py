@@ -11,6 +11,19 @@ from langchain_core.tracers.context import _configure_hooks, tracing_v2_callback
 from langsmith import tracing_context
 
 
+class AsksForTokens(BaseCallbackHandler):
+    """A model that can stream does so, even in `invoke`, for a handler with these two methods.
+
+    The public `stream=True` would be sent on to the provider by a model, such as a fallback, that must not stream.
+    """
+
+    def tap_output_iter(self, run_id: Any, output: Any) -> Any:
+        return output
+
+    def tap_output_aiter(self, run_id: Any, output: Any) -> Any:
+        return output
+
+
 @contextmanager
 def only_handler(handler: BaseCallbackHandler) -> Iterator[None]:
     """Hides every other handler from the model calls made inside: the run's, the process's and LangSmith's.

@@ -1,13 +1,20 @@
 """A Pydantic AI model whose one response is a whole gated step."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, assert_never
 
 from pydantic_ai import RunContext
-from pydantic_ai.messages import ModelMessage, ModelRequest, ModelRequestAttempt, ModelResponse, TextPart
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelRequestAttempt,
+    ModelResponse,
+    ModelResponseStreamEvent,
+    TextPart,
+)
 from pydantic_ai.models import CompletedStreamedResponse, Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.native_tools import MCPServerTool
@@ -19,7 +26,8 @@ from jevact_dsl.gate import Deliver, Propose, Refuse
 from jevact_dsl.integrations.binding import Attempts, Binding
 from jevact_dsl.integrations.evidence import CALL_COUNT_KEY, HISTORY_CUT
 from jevact_dsl.integrations.pydantic_ai.messages import assistant, calls_in, history
-from jevact_dsl.integrations.pydantic_ai.private_api import is_plain_output_tool
+from jevact_dsl.integrations.pydantic_ai.private_api import RelayedResponse, is_plain_output_tool
+from jevact_dsl.integrations.pydantic_ai.streaming import PartRelay
 from jevact_dsl.providers.chat import as_proposal
 from jevact_dsl.providers.ungateable import refuse_remote_writes, refuse_ungateable
 
@@ -47,7 +55,10 @@ class GatedModel(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        return await self._step(self.wrapped.request, messages, model_settings, model_request_parameters)
+        step = self._step(messages, model_settings, model_request_parameters)
+        while isinstance(step.attempts.move, Propose):
+            await step.review(await self.wrapped.request(*step.next_request()))
+        return step.response(step.attempts.move)
 
     @asynccontextmanager
     async def request_stream(
@@ -57,43 +68,98 @@ class GatedModel(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: RunContext[Any] | None = None,
     ) -> AsyncIterator[StreamedResponse]:
-        async def propose(sent: list[ModelMessage], settings: Any, parameters: Any) -> ModelResponse:
-            async with self.wrapped.request_stream(sent, settings, parameters, run_context) as stream:
+        step = self._step(messages, model_settings, model_request_parameters)
+        _, prepared = self.prepare_request(model_settings, model_request_parameters)
+        # The texts of two drafts would not add up to one JSON value.
+        if self._binding.stream_text and prepared.output_mode not in ("native", "prompted"):
+            relay = RelayedResponse(ModelResponse([], model_name=self.model_name), model_request_parameters=prepared)
+            async with aclosing(self._relay_text(step, relay, run_context)) as relay.events:
+                yield relay
+            return
+        while isinstance(step.attempts.move, Propose):
+            async with self.wrapped.request_stream(*step.next_request(), run_context) as stream:
                 async for _ in stream:
                     pass
-            return stream.get()
-
-        response = await self._step(propose, messages, model_settings, model_request_parameters)
-        _, prepared = self.prepare_request(model_settings, model_request_parameters)
+            await step.review(stream.get())
+        response = step.response(step.attempts.move)
         yield CompletedStreamedResponse(response, model_request_parameters=prepared, replay_events=True)
 
-    async def _step(
+    async def _relay_text(
+        self, step: "_Step", relay: RelayedResponse, run_context: RunContext[Any] | None
+    ) -> AsyncGenerator[ModelResponseStreamEvent]:
+        parts = PartRelay()
+        while isinstance(step.attempts.move, Propose):
+            async with self.wrapped.request_stream(*step.next_request(), run_context) as relay.source:
+                relay.response = relay.source.get()
+                async for event in relay.source:
+                    for shown in parts.take(event):
+                        yield shown
+            if relay.cancelled:
+                return
+            await step.review(relay.source.get())
+            if not isinstance(step.attempts.move, Deliver):
+                for shown in parts.discard_draft():
+                    yield shown
+            step.attempts.shown_text = parts.shown_text
+        relay.response = step.response(step.attempts.move)
+        for shown in parts.rest(relay.response):
+            yield shown
+
+    def _step(
+        self, messages: list[ModelMessage], settings: ModelSettings | None, parameters: ModelRequestParameters
+    ) -> "_Step":
+        step = _Step(self._binding, self._state, messages, settings, parameters)
+        _refuse_ungateable({**(self.settings or {}), **(settings or {})}, parameters, step.attempts.policy)
+        return step
+
+
+class _Step:
+    """The drafts for one request, and the response that comes of them."""
+
+    def __init__(
         self,
-        propose: Callable[..., Awaitable[ModelResponse]],
+        binding: Binding,
+        state: RunState,
         messages: list[ModelMessage],
         settings: ModelSettings | None,
         parameters: ModelRequestParameters,
-    ) -> ModelResponse:
-        run = self._state.run
+    ) -> None:
+        run = state.run
         if run is None:
             raise InputError("the gate needs the messages of an agent's run, and this request is outside one")
+        self._messages, self._settings, self._parameters = messages, settings, parameters
         # In `messages`, notes from the framework and from tools have been dressed as the user's for the model.
         said = history(run.messages, run.prompt, [tool.name for tool in parameters.output_tools])
         shown, made = calls_in(run.messages)
-        made = max(made, self._state.calls)
-        if shown < made:
+        self._earlier_calls = max(made, state.calls)
+        if shown < self._earlier_calls:
             said.insert(0, HISTORY_CUT)
-        attempts = Attempts(self._binding, said, run.deps, lambda: _definitions(parameters))
-        _refuse_ungateable({**(self.settings or {}), **(settings or {})}, parameters, attempts.policy)
-        answers = attempts.unchecked(_tools_that_run_nothing(run, parameters))
-        drafts = []
-        while isinstance(attempts.move, Propose):
-            feedback = [ModelRequest.user_text_prompt(message["content"]) for message in attempts.feedback]
-            drafts.append(draft := await propose([*messages, *feedback], settings, parameters))
-            proposal = as_proposal(assistant(draft, answers), cut=draft.finish_reason == "length")
-            await attempts.areview(proposal, draft.usage)
-        response = _response(attempts.move, drafts)
-        if calls := made + len(response.tool_calls):
+        self.attempts = Attempts(binding, said, run.deps, lambda: _definitions(parameters))
+        self._answers = self.attempts.unchecked(_tools_that_run_nothing(run, parameters))
+        self._drafts: list[ModelResponse] = []
+
+    def next_request(self) -> tuple[list[ModelMessage], ModelSettings | None, ModelRequestParameters]:
+        feedback = [ModelRequest.user_text_prompt(message["content"]) for message in self.attempts.feedback]
+        return [*self._messages, *feedback], self._settings, self._parameters
+
+    async def review(self, draft: ModelResponse) -> None:
+        self._drafts.append(draft)
+        proposal = as_proposal(assistant(draft, self._answers), cut=draft.finish_reason == "length")
+        await self.attempts.areview(proposal, draft.usage)
+
+    def response(self, move: Deliver | Refuse) -> ModelResponse:
+        *discarded, last = self._drafts
+        match move:
+            case Deliver():
+                response = replace(last)
+            case Refuse(text):
+                kept = {name: getattr(last, name) for name in ("usage", "model_name", "provider_name", "provider_url")}
+                response = ModelResponse([TextPart(text)], finish_reason="stop", **kept)
+            case _:
+                assert_never(move)
+        earlier = [attempt for draft in discarded for attempt in (*(draft.failed_attempts or ()), _as_rejected(draft))]
+        response.failed_attempts = [*earlier, *(last.failed_attempts or ())] or None
+        if calls := self._earlier_calls + len(response.tool_calls):
             response.metadata = {**(response.metadata or {}), CALL_COUNT_KEY: calls}
         return response
 
@@ -122,20 +188,6 @@ def _tools_that_run_nothing(run: RunContext[Any], parameters: ModelRequestParame
     """Output tools for plain types, as against output functions, and the framework's tools for finding others."""
     yield from (tool.name for tool in parameters.output_tools if is_plain_output_tool(run, tool.name))
     yield from (tool.name for tool in parameters.function_tools if tool.tool_kind in ("tool-search", "capability-load"))
-
-
-def _response(move: Deliver | Refuse, drafts: list[ModelResponse]) -> ModelResponse:
-    *blocked, last = drafts
-    earlier = [attempt for draft in blocked for attempt in (*(draft.failed_attempts or ()), _as_rejected(draft))]
-    failed = [*earlier, *(last.failed_attempts or ())] or None
-    match move:
-        case Deliver():
-            return replace(last, failed_attempts=failed) if blocked else last
-        case Refuse(text):
-            kept = {name: getattr(last, name) for name in ("usage", "model_name", "provider_name", "provider_url")}
-            return ModelResponse([TextPart(text)], finish_reason="stop", failed_attempts=failed, **kept)
-        case _:
-            assert_never(move)
 
 
 def _as_rejected(draft: ModelResponse) -> ModelRequestAttempt:
