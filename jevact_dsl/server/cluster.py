@@ -6,7 +6,8 @@ import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from unittest.mock import patch
+from importlib import import_module
+from typing import Any
 
 from jevact_dsl.errors import EngineError
 from jevact_dsl.server.settings import KEY_VARIABLE, UPSTREAM_KEY_VARIABLE
@@ -39,20 +40,13 @@ def ray_cluster() -> Iterator[None]:
     try:
         # Ray prints its warnings as if they were results.
         with redirect_stdout(sys.stderr):
-            (_join if joins_cluster() else _start)()
+            if joins_cluster():
+                _join()
+            else:
+                _start()
             yield
     finally:
         ray.shutdown()
-
-
-def keep_replica_on_loopback() -> None:
-    """For a replica's constructor, after which Serve opens a port on every interface, wherever the cluster listens."""
-    from ray._common.tls_utils import add_port_to_grpc_server
-
-    def add_port(server: object, address: str) -> object:
-        return add_port_to_grpc_server(server, address.replace("[::]", "127.0.0.1"))  # type: ignore[no-untyped-call]
-
-    patch("ray.serve._private.replica.add_port_to_grpc_server", add_port).start()
 
 
 def _join() -> None:
@@ -67,20 +61,50 @@ def _join() -> None:
 def _start() -> None:
     import ray
     from ray import serve
-    from ray._private import node, ray_constants
 
-    if ray_constants.ENABLE_RAY_CLUSTER:
-        raise EngineError("Ray was imported too early to be kept on loopback; start a cluster and set RAY_ADDRESS")
-    # Even with the dashboard and usage reports off, Ray's API server asks the cloud's metadata address where it runs.
-    # No setting stops that, and Serve does not need the process.
-    with patch.object(node.Node, "start_api_server", lambda self, **_: None):
+    _require_loopback_mode()
+    with _without_api_server():
         ray.init(
             address="local",
             include_dashboard=False,
-            # Having found a TPU, Ray would ask the same address about it.
+            # Having found a TPU, Ray would ask the cloud's metadata address about it.
             resources={"TPU": 0},
             object_store_memory=_OBJECT_STORE_BYTES,
             log_to_driver=False,
             logging_level=logging.ERROR,
         )
     serve.start(proxy_location="Disabled")
+
+
+# Private parts of Ray. Every use of them is below, and Ray has no public setting for any of the three. Each reads the
+# name that it replaces first, so a Ray without that name fails here instead of running unconfined.
+
+
+def _require_loopback_mode() -> None:
+    from ray._private import ray_constants
+
+    if ray_constants.ENABLE_RAY_CLUSTER:
+        raise EngineError("Ray was imported too early to be kept on loopback; start a cluster and set RAY_ADDRESS")
+
+
+@contextmanager
+def _without_api_server() -> Iterator[None]:
+    """Even with the dashboard and usage reports off, Ray's API server asks the cloud's metadata address where it runs.
+
+    Serve does not need that process.
+    """
+    from ray._private.node import Node
+
+    start_api_server = Node.start_api_server
+    Node.start_api_server = lambda self, **_: None  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        Node.start_api_server = start_api_server  # type: ignore[method-assign]
+
+
+def keep_replica_on_loopback() -> None:
+    """Call this in a replica's constructor. Serve opens a port after it, and would do so on every interface."""
+    replica: Any = import_module("ray.serve._private.replica")
+    add_port = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, address: add_port(server, address.replace("[::]", "127.0.0.1"))

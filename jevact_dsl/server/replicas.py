@@ -44,7 +44,7 @@ class _Description:
 
 
 class _Replica:
-    """Its errors are returned, since Ray would wrap a raised one in a traceback."""
+    """The judge in one Ray process. Its errors are returned, since Ray would wrap a raised one in a traceback."""
 
     def __init__(self, engine: str, folder: Path, local: bool) -> None:
         if local:
@@ -52,6 +52,7 @@ class _Replica:
         if folder.is_dir():
             os.chdir(folder)
         self._judge = load_judge(engine)
+        self._judge.warm()
 
     async def describe(self) -> _Description:
         judge = layer = self._judge
@@ -74,7 +75,7 @@ class _Replica:
 
 
 class ReplicatedJudge(Judge):
-    """Calls Serve from one event loop of its own, so that threads and coroutines can use it alike."""
+    """A judge that asks the replicas. It has its own event loop, so that threads and coroutines can use it alike."""
 
     def __init__(self, handle: DeploymentHandle[Any], replicas: int) -> None:
         self._handle, self._tries = handle, replicas + 1
@@ -84,11 +85,8 @@ class ReplicatedJudge(Judge):
         described: _Description = self._submit("describe", "").result()
         described.traits.give_to(self)
         self.seconds += described.timeout
-        self.name, self.prefetches, self.tuning_file = (
-            described.traits.name,
-            described.prefetches,
-            described.tuning_file,
-        )
+        self.name = described.traits.name
+        self.prefetches, self.tuning_file = described.prefetches, described.tuning_file
 
     def answer(self, state: State, questions: Mapping[str, Question]) -> Reply:
         reply: Reply = self._submit("answer", _session(state), state, dict(questions)).result()
@@ -175,8 +173,10 @@ def _shares(replicas: int, cpus: float | None, gpus: float | None) -> dict[str, 
     all_cpus, all_gpus = resources.get("CPU", 0), resources.get("GPU", 0)
     if gpus is None:
         gpus = math.floor(100 / math.ceil(replicas / all_gpus)) / 100 if all_gpus else 0
-    if cpus is None:
-        cpus = 1 if joins_cluster() else all_cpus // replicas or math.floor(100 * all_cpus / replicas) / 100
+    if cpus is None and joins_cluster():
+        cpus = 1
+    elif cpus is None:
+        cpus = all_cpus // replicas or math.floor(100 * all_cpus / replicas) / 100
     if not joins_cluster() and (cpus * replicas > all_cpus or gpus * replicas > all_gpus):
         raise EngineError(
             f"{replicas} replicas need {cpus * replicas:g} CPUs and {gpus * replicas:g} GPUs, "
