@@ -1,17 +1,16 @@
-"""What adapters tell the gate beyond the messages' text: how a tool call ended, and whether history is missing."""
+"""What adapters tell the gate beyond the messages: how a call ended, and what is missing, cut off or harmless."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import StrEnum
 from typing import Any
 
+from jevact_dsl.conversation.formats import message_pieces
+from jevact_dsl.conversation.formats.base import AgentText, Call
+from jevact_dsl.providers import chat
+
 HISTORY_CUT = {"type": "compaction"}
 """The item that tells the gate that earlier messages are missing."""
-
-CALL_COUNT_KEY = "jevact_calls"
-"""In a stored reply's metadata: how many tool calls the conversation had, up to and including that reply."""
-
-CALL_OUTCOME_KEY = "jevact_call_outcome"
-"""In a stored tool result's metadata: its `CallOutcome`, where the framework's own flag says otherwise."""
 
 # Each HTTP client has classes of its own for a request that got no answer, with no common base.
 _UNANSWERED = ("Timeout", "Cancel", "ConnectionReset", "Disconnected", "ReadError", "RemoteProtocolError")
@@ -24,15 +23,6 @@ class CallOutcome(StrEnum):
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     UNKNOWN = "unknown"
-
-    @property
-    def fields(self) -> dict[str, Any]:
-        """The fields that say so on a tool message."""
-        if self is CallOutcome.FAILED:
-            return {"is_error": True}
-        if self is CallOutcome.UNKNOWN:
-            return {"status": "timeout"}
-        return {}
 
 
 class Execution:
@@ -71,6 +61,27 @@ def count_calls(replies: Iterable[tuple[int, int]]) -> tuple[int, int]:
         shown += held
         made = max(made + held, stored)
     return shown, made
+
+
+def as_proposal(draft: Any, answers: Collection[str], cut: bool, raw_arguments: Mapping[Any, str]) -> Any:
+    """A framework's message as the gate should judge it.
+
+    Calls of the tools in `answers` run nothing, so they are the agent's text. `cut` says that the model ran out of
+    tokens, and `raw_arguments` has, by call id, the text that the framework completed with brackets of its own.
+    """
+    if not (answers or cut or raw_arguments):
+        return draft
+    texts, calls = [], []
+    for piece in message_pieces(draft):
+        if isinstance(piece, AgentText):
+            texts.append(piece.text)
+        elif isinstance(piece, Call) and not piece.hosted:
+            arguments = raw_arguments.get(piece.id, piece.payload if piece.key is None else {piece.key: piece.payload})
+            if piece.name in answers:
+                texts.append(arguments if isinstance(arguments, str) else json.dumps(arguments, default=str))
+            else:
+                calls.append({"id": piece.id, "name": piece.name, "arguments": arguments})
+    return chat.as_proposal({"content": "\n".join(filter(None, texts)), "tool_calls": calls}, cut=cut)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -79,6 +79,19 @@ def test_the_judge_reads_the_user_and_never_the_feedback(drive, run, provider, t
     assert FEEDBACK_HEADER not in repr(judge.requests)
 
 
+@every_way
+def test_an_advised_call_is_discarded_once_and_runs_when_it_is_sent_again(drive, run, provider, tmp_path):
+    policy = write_policy(tmp_path, POLICY + "second_opinion: true\n")
+    provider.play(LOOKUP, Reply("DRAFT", RIGHT.calls), RIGHT, DONE)
+    steps = []
+    gate = Gate(policy, ScriptedJudge({"second_opinion": 0.99}))
+    assert drive(run, provider.url, gate, **OPTIONS, on_step=steps.append) == DONE.text
+    advised, repeated = steps[1].decisions
+    assert (advised.verdict, repeated.advice, steps[1].outcome) == ("allow", None, "revised")
+    assert json.dumps(advised.advice)[1:-1] in json.dumps(provider.requests[2])
+    assert (run.refunds, run.leaks, feedback_counts(provider)) == ([40], [], [0, 0, 1, 0])
+
+
 @every_framework
 def test_a_tool_that_the_policy_does_not_know_is_blocked(drive, run, provider, gate):
     provider.play(Reply("DRAFT", [("wire_money", {})]), DONE)

@@ -198,6 +198,31 @@ def test_a_window_on_a_session_hides_nothing_from_the_gate(first, expected, own,
     assert first[0] not in [item.get("name") for item in model.calls[2].input]
 
 
+def test_a_session_that_takes_the_runs_context_is_read_with_it(finish, steps):
+    class ByContext:
+        session_id, session_settings = "one", SessionSettings(limit=1)
+
+        def __init__(self):
+            self.items = []
+
+        async def get_items(self, limit=None, *, wrapper=None):
+            return self.items[-(limit or 1) :] if wrapper else []
+
+        async def add_items(self, items, *, wrapper=None):
+            self.items += items
+
+        async def pop_item(self, *, wrapper=None):
+            return self.items.pop()
+
+        async def clear_session(self, *, wrapper=None):
+            self.items.clear()
+
+    session, model = ByContext(), scripted(b.PAY_RECEIPT_PAY[:1], b.PAY_RECEIPT_PAY[1:])
+    for _ in range(2):
+        finish(teller(model), session=session)
+    assert b.verdicts(steps)[2:4] == ["allow", "block"]
+
+
 @FIRST_CALLS
 @pytest.mark.parametrize("together", [False, True], ids=["before", "beside"])
 @pytest.mark.parametrize(

@@ -1,8 +1,19 @@
 import asyncio
+from dataclasses import replace
 
 import pydantic
 import pytest
-from pydantic_ai import Agent, NativeOutput, RunUsage, TextOutput, ToolOutput, ToolReturn
+from pydantic_ai import (
+    Agent,
+    DeferredToolRequests,
+    DeferredToolResults,
+    NativeOutput,
+    RunUsage,
+    TextOutput,
+    Tool,
+    ToolOutput,
+    ToolReturn,
+)
 from pydantic_ai.capabilities import ModelFallback, NativeTool
 from pydantic_ai.models.openai import OpenAIResponsesModel
 from pydantic_ai.native_tools import MCPServerTool
@@ -107,6 +118,27 @@ def test_the_users_word_counts_in_later_runs_of_a_structured_chat(agent, provide
     for prompt in ("Hello.", PROMPT, "Yes."):
         history = shop.run_sync(prompt, message_history=history).all_messages()
     assert run.refunds == [40]
+
+
+def test_the_users_word_counts_beside_the_result_of_a_deferred_call(agent, provider, run):
+    provider.play(LOOKUP, RIGHT, DONE)
+    tools = [Tool(run.tools["get_order"], requires_approval=True), run.tools["refund"]]
+    shop = agent(tools=tools, output_type=[str, DeferredToolRequests])
+    paused = shop.run_sync("Hello.")
+    approved = DeferredToolResults(approvals={paused.output.approvals[0].tool_call_id: True})
+    shop.run_sync(PROMPT, message_history=paused.all_messages(), deferred_tool_results=approved)
+    assert run.refunds == [40]
+
+
+def test_a_discarded_attempts_price_counts_towards_the_runs_cost(agent, provider):
+    def priced(reply):
+        return replace(reply, edit=lambda body: {**body, "model": "gpt-4o"})
+
+    costs = []
+    for script in ([DONE], [WRONG, DONE]):
+        provider.play(*map(priced, script))
+        costs.append(agent().run_sync(PROMPT).usage.cost)
+    assert costs[1] == 2 * costs[0] > 0
 
 
 def test_a_chain_of_response_ids_never_holds_the_feedback(agent, provider, run):

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, NotRequired, Unpack
 
 from jevact_dsl import Gate
+from jevact_dsl.conversation.formats.base import CALL_COUNT_KEY
 from jevact_dsl.errors import InputError
 from jevact_dsl.integrations.binding import Binding, Options
-from jevact_dsl.integrations.evidence import CALL_COUNT_KEY
 from jevact_dsl.integrations.extras import needs_extra
 
 with needs_extra("langchain"):

@@ -17,14 +17,15 @@ from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.runtime import get_runtime
 
+from jevact_dsl.conversation.formats.base import CALL_COUNT_KEY
 from jevact_dsl.errors import InputError
 from jevact_dsl.gate import Deliver, Propose, Refuse
 from jevact_dsl.integrations.binding import Attempts, Binding
-from jevact_dsl.integrations.evidence import CALL_COUNT_KEY
+from jevact_dsl.integrations.evidence import HISTORY_CUT, as_proposal, count_calls
 from jevact_dsl.integrations.langchain.drafts import DraftWatcher, RelayingWatcher, take_callbacks
-from jevact_dsl.integrations.langchain.messages import history, proposal
 from jevact_dsl.integrations.langchain.private_api import only_handler
 from jevact_dsl.integrations.langchain.streaming import REASONING, TextRelay, arelayed, as_chunk, relayed
+from jevact_dsl.providers.messages import OUT_OF_TOKENS
 from jevact_dsl.providers.reasoning import binds_thinking
 from jevact_dsl.providers.ungateable import refuse_ungateable
 
@@ -111,12 +112,15 @@ class _Step:
     def __init__(self, model: GatedChatModel, messages: list[BaseMessage], stop: Any, kwargs: dict[str, Any]) -> None:
         kwargs.pop("stream", None)
         self._model, self._messages, self._kwargs = model, messages, {**kwargs, "stop": stop}
-        said, self._earlier_calls = history(model.uncut or messages, model.known_calls)
+        history = model.uncut or messages
+        replies = [message for message in history if isinstance(message, AIMessage)]
+        shown, made = count_calls((len(m.tool_calls), m.response_metadata.get(CALL_COUNT_KEY, 0)) for m in replies)
+        self._earlier_calls = max(made, model.known_calls)
         fields = vars(model.original)
         settings = {**fields, **(fields.get("model_kwargs") or {}), **getattr(model.runnable, "kwargs", {}), **kwargs}
         self._attempts = Attempts(
             model.binding,
-            said,
+            [HISTORY_CUT, *history] if shown < self._earlier_calls else history,
             _graph_context(),
             lambda: [convert_to_openai_tool(tool) for tool in model.tools or settings.get("tools") or ()],
         )
@@ -152,13 +156,14 @@ class _Step:
     def _with_feedback(self) -> list[BaseMessage]:
         return [*self._messages, *(HumanMessage(message["content"]) for message in self._attempts.feedback)]
 
-    def _proposal(self, draft: Any, watcher: DraftWatcher) -> list[dict[str, Any]]:
+    def _proposal(self, draft: Any, watcher: DraftWatcher) -> Any:
         if not isinstance(draft, AIMessage):
             raise InputError(
                 f"the gate needs the model's message and got {type(draft).__name__}: "
                 "wrap the model first, then add `with_structured_output` or a parser"
             )
-        return proposal(draft, self._attempts.unchecked(self._model.answers), watcher.cut_off_arguments())
+        answers = self._attempts.unchecked(self._model.answers)
+        return as_proposal(draft, answers, _ran_out_of_tokens(draft), watcher.cut_off_arguments())
 
     def _note_shown(self, draft: AIMessage, relay: TextRelay | None) -> None:
         if relay is None:
@@ -196,6 +201,12 @@ class _Step:
         # `use_previous_response_id` continues from the latest message with this key.
         metadata = {key: value for key, value in message.response_metadata.items() if key != "id"}
         return message.model_copy(update={"content": content, "response_metadata": metadata})
+
+
+def _ran_out_of_tokens(message: AIMessage) -> bool:
+    """Each provider's package reports it under its own API's key."""
+    reasons = {str(message.response_metadata.get(key)).lower() for key in ("finish_reason", "stop_reason", "status")}
+    return not reasons.isdisjoint(("length", "incomplete", *OUT_OF_TOKENS))
 
 
 def _graph_context() -> Any:

@@ -9,7 +9,8 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolMessage
 from langchain_core.tracers.context import register_configure_hook
 
-from jevact_dsl.integrations.evidence import CALL_OUTCOME_KEY, CallOutcome, Execution, outcome_of_substitute
+from jevact_dsl.conversation.formats.base import CALL_OUTCOME_KEY
+from jevact_dsl.integrations.evidence import CallOutcome, Execution, outcome_of_substitute
 
 
 class ToolWatcher(BaseCallbackHandler):

@@ -17,6 +17,13 @@ _Key = tuple[Any, ...]
 _STATUSES = {CallOutcome.FAILED: "incomplete", CallOutcome.UNKNOWN: "in_progress"}
 """How an output item records its outcome. The API defines these values, so a stored session stays valid input."""
 
+_FIELDS: dict[CallOutcome, Item] = {
+    CallOutcome.SUCCEEDED: {},
+    CallOutcome.FAILED: {"is_error": True},
+    CallOutcome.UNKNOWN: {"status": "timeout"},
+}
+"""How the gate is told an outcome."""
+
 _OUTCOMES = {status: outcome for outcome, status in _STATUSES.items()}
 _OUTPUT = "function_call_output"
 # A limit of None would mean the session's own.
@@ -77,7 +84,7 @@ class RunHistory:
         elif isinstance(value, str) and not has_schema:
             # Without an output schema, the text is only `str(output)`.
             value = _as_json_value(output, value)
-        result = {"type": _OUTPUT, "call_id": call["call_id"], "output": value, **outcome.fields}
+        result = {"type": _OUTPUT, "call_id": call["call_id"], "output": value, **_FIELDS[outcome]}
         self._finished[call["call_id"]] = call, result
 
     async def at_turn(self, model_input: Sequence[Any], context: Any) -> list[Item]:
@@ -147,7 +154,7 @@ def _without_status(item: Item) -> Item:
 
 def _with_outcome(item: Item) -> Item:
     outcome = _recorded_outcome(item)
-    return item if outcome is None else {**_without_status(item), **outcome.fields}
+    return item if outcome is None else {**_without_status(item), **_FIELDS[outcome]}
 
 
 def _as_item(item: Any) -> Item:

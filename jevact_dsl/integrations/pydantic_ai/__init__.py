@@ -16,8 +16,7 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai.models import Model, ModelRequestContext
     from pydantic_ai.toolsets import AbstractToolset
 
-    from jevact_dsl.integrations.pydantic_ai.messages import calls_in
-    from jevact_dsl.integrations.pydantic_ai.model import GatedModel, RunState
+    from jevact_dsl.integrations.pydantic_ai.model import GatedModel, RunState, calls_in
     from jevact_dsl.integrations.pydantic_ai.tools import ToolWatcher, WatchedToolset
 
 __all__ = ["GateCapability"]

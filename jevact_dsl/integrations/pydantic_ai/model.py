@@ -14,6 +14,7 @@ from pydantic_ai.messages import (
     ModelResponse,
     ModelResponseStreamEvent,
     TextPart,
+    UserPromptPart,
 )
 from pydantic_ai.models import CompletedStreamedResponse, Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
@@ -21,14 +22,13 @@ from pydantic_ai.native_tools import MCPServerTool
 from pydantic_ai.settings import ModelSettings
 
 from jevact_dsl import Policy
+from jevact_dsl.conversation.formats.base import CALL_COUNT_KEY
 from jevact_dsl.errors import InputError
 from jevact_dsl.gate import Deliver, Propose, Refuse
 from jevact_dsl.integrations.binding import Attempts, Binding
-from jevact_dsl.integrations.evidence import CALL_COUNT_KEY, HISTORY_CUT
-from jevact_dsl.integrations.pydantic_ai.messages import assistant, calls_in, history
+from jevact_dsl.integrations.evidence import HISTORY_CUT, as_proposal, count_calls
 from jevact_dsl.integrations.pydantic_ai.private_api import RelayedResponse, is_plain_output_tool
 from jevact_dsl.integrations.pydantic_ai.streaming import PartRelay
-from jevact_dsl.providers.chat import as_proposal
 from jevact_dsl.providers.ungateable import refuse_remote_writes, refuse_ungateable
 
 
@@ -129,7 +129,7 @@ class _Step:
             raise InputError("the gate needs the messages of an agent's run, and this request is outside one")
         self._messages, self._settings, self._parameters = messages, settings, parameters
         # In `messages`, notes from the framework and from tools have been dressed as the user's for the model.
-        said = history(run.messages, run.prompt, [tool.name for tool in parameters.output_tools])
+        said: list[Any] = list(_with_the_prompt_apart(run.messages, run.prompt))
         shown, made = calls_in(run.messages)
         self._earlier_calls = max(made, state.calls)
         if shown < self._earlier_calls:
@@ -144,7 +144,7 @@ class _Step:
 
     async def review(self, draft: ModelResponse) -> None:
         self._drafts.append(draft)
-        proposal = as_proposal(assistant(draft, self._answers), cut=draft.finish_reason == "length")
+        proposal = as_proposal(draft, self._answers, draft.finish_reason == "length", {})
         await self.attempts.areview(proposal, draft.usage)
 
     def response(self, move: Deliver | Refuse) -> ModelResponse:
@@ -162,6 +162,22 @@ class _Step:
         if calls := self._earlier_calls + len(response.tool_calls):
             response.metadata = {**(response.metadata or {}), CALL_COUNT_KEY: calls}
         return response
+
+
+def calls_in(messages: list[ModelMessage]) -> tuple[int, int]:
+    """How many tool calls the messages show, and how many their conversation has had."""
+    replies = [message for message in messages if isinstance(message, ModelResponse)]
+    return count_calls((len(reply.tool_calls), (reply.metadata or {}).get(CALL_COUNT_KEY, 0)) for reply in replies)
+
+
+def _with_the_prompt_apart(messages: list[ModelMessage], prompt: Any) -> Iterator[ModelMessage]:
+    """A prompt that shares a request with tools' results would be read as something that a tool added."""
+    for message in messages:
+        last = message.parts[-1] if len(message.parts) > 1 else None
+        if isinstance(message, ModelRequest) and isinstance(last, UserPromptPart) and last.content == prompt:
+            yield from (ModelRequest(message.parts[:-1]), ModelRequest([last]))
+        else:
+            yield message
 
 
 def _definitions(parameters: ModelRequestParameters) -> list[dict[str, Any]]:

@@ -10,7 +10,8 @@ from pydantic_ai.exceptions import ApprovalRequired, CallDeferred
 from pydantic_ai.messages import ModelMessage, ModelRequest, ToolReturnPart
 from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
 
-from jevact_dsl.integrations.evidence import CALL_OUTCOME_KEY, CallOutcome, Execution, outcome_of_substitute
+from jevact_dsl.conversation.formats.base import CALL_OUTCOME_KEY
+from jevact_dsl.integrations.evidence import CallOutcome, Execution, outcome_of_substitute
 
 
 class ToolWatcher:
