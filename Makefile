@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+QUICK := .venv-quick
 EXAMPLES := policies/airline/examples
 
-.PHONY: demo test lint schema
+.PHONY: demo quick test lint schema
 
 # A block exits with 1, which is what the first two checks are here to show.
 demo: .venv/.torch
@@ -13,6 +14,10 @@ demo: .venv/.torch
 	@$(BIN)/jevact check airline $(EXAMPLES)/not_confirmed.json --engine small; test $$? -eq 1
 	@printf '\n3. The same call, after the user says yes.\n'
 	@$(BIN)/jevact check airline $(EXAMPLES)/confirmed.json --engine small
+
+# The tests that need no extra, in an environment of their own. Naming a folder without test data skips the slow ones.
+quick: $(QUICK)/.installed
+	JEVACT_TEST_DATA=$(QUICK) $(QUICK)/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile @.ci/core-tests
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
@@ -25,6 +30,11 @@ lint: .venv/.dev
 
 schema: .venv/.dev
 	$(BIN)/python -m jevact_dsl.language.policy.schema > grammar/policy.schema.json
+
+$(QUICK)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(QUICK)
+	$(QUICK)/bin/pip install -q -e . hypothesis "pytest>=8.2" pytest-xdist
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
