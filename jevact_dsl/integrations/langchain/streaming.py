@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
-from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -83,7 +82,7 @@ class TextRelay:
 
     def _show(self, content: str | list[Any]) -> None:
         if content:
-            chunk = ChatGenerationChunk(message=AIMessageChunk(content))
+            chunk = ChatGenerationChunk(message=AIMessageChunk(content=content))
             self.shown += chunk.message.text
             self._wrote = True
             self._send(chunk)
@@ -112,7 +111,11 @@ def relayed(step: Callable[[TextRelay], AIMessage]) -> Iterator[ChatGenerationCh
 
 async def arelayed(step: Callable[[TextRelay], Coroutine[Any, Any, AIMessage]]) -> AsyncGenerator[ChatGenerationChunk]:
     chunks: asyncio.Queue[ChatGenerationChunk | None] = asyncio.Queue()
-    put = partial(asyncio.get_running_loop().call_soon_threadsafe, chunks.put_nowait)
+    loop = asyncio.get_running_loop()
+
+    def put(chunk: ChatGenerationChunk | None) -> None:
+        loop.call_soon_threadsafe(chunks.put_nowait, chunk)
+
     relay = TextRelay(put)
     running = asyncio.create_task(step(relay))
     running.add_done_callback(lambda _: put(None))

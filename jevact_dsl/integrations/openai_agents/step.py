@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, assert_never
 
-from agents import HostedMCPTool, ItemHelpers, Model, ModelBehaviorError, ModelResponse, ModelSettings, Usage
-from openai import BaseModel
-from openai.types.responses import ResponseOutputMessage, ResponseStreamEvent, ResponseUsage
+from agents import HostedMCPTool, ItemHelpers, Model, ModelResponse, ModelSettings, Usage
+from openai.types.responses import ResponseOutputMessage, ResponseUsage
 
 from jevact_dsl.gate import Deliver, Propose, Refuse
 from jevact_dsl.integrations.binding import Attempts, Binding
-from jevact_dsl.providers.responses import ENDINGS, as_proposal, refusal_events, refusal_response, streamed_items
+from jevact_dsl.integrations.openai_agents.streaming import EventRelay, as_event, final_event
+from jevact_dsl.providers.responses import as_proposal, refusal_events, refusal_response, streamed_items
 from jevact_dsl.providers.ungateable import refuse_ungateable
 
 
@@ -38,6 +38,8 @@ class Step:
         self._model = model
         self._call = call
         self._structured = call.output_schema is not None and not call.output_schema.is_plain_text()
+        # The application parses such text, and must not get that of a discarded draft.
+        self._streams_text = binding.stream_text and not self._structured
         self._input = ItemHelpers.input_to_new_input_list(call.input) if isinstance(call.input, str) else call.input
         system = [{"role": "system", "content": call.system_instructions}] if call.system_instructions else []
         self._attempts = Attempts(binding, [*system, *history], context, lambda: _definitions(call))
@@ -64,24 +66,37 @@ class Step:
 
     async def events(self) -> AsyncIterator[Any]:
         attempts = self._attempts
+        relay = EventRelay() if self._streams_text else None
         while isinstance(attempts.move, Propose):
-            events: list[Any] = [event async for event in self._model.stream_response(**self._next_call())]
-            response = _final_response(events)
+            events: list[Any] = []
+            async for event in self._model.stream_response(**self._next_call()):
+                events.append(event)
+                for shown in relay.take(event) if relay else ():
+                    yield shown
+            response = final_event(events).response
             usage = Usage(requests=1, **_tokens(response.usage)) if response.usage else Usage(requests=1)
             items = streamed_items(events, response.output)
             await attempts.areview(self._proposal(items, cut=response.status == "incomplete"), usage)
-        match attempts.move:
-            case Deliver():
-                pass
-            case Refuse(text):
-                refusal = refusal_response(vars(response), text, self._structured)
-                events = [_Parsed.model_construct(event=event).event for event in refusal_events(refusal)]
-            case _:
-                assert_never(attempts.move)
-        if attempts.retried:
-            _final_response(events).usage = ResponseUsage.model_construct(**_tokens(self._total_usage()))
-        for event in events:
+            if relay and not isinstance(attempts.move, Deliver):
+                for shown in relay.discard_draft(events):
+                    yield shown
+                attempts.shown_text = relay.stream.shown_text
+        events = self._last_events(attempts.move, events)
+        for event in relay.rest(events) if relay else events:
             yield event
+
+    def _last_events(self, move: Deliver | Refuse, draft: list[Any]) -> list[Any]:
+        match move:
+            case Deliver():
+                events = draft
+            case Refuse(text):
+                refusal = refusal_response(vars(final_event(draft).response), text, self._structured)
+                events = list(map(as_event, refusal_events(refusal)))
+            case _:
+                assert_never(move)
+        if self._attempts.retried:
+            final_event(events).response.usage = ResponseUsage.model_construct(**_tokens(self._total_usage()))
+        return events
 
     def _next_call(self) -> dict[str, Any]:
         feedback = self._attempts.feedback
@@ -109,12 +124,6 @@ class Step:
         return total
 
 
-class _Parsed(BaseModel):
-    """Builds an event as the client does: of the class that its `type` names, and without validation."""
-
-    event: ResponseStreamEvent
-
-
 def _definitions(call: ModelCall) -> list[dict[str, Any]]:
     tools = [{"name": tool.name, "parameters": getattr(tool, "params_json_schema", None)} for tool in call.tools]
     return tools + [{"name": handoff.tool_name, "parameters": handoff.input_json_schema} for handoff in call.handoffs]
@@ -133,10 +142,3 @@ def _api_parameters(call: ModelCall) -> dict[str, Any]:
         "extra_body": call.model_settings.extra_body,
         **(call.model_settings.extra_args or {}),
     }
-
-
-def _final_response(events: Sequence[Any]) -> Any:
-    endings = [event.response for event in events if event.type in ENDINGS]
-    if len(endings) != 1:
-        raise ModelBehaviorError(f"The model's stream had {len(endings)} final responses, so the gate withheld it.")
-    return endings[0]
