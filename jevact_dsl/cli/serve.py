@@ -34,6 +34,7 @@ _EXTRAS = {"serve": ("fastapi", "fastapi_offline", "uvicorn", "aiohttp", "promet
     "--audit-text", is_flag=True, help="Let those lines hold facts and messages, which quote the conversation."
 )
 @click.option("--shadow", is_flag=True, help="Relay every reply at once, and only log what would be blocked.")
+@click.option("--stream-text", is_flag=True, help="Send a stream's text on as it arrives, and hold only its calls.")
 @click.option("--reload/--no-reload", default=True, help="Follow changes to the policy that validate (the default).")
 @click.option(
     "--max-requests",
@@ -64,6 +65,7 @@ def command(
     audit: str | None,
     audit_text: bool,
     shadow: bool,
+    stream_text: bool,
     reload: bool,
     max_requests: int,
     timeout: int,
@@ -73,23 +75,27 @@ def command(
 ) -> None:
     """Gate an agent by giving it this server as its base URL.
 
-    Serves /v1/chat/completions in front of --upstream, and /v1/check, /v1/systemone, /healthz, /metrics and /docs.
-    Clients must show JEVACT_API_KEY if it is set. Their own credentials go to the upstream, unless
-    JEVACT_UPSTREAM_KEY is set.
+    Serves /v1/chat/completions, /v1/responses and /v1/messages in front of --upstream, and /v1/check, /v1/systemone,
+    /healthz, /metrics and /docs. Clients must show JEVACT_API_KEY if it is set. Their own credentials go to the
+    upstream, unless JEVACT_UPSTREAM_KEY is set.
     """
     key, upstream_key = (os.environ.get(name, "").strip() or None for name in (KEY_VARIABLE, UPSTREAM_KEY_VARIABLE))
-    settings = Settings(upstream, host, key, upstream_key, now, max_requests, timeout)
+    settings = Settings(upstream, host, key, upstream_key, now, max_requests, timeout, stream_text=stream_text)
     if replicas is None and (replica_cpus, replica_gpus) != (None, None):
         raise InputError("--replica-cpus and --replica-gpus need --replicas")
     _require("serve")
     from jevact_dsl import load_policy
     from jevact_dsl.gate.audit import AuditFile
     from jevact_dsl.gate.proposal import read_now
+    from jevact_dsl.providers.ungateable import refuse_streamed_text
     from jevact_dsl.server.app import create_app
     from jevact_dsl.server.listening import address_of, bind, http_server
 
     loaded = load_policy(policy, options.tools)
     read_now(now, loaded.zone)
+    if stream_text:
+        # Before the judge is loaded, which can take minutes.
+        refuse_streamed_text(loaded)
     _log_to_stderr()
     with ExitStack() as stack:
         listener = stack.enter_context(bind(host, port))
@@ -100,6 +106,9 @@ def command(
             judge = stack.enter_context(_on_ray(options, replicas, name, replica_cpus, replica_gpus))
         gate = options.gate(loaded, None, judge=judge, audit=audit_file, audit_text=audit_text, shadow=shadow)
         stack.callback(gate.close)
+        gate.judge.warm()
+        if gate.reviewer is not gate.judge:
+            gate.reviewer.warm()
         # By path, since a name whose folder has gone would find a bundled policy. A pipe can be read only once.
         again = partial(load_policy, loaded.path, loaded.tools if options.tools else None)
         app = create_app(gate, settings, again if reload and loaded.path.is_file() else None, audit_file)

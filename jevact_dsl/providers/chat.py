@@ -1,11 +1,13 @@
 """OpenAI's Chat Completions API: the proposal in a reply, whole or streamed, and a refusal to put in its place."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from jevact_dsl.providers.api import Api, Draft, read_object, read_object_to_pass_on
+from jevact_dsl.providers.api import Api, Draft, Stream, read_object
 from jevact_dsl.providers.chat_fragments import CALL_KEYS, joined_fields
-from jevact_dsl.providers.failures import unusable_reply
-from jevact_dsl.providers.wire import Json, data_of_events, event, json_bytes
+from jevact_dsl.providers.failures import Failure, unusable_reply
+from jevact_dsl.providers.reasoning import PLACEHOLDER, binds_thinking, is_claudes, needs_reasoning_back
+from jevact_dsl.providers.wire import Json, data_of_events, event_bytes, field
 
 # Any other field, such as log probabilities or a server's debug output, may hold the draft.
 _ENVELOPE = ("id", "object", "created", "model", "system_fingerprint", "service_tier")
@@ -13,6 +15,8 @@ _ENVELOPE = ("id", "object", "created", "model", "system_fingerprint", "service_
 _FINISHED = ("stop", "tool_calls", "function_call", "end_turn", "tool_use", "stop_sequence", "eos", "eos_token")
 _CUT_OFF = "{"
 _DONE = b"data: [DONE]\n\n"
+# Fields of a delta, other than text, that are known to hold no call.
+_BESIDE_TEXT = ("annotations", "audio", "reasoning_details", "thinking_blocks")
 
 
 class WholeDraft(Draft):
@@ -21,19 +25,23 @@ class WholeDraft(Draft):
     def __init__(self, request: Json, body: bytes) -> None:
         self._request = request
         self._completion = read_object(body)
-        choice = only_choice(self._completion) or {}
-        message = choice.get("message")
+        self._choice = _only_choice(self._completion) or {}
+        message = self._choice.get("message")
         if not isinstance(message, dict):
             raise unusable_reply("it has no message")
-        self.proposal = as_proposal(message, cut=is_cut(choice))
+        self.proposal = as_proposal(message, cut=_is_cut(self._choice))
         self.usage = self._completion.get("usage")
 
-    def accepted(self, report: Json) -> bytes:
-        return json_bytes({**self._completion, "jevact": report})
+    def accepted(self, report: Json) -> Json:
+        message = self._choice["message"]
+        if report["attempts"] > 1:
+            message = _without_bound_thinking(message, self._request, self._completion.get("model"))
+        return {**self._completion, "choices": [{**self._choice, "message": message}], "jevact": report}
 
-    def refused(self, text: str, report: Json) -> bytes:
-        choice = {"index": 0, "message": refusal_message(self._request, text), "finish_reason": "stop"}
-        return json_bytes({**envelope(self._completion), "choices": [choice], "usage": self.usage, "jevact": report})
+    def refused(self, text: str, report: Json) -> Json:
+        message = _refusal(text, self._request, self.proposal, self._completion.get("model"))
+        choice = {"index": 0, "message": message, "finish_reason": "stop"}
+        return {**_envelope(self._completion), "choices": [choice], "usage": self.usage, "jevact": report}
 
 
 class StreamedDraft(Draft):
@@ -45,15 +53,15 @@ class StreamedDraft(Draft):
 
     def __init__(self, request: Json, body: bytes) -> None:
         self._request = request
-        self._events: list[bytes | Json] = []
-        """As they came, or parsed where they will be rewritten."""
+        self._chunks: list[Json] = []
+        self._rewritten: list[int] = []
+        """The places of the chunks that have calls or a finish reason."""
         self._last: Json = {}
         self.usage = None
         deltas = []
         calls_began = stopped_early = unfinished_call = False
-        for given in data_of_events(body):
-            chunk, data = read_object_to_pass_on(given)
-            choice = only_choice(chunk) or {}
+        for chunk in map(read_object, data_of_events(body)):
+            choice = _only_choice(chunk) or {}
             if delta := _delta(choice):
                 deltas.append(delta)
             has_calls = bool(delta.get("tool_calls") or delta.get("function_call"))
@@ -62,35 +70,37 @@ class StreamedDraft(Draft):
                 self.usage = usage
             if choice.get("finish_reason"):
                 self._last = chunk
-                stopped_early = stopped_early or is_cut(choice)
-                self._events.append(chunk)
-            elif not has_calls:
-                self._events.append(b"data: %s\n\n" % data)
-            elif not calls_began or usage or choice.get("logprobs") or any(_without_calls(delta).values()):
+                stopped_early = stopped_early or _is_cut(choice)
+            elif has_calls:
+                if calls_began and not (usage or choice.get("logprobs") or any(_without_calls(delta).values())):
+                    continue
                 calls_began = True
-                self._events.append(chunk)
+            if has_calls or chunk is self._last:
+                self._rewritten.append(len(self._chunks))
+            self._chunks.append(chunk)
         if not self._last:
             raise unusable_reply("its stream ended before the model had finished" if deltas else "it is not a stream")
         self._message = joined_fields(deltas)
+        if not isinstance(self._message.get("tool_calls") or [], list):
+            raise unusable_reply("the `tool_calls` in its stream are not a list")
         self.proposal = as_proposal(self._message, cut=stopped_early or unfinished_call)
 
-    def accepted(self, report: Json) -> bytes:
+    def accepted(self, report: Json) -> list[Json]:
         calls = {key: self._message[key] for key in CALL_KEYS if self._message.get(key)}
         if "tool_calls" in calls:
             calls["tool_calls"] = [{**call, "index": index} for index, call in enumerate(calls["tool_calls"])]
-        events = []
-        for chunk in self._events:
-            if isinstance(chunk, bytes):
-                events.append(chunk)
-                continue
+        chunks = list(self._chunks)
+        for place in self._rewritten:
+            chunk = chunks[place]
             [choice] = chunk["choices"]
             delta, calls = _without_calls(_delta(choice)) | calls, {}
             added = {"jevact": report} if chunk is self._last else {}
-            events.append(event({**chunk, "choices": [{**choice, "delta": delta}], **added}))
-        return b"".join([*events, _DONE])
+            chunks[place] = {**chunk, "choices": [{**choice, "delta": delta}], **added}
+        return chunks
 
-    def refused(self, text: str, report: Json) -> bytes:
-        said = {"index": 0, "delta": refusal_message(self._request, text), "finish_reason": None}
+    def refused(self, text: str, report: Json) -> list[Json]:
+        message = _refusal(text, self._request, self._message, self._last.get("model"))
+        said = {"index": 0, "delta": message, "finish_reason": None}
         ended = {"index": 0, "delta": {}, "finish_reason": "stop"}
         chunks: list[Json] = [{"choices": [said]}, {"choices": [ended], "jevact": report}]
         if self.usage:
@@ -98,10 +108,81 @@ class StreamedDraft(Draft):
             if not self._last.get("usage"):
                 chunks.append({"choices": []})
             chunks[-1]["usage"] = self.usage
-        return b"".join([*(event(envelope(self._last) | chunk) for chunk in chunks), _DONE])
+        return [_envelope(self._last) | chunk for chunk in chunks]
 
 
-def is_cut(choice: Json) -> bool:
+class ChatStream(Stream):
+    """One completion, in which a later attempt's text is a new paragraph of the same message."""
+
+    _id: Any = None
+
+    def _begin_attempt(self) -> None:
+        super()._begin_attempt()
+        self._needs_a_break = self._continues
+
+    def end(self, events: list[Json]) -> bytes:
+        return super().end(events) + _DONE
+
+    def error(self, failure: Failure) -> bytes:
+        return event_bytes(error_body(failure))
+
+    def _read(self, data: bytes) -> Iterator[Json]:
+        return map(read_object, data_of_events(data))
+
+    def _write(self, events: list[Json]) -> bytes:
+        if events and not self._continues:
+            self._id = events[-1].get("id")
+        return b"".join(map(event_bytes, map(self._of_a_retry, events) if self._is_retry else events))
+
+    def _of_a_retry(self, chunk: Json) -> Json:
+        if self._continues and self._id:
+            chunk = {**chunk, "id": self._id}
+        if (choice := _only_choice(chunk)) is None:
+            return chunk
+        delta = _without_bound_thinking(_delta(choice), self._request, chunk.get("model"))
+        if self._continues:
+            # Clients join every text of a delta to the one before, the role included.
+            delta = {key: value for key, value in delta.items() if key != "role"}
+        if self._needs_a_break and (text := self._text_in(chunk)):
+            delta, self._needs_a_break = {**delta, "content": f"\n\n{text}"}, False
+        return {**chunk, "choices": [{**choice, "delta": delta}]}
+
+    def _is_free_of_calls(self, event: Json) -> bool:
+        choice = _only_choice(event) or {}
+        return not choice.get("finish_reason") and all(map(_is_no_call, _delta(choice).items()))
+
+    def _text_in(self, event: Json) -> str:
+        text = _delta(_only_choice(event) or {}).get("content")
+        return text if isinstance(text, str) else ""
+
+    def _is_of_shown_text(self, event: Json) -> bool:
+        return False
+
+
+def _is_no_call(entry: tuple[str, Any]) -> bool:
+    key, value = entry
+    if not value or key in _BESIDE_TEXT:
+        return True
+    if key == "content" and isinstance(value, list):
+        return all(field(part, "type") in ("text", "thinking") for part in value)
+    if key == "provider_specific_fields" and isinstance(value, dict):
+        return all(map(_is_no_call, value.items()))
+    return isinstance(value, str) and key not in CALL_KEYS
+
+
+def _without_bound_thinking(message: Json, request: Json, model: Any) -> Json:
+    """A retry's message or delta, without the signed thinking that gateways to Claude add to it."""
+    if not binds_thinking(request.get("thinking"), model):
+        return message
+    kept = {key: value for key, value in message.items() if key != "thinking_blocks"}
+    if isinstance(details := kept.get("reasoning_details"), list):
+        kept["reasoning_details"] = [detail for detail in details if not is_claudes(detail, model)]
+    if isinstance(own := kept.get("provider_specific_fields"), dict):
+        kept["provider_specific_fields"] = _without_bound_thinking(own, request, model)
+    return kept
+
+
+def _is_cut(choice: Json) -> bool:
     """Whether something stopped the model before it had finished, such as the token limit or a content filter."""
     reason = choice.get("finish_reason")
     return bool(reason) and str(reason).lower() not in _FINISHED
@@ -136,15 +217,26 @@ def _cut_function(function: Any) -> Any:
     return {**function, "arguments": _CUT_OFF}
 
 
-def refusal_message(request: Json, text: str) -> Json:
+def _refusal(text: str, request: Json, draft: Json, model: Any) -> Json:
     """A client that asked for JSON would try to parse the text, so it gets the API's own form of a refusal."""
-    wanted = request.get("response_format")
-    if isinstance(wanted, dict) and wanted.get("type") in ("json_schema", "json_object"):
-        return {"role": "assistant", "content": None, "refusal": text}
-    return {"role": "assistant", "content": text}
+    said = {"content": None, "refusal": text} if _wants_json(request) else {"content": text}
+    reasons = isinstance(draft.get("reasoning_content"), str) or needs_reasoning_back(model)
+    return {"role": "assistant", **said, **({"reasoning_content": PLACEHOLDER} if reasons else {})}
 
 
-def only_choice(completion: Json) -> Json | None:
+def _wants_json(request: Json) -> bool:
+    return field(request, "response_format", "type") in ("json_schema", "json_object")
+
+
+def bearer(key: str) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"}
+
+
+def error_body(failure: Failure) -> Json:
+    return {"error": failure.error}
+
+
+def _only_choice(completion: Json) -> Json | None:
     choices = completion.get("choices")
     if not choices:
         return None
@@ -158,7 +250,7 @@ def only_choice(completion: Json) -> Json | None:
     raise unusable_reply("it has other choices than the one that was asked for")
 
 
-def envelope(completion: Json) -> Json:
+def _envelope(completion: Json) -> Json:
     return {key: completion[key] for key in _ENVELOPE if key in completion}
 
 
@@ -177,4 +269,14 @@ def _draft(request: Json, body: bytes) -> Draft:
     return (StreamedDraft if request.get("stream") else WholeDraft)(request, body)
 
 
-CHAT = Api("messages", None, _draft)
+CHAT = Api(
+    path="/chat/completions",
+    messages_key="messages",
+    system_key=None,
+    text_type="text",
+    key_headers=bearer,
+    draft=_draft,
+    stream=ChatStream,
+    wants_json=_wants_json,
+    error_body=error_body,
+)

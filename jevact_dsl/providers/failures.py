@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
-from jevact_dsl.providers.wire import JSON_TYPE, Headers, json_bytes
+from jevact_dsl.providers.wire import JSON_TYPE, Headers
 
 
 class Failure(Exception):
-    """An error that the client gets as an HTTP response."""
+    """An error for the client. `error` has the fields of OpenAI's APIs, and each `Api` makes a body of them."""
 
     def __init__(self, status: int, code: str, message: str, headers: Headers | None = None) -> None:
         super().__init__(message)
@@ -15,7 +15,6 @@ class Failure(Exception):
         self.headers = [JSON_TYPE, *(headers or ())]
         kind = "invalid_request_error" if status < 500 else "server_error"
         self.error: dict[str, Any] = {"message": message, "type": kind, "param": None, "code": code}
-        self.body = json_bytes({"error": self.error})
 
 
 class UpstreamError(Failure):

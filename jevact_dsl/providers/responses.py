@@ -1,19 +1,25 @@
-"""Replies of OpenAI's Responses API: the proposal in one, and a refusal to put in its place."""
+"""OpenAI's Responses API: the proposal in a reply, whole or streamed, and a refusal to put in its place."""
 
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jevact_dsl.conversation.fields import Fields, fields_of, require_object
 from jevact_dsl.providers import chat
-from jevact_dsl.providers.api import Api, Draft, read_events, read_object
-from jevact_dsl.providers.failures import unusable_reply
-from jevact_dsl.providers.wire import Json, json_bytes, write_events
+from jevact_dsl.providers.api import Api, Draft, Stream, read_named_events, read_object
+from jevact_dsl.providers.failures import Failure, unusable_reply
+from jevact_dsl.providers.reasoning import PLACEHOLDER, binds_thinking, is_claudes, needs_reasoning_back
+from jevact_dsl.providers.wire import Json, field, named_event_bytes
 
 ENDINGS = ("response.completed", "response.incomplete")
+_OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ITEM_EVENTS = ("response.output_item.done", "response.output_item.added")
 # The other fields may hold the draft, or echo the feedback.
 _ENVELOPE = ("object", "created_at", "model", "parallel_tool_calls", "tool_choice", "tools", "metadata", "usage")
+# The provider has run these tools of its own before text can follow them.
+_HOSTED = ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call", "mcp_list_tools")
+_OF_TEXT = ("response.content_part.", "response.output_text.", "response.refusal.")
+_WITHOUT_CALLS = (*_OF_TEXT, "response.reasoning", "keepalive", *(f"response.{kind}" for kind in _HOSTED))
 
 
 def as_proposal(items: Sequence[Any], *, cut: bool) -> list[Any]:
@@ -60,46 +66,164 @@ def refusal_response(draft: Fields, text: str, structured: bool) -> Json:
         "content": [{"type": "refusal", "refusal": text} if structured else part],
     }
     kept = {key: draft[key] for key in _ENVELOPE if key in draft}
-    return {**kept, "id": f"resp_{uuid.uuid4().hex}", "status": "completed", "output": [message]}
+    return {**kept, "id": _new_id(), "status": "completed", "output": [message]}
+
+
+def _new_id() -> str:
+    return f"resp_{uuid.uuid4().hex}"
 
 
 def refusal_events(response: Json) -> Iterator[Json]:
-    [message] = response["output"]
+    *leading, message = response["output"]
     [part] = message["content"]
     kind, key = part["type"], "refusal" if part["type"] == "refusal" else "text"
-    place = {"item_id": message["id"], "output_index": 0, "content_index": 0}
-    events: Mapping[str, Json] = {
-        "created": {"response": {**response, "status": "in_progress", "output": [], "usage": None}},
-        "output_item.added": {"output_index": 0, "item": {**message, "status": "in_progress", "content": []}},
-        "content_part.added": {**place, "part": {**part, key: ""}},
-        f"{kind}.delta": {**place, "delta": part[key], "logprobs": []},
-        f"{kind}.done": {**place, key: part[key], "logprobs": []},
-        "content_part.done": {**place, "part": part},
-        "output_item.done": {"output_index": 0, "item": message},
-        "completed": {"response": response},
-    }
-    for number, (name, fields) in enumerate(events.items()):
+    index = len(leading)
+    place = {"item_id": message["id"], "output_index": index, "content_index": 0}
+    events: list[tuple[str, Json]] = [
+        ("created", {"response": {**response, "status": "in_progress", "output": [], "usage": None}}),
+        *(
+            (name, {"output_index": at, "item": item})
+            for at, item in enumerate(leading)
+            for name in ("output_item.added", "output_item.done")
+        ),
+        ("output_item.added", {"output_index": index, "item": {**message, "status": "in_progress", "content": []}}),
+        ("content_part.added", {**place, "part": {**part, key: ""}}),
+        (f"{kind}.delta", {**place, "delta": part[key], "logprobs": []}),
+        (f"{kind}.done", {**place, key: part[key], "logprobs": []}),
+        ("content_part.done", {**place, "part": part}),
+        ("output_item.done", {"output_index": index, "item": message}),
+        ("completed", {"response": response}),
+    ]
+    for number, (name, fields) in enumerate(events):
         yield {"type": f"response.{name}", "sequence_number": number, **fields}
 
 
 class ResponsesDraft(Draft):
+    """A response, which came in one body or in events."""
+
     def __init__(self, request: Json, body: bytes) -> None:
-        self._structured = ((request.get("text") or {}).get("format") or {}).get("type", "text") != "text"
-        self._events = read_events(body) if request.get("stream") else None
-        self._response = read_object(body) if self._events is None else _final_response(self._events)
-        output = self._response.get("output") or []
+        self._request = request
+        if request.get("stream"):
+            self.events = list(read_named_events(body))
+            self._response = _final_response(self.events)
+            output = self._response.get("output") or []
+        else:
+            self._response = read_object(body)
+            output = self._response.get("output")
         if not isinstance(output, list):
             raise unusable_reply("its `output` is not a list")
-        cut = self._response.get("status") == "incomplete"
-        self.proposal = as_proposal(streamed_items(self._events or (), output), cut=cut)
+        self._items = streamed_items(self.events, output)
+        self.proposal = as_proposal(self._items, cut=self._response.get("status") == "incomplete")
         self.usage = self._response.get("usage")
 
-    def accepted(self, report: Json) -> bytes:
-        return json_bytes(self._response) if self._events is None else write_events(self._events)
+    def accepted(self, report: Json) -> Json | list[Json]:
+        response = {**self._response, "jevact": report}
+        if report["attempts"] > 1 and (output := response.get("output")):
+            response["output"] = [item for item in output if not _is_bound(item, self._request, response.get("model"))]
+        if not self.events:
+            return response
+        return [{**event, "response": response} if event["type"] in ENDINGS else event for event in self.events]
 
-    def refused(self, text: str, report: Json) -> bytes:
-        response = refusal_response(self._response, text, self._structured)
-        return json_bytes(response) if self._events is None else write_events(refusal_events(response))
+    def refused(self, text: str, report: Json) -> Json | list[Json]:
+        response = {**refusal_response(self._response, text, _wants_json(self._request)), "jevact": report}
+        has_reasoning = any(field(item, "type") == "reasoning" for item in self._items)
+        if has_reasoning and needs_reasoning_back(response.get("model")):
+            reasoning = {"type": "reasoning", "id": f"rs_{uuid.uuid4().hex}", "summary": []}
+            response["output"].insert(0, {**reasoning, "content": [{"type": "reasoning_text", "text": PLACEHOLDER}]})
+        return list(refusal_events(response)) if self.events else response
+
+
+class ResponsesStream(Stream):
+    """One response, in which a later attempt's items follow those that the client has."""
+
+    def __init__(self, request: Json) -> None:
+        self._earlier_items: list[Json] = []
+        self._items: dict[str, Json] = {}
+        """Those of this attempt that the client has, by id."""
+        self._next_index = self._next_number = 0
+        self._id = ""
+        self._model: Any = None
+        super().__init__(request)
+
+    def _begin_attempt(self) -> None:
+        super()._begin_attempt()
+        self._earlier_items += self._items.values()
+        self._items = {}
+        self._first_index = self._next_index
+        self._dropped: list[int] = []
+
+    def error(self, failure: Failure) -> bytes:
+        # The API puts the fields on the event itself, but the Python client raises only for an `error` object.
+        fields = {**failure.error, "type": "error", "sequence_number": self._next_number}
+        return named_event_bytes({**fields, "error": failure.error})
+
+    def _read(self, data: bytes) -> Iterator[Json]:
+        return read_named_events(data)
+
+    def _write(self, events: list[Json]) -> bytes:
+        return b"".join(named_event_bytes(event) for event in map(self._rewritten, events) if event)
+
+    def _rewritten(self, event: Json) -> Json | None:
+        if event["type"] in _OPENINGS:
+            self._model = field(event, "response", "model")
+            if self._continues:
+                return None
+        if isinstance(index := event.get("output_index"), int):
+            if (
+                self._is_retry
+                and index not in self._dropped
+                and _is_bound(event.get("item"), self._request, self._model)
+            ):
+                self._dropped.append(index)
+            if index in self._dropped:
+                return None
+            moved = self._first_index + index - sum(dropped < index for dropped in self._dropped)
+            self._next_index = max(self._next_index, moved + 1)
+            if moved != index:
+                event = {**event, "output_index": moved}
+        if isinstance(event.get("item"), dict):
+            self._items[_item_id(event)] = event["item"]
+        if self.shown_text and isinstance(event.get("response"), dict):
+            event = {**event, "response": self._as_shown(event["response"], event["type"] in ENDINGS)}
+        if self._is_retry:
+            event = {**event, "sequence_number": self._next_number}
+        if isinstance(number := event.get("sequence_number"), int):
+            self._next_number = number + 1
+        return event
+
+    def _as_shown(self, response: Json, is_final: bool) -> Json:
+        """Under the first attempt's id the provider keeps a draft that may yet be blocked, and an id cannot change."""
+        self._id = self._id or _new_id()
+        if is_final and self._continues:
+            response = {**response, "output": [*self._earlier_items, *(response.get("output") or self._items.values())]}
+        return {**response, "id": self._id}
+
+    def _is_free_of_calls(self, event: Json) -> bool:
+        if event["type"] in _OPENINGS:
+            return not field(event, "response", "output")
+        if event["type"] in _ITEM_EVENTS:
+            return field(event, "item", "type") in ("message", "reasoning", *_HOSTED)
+        return bool(event["type"].startswith(_WITHOUT_CALLS))
+
+    def _text_in(self, event: Json) -> str:
+        text = event.get("delta")
+        return text if event["type"] == "response.output_text.delta" and isinstance(text, str) else ""
+
+    def _is_of_shown_text(self, event: Json) -> bool:
+        return _item_id(event) in self._items and event["type"] not in _OPENINGS and self._is_free_of_calls(event)
+
+
+def _item_id(event: Json) -> str:
+    return str(event.get("item_id") or field(event, "item", "id"))
+
+
+def _is_bound(item: Any, request: Json, model: Any) -> bool:
+    is_signed = field(item, "type") == "reasoning" and is_claudes(item, model)
+    return is_signed and binds_thinking(request.get("thinking"))
+
+
+def _wants_json(request: Json) -> bool:
+    return field(request, "text", "format", "type") not in (None, "text")
 
 
 def _final_response(events: list[Json]) -> Json:
@@ -107,8 +231,18 @@ def _final_response(events: list[Json]) -> Json:
     if len(endings) == 1 and isinstance(endings[0], dict):
         return endings[0]
     last = events[-1] if events else {}
-    cause = ((fields_of(last.get("response")) or {}).get("error") or last).get("message")
+    cause = field(last, "response", "error", "message") or last.get("message")
     raise unusable_reply(f"the model failed: {cause}" if cause else "its stream ended before the model had finished")
 
 
-RESPONSES = Api("input", "instructions", ResponsesDraft)
+RESPONSES = Api(
+    path="/responses",
+    messages_key="input",
+    system_key="instructions",
+    text_type="input_text",
+    key_headers=chat.bearer,
+    draft=ResponsesDraft,
+    stream=ResponsesStream,
+    wants_json=_wants_json,
+    error_body=chat.error_body,
+)

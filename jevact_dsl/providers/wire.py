@@ -2,7 +2,7 @@
 
 import json
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from jevact_dsl.files import parse_json
@@ -43,13 +43,27 @@ def json_bytes(value: Any) -> bytes:
     return _ENCODER.encode(value).encode()
 
 
-def event(value: Any) -> bytes:
-    return b"data: %s\n\n" % json_bytes(value)
+def field(value: Any, *path: str) -> Any:
+    """The value at a path of keys, or None if any step is missing or is not an object."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
-def write_events(events: Iterable[Json]) -> bytes:
-    """Events that name their type, as those of the Responses and Messages APIs do."""
-    return b"".join(b"event: %s\ndata: %s\n\n" % (event["type"].encode(), json_bytes(event)) for event in events)
+class Event(Json):
+    """An event of a stream, with its bytes, which spare encoding it again. A changed copy is a plain dict."""
+
+    __slots__ = ("data",)
+    data: bytes
+
+
+def event_bytes(event: Json) -> bytes:
+    return b"data: %s\n\n" % (event.data if isinstance(event, Event) else json_bytes(event))
+
+
+def named_event_bytes(event: Json) -> bytes:
+    """With its type as its name, as in the Responses and Messages APIs."""
+    return b"event: %s\n%s" % (event["type"].encode(), event_bytes(event))
 
 
 def data_of_events(body: bytes) -> Iterator[bytes]:

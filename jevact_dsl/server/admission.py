@@ -11,6 +11,7 @@ from jevact_dsl.server.access import admitted
 from jevact_dsl.server.failures import as_failure
 from jevact_dsl.server.metrics import Metrics
 from jevact_dsl.server.offloading import BODY, wait_for_thread
+from jevact_dsl.server.requests import api_of
 from jevact_dsl.server.responses import failure_response
 from jevact_dsl.server.settings import Settings
 
@@ -114,7 +115,7 @@ class _Exchange:
         failure = as_failure(error)
         # Once a status has gone, the server cuts the connection of a reply that is left unfinished.
         if self.status is None:
-            await failure_response(failure)(scope, self._receive, self.send)
+            await failure_response(failure, api_of(scope))(scope, self._receive, self.send)
 
     async def run_while_wanted(self, app: ASGIApp, scope: Scope) -> None:
         async def watch() -> None:

@@ -92,6 +92,8 @@ class GateReport(_Body):
     """If there are any, the rules that passed only because a value is missing."""
     unasked: list[str] = Field(default_factory=list)
     """If there are any, the rules that passed because the engine answers no such question."""
+    advised: bool = False
+    """Present if the model was given the second opinion's advice in this step."""
 
 
 class ProxyReply(_OpenBody):
@@ -111,6 +113,18 @@ class ProxyRequest(_OpenBody):
 
 class ChatCompletionsRequest(ProxyRequest):
     """A request in the format of OpenAI's Chat Completions."""
+
+    messages: list[Json]
+
+
+class ResponsesRequest(ProxyRequest):
+    """A request in the format of OpenAI's Responses API, with the whole conversation in it."""
+
+    input: str | list[Json]
+
+
+class MessagesRequest(ProxyRequest):
+    """A request in the format of Anthropic's Messages API."""
 
     messages: list[Json]
 

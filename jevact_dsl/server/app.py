@@ -28,7 +28,7 @@ def create_app(
 
     `reload` reads the policy again, and is called when its files change. `audit` is the gate's log, for `/healthz`.
     """
-    gates, metrics = Gates(gate), Metrics()
+    gates, metrics = Gates(gate, stream_text=settings.stream_text), Metrics()
     metrics.stale.set_function(lambda: gates.problem is not None)
     routes = Routes(gates, settings, metrics, audit)
     metrics.audit_failing.set_function(routes.audit_is_failing)

@@ -10,6 +10,8 @@ from jevact_dsl.server import api_models
 _SCHEMAS = "#/components/schemas/{model}"
 _MODELS = (
     api_models.ChatCompletionsRequest,
+    api_models.ResponsesRequest,
+    api_models.MessagesRequest,
     api_models.ProxyReply,
     api_models.CheckRequest,
     api_models.CheckReply,
@@ -81,6 +83,18 @@ def _gated(request: type[BaseModel], example: Json) -> Json:
 
 
 CHAT = _gated(api_models.ChatCompletionsRequest, {"model": "gpt-4.1", "messages": [_USER], "tools": _CHAT_TOOLS})
+RESPONSES = _gated(
+    api_models.ResponsesRequest, {"model": "gpt-4.1", "input": [_USER], "tools": [{"type": "function", **_TOOL}]}
+)
+MESSAGES = _gated(
+    api_models.MessagesRequest,
+    {
+        "model": "claude-sonnet-4-5",
+        "max_tokens": 1024,
+        "messages": [_USER],
+        "tools": [{"name": _TOOL["name"], "input_schema": _TOOL["parameters"]}],
+    },
+)
 CHECK = _operation(
     api_models.CheckRequest,
     api_models.CheckReply,

@@ -9,6 +9,7 @@ from typing import Any
 from jevact_dsl import Gate, Policy
 from jevact_dsl.errors import JevactError
 from jevact_dsl.providers.tool_sets import cached_gate, gate_for_tools
+from jevact_dsl.providers.ungateable import refuse_streamed_text
 from jevact_dsl.server.failures import as_failure, log
 
 # A broken policy may be mended by a file that the one in force does not name, and that is not watched.
@@ -18,10 +19,16 @@ _LOOKS_BETWEEN_TRIES = 5
 class Gates:
     """A request keeps the gate that it began with. Use it from one event loop."""
 
-    def __init__(self, gate: Gate) -> None:
-        self.current = gate
+    def __init__(self, gate: Gate, *, stream_text: bool = False) -> None:
+        self._stream_text = stream_text
+        self.current = self._fit_to_serve(gate)
         self.problem: str | None = None
         """Why the files on disk are not the policy in force."""
+
+    def _fit_to_serve(self, gate: Gate) -> Gate:
+        if self._stream_text:
+            refuse_streamed_text(gate.policy)
+        return gate
 
     async def for_tools(self, tools: Any) -> Gate:
         """A policy's own tools stand, since its rules were checked against them."""
@@ -41,7 +48,7 @@ class Gates:
             # Half of a policy may validate, so a file must be at rest before and after it is read.
             if seen == previous and (seen != tried or (self.problem and look % _LOOKS_BETWEEN_TRIES == 0)):
                 try:
-                    gate = await asyncio.to_thread(lambda: self.current.with_policy(load()))
+                    gate = await asyncio.to_thread(lambda: self._fit_to_serve(self.current.with_policy(load())))
                 except Exception as error:
                     self._keep(error)
                 else:

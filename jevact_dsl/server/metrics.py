@@ -4,8 +4,9 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from jevact_dsl import Decision, Policy
 from jevact_dsl.judge import Usage
+from jevact_dsl.server.requests import GATED_ROUTES
 
-_ROUTES = frozenset({"/v1/chat/completions", "/v1/check", "/v1/systemone", "/v1/models", "/metrics"})
+_ROUTES = frozenset({*GATED_ROUTES, "/v1/check", "/v1/systemone", "/v1/models", "/metrics"})
 _SECONDS = (0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 
 
@@ -24,6 +25,7 @@ class Metrics:
         self._decisions = counter("decisions", "Checked proposals.", "check", "verdict")
         self._violations = counter("violations", "Failed rules.", "rule", "tool", "by", "mode")
         self._unknown = counter("unknown_rules", "Rules that passed only as unknown.", "rule", "tool", "missing")
+        self._advice = counter("advice", "Allowed proposals on which the agent was given advice.")
         self._judge_errors = counter("judge_errors", "Checks and judge requests in which the judge failed.")
         self._tokens = counter("judge_tokens", "Tokens that the judge read, or reused from its cache.", "kind")
         self._seconds = Histogram("jevact_check_seconds", "Time of a gated check.", buckets=_SECONDS, registry=registry)
@@ -46,6 +48,8 @@ class Metrics:
         self._seconds.observe(usage.get("seconds", 0))
         if usage.get("questions"):
             self.count_usage(Usage(usage["tokens_read"], usage["tokens_reused"]))
+        if decision.advice:
+            self._advice.inc()
         if decision.judge_error:
             self.count_judge_error()
         for mode, violations in (("enforced", decision.violations), ("shadow", decision.shadow)):

@@ -9,6 +9,8 @@ from jevact_dsl.server.upstream import Outgoing, Upstream
 
 
 class Relayed(Response):
+    """A response that is the upstream's own, unchecked."""
+
     def __init__(
         self, upstream: Upstream, request: Outgoing, afterwards: Callable[[bytes], None] | None = None
     ) -> None:

@@ -8,20 +8,28 @@ from starlette.types import Scope
 from jevact_dsl.errors import InputError
 from jevact_dsl.files import RepeatedKeys
 from jevact_dsl.language import Policy
+from jevact_dsl.providers.api import Api
+from jevact_dsl.providers.chat import CHAT
+from jevact_dsl.providers.messages import MESSAGES
+from jevact_dsl.providers.responses import RESPONSES
 from jevact_dsl.providers.ungateable import refuse_ungateable
 from jevact_dsl.providers.wire import Json, read_json_bytes, read_to_pass_on
 from jevact_dsl.server.offloading import BODY
 from jevact_dsl.server.upstream import Outgoing
 
+GATED_ROUTES = {f"/v1{api.path}": api for api in (CHAT, RESPONSES, MESSAGES)}
+
+
+def api_of(scope: Scope) -> Api:
+    """The API whose key header and errors a request goes by. On other routes, Anthropic's clients name a version."""
+    if api := GATED_ROUTES.get(scope["path"]):
+        return api
+    is_anthropics = scope["path"].startswith("/v1/messages/") or b"anthropic-version" in dict(scope["headers"])
+    return MESSAGES if is_anthropics else CHAT
+
 
 def read_body(scope: Scope) -> Any:
     return read_json_bytes(scope[BODY], "the request")
-
-
-def read_to_forward(scope: Scope) -> tuple[Any, Outgoing]:
-    """The body, and a request in which the upstream will read what the gate has read."""
-    body, data = read_to_pass_on(scope[BODY], "the request")
-    return body, replace(forwarded(scope), body=data)
 
 
 def read_context(scope: Scope) -> Any:
@@ -35,21 +43,22 @@ def read_context(scope: Scope) -> Any:
     return context
 
 
-def read_chat(scope: Scope, policy: Policy) -> tuple[Json, Outgoing]:
-    """A Chat Completions request that can be gated, and the same for the upstream."""
-    body, request = read_to_forward(scope)
-    if not isinstance(body, dict) or not isinstance(body.get("messages"), list):
-        raise InputError("the request must be a JSON object with a list of `messages`")
+def read_gated(scope: Scope, policy: Policy) -> tuple[Json, Outgoing]:
+    """A request that can be gated, and one in which the upstream will read what the gate has read."""
+    body, data = read_to_pass_on(scope[BODY], "the request")
+    key = api_of(scope).messages_key
+    if not isinstance(body, dict) or not isinstance(body.get(key), list | str if key == "input" else list):
+        raise InputError(f"the request must be a JSON object with a list of `{key}`")
     try:
         refuse_ungateable(body, policy)
     except (AttributeError, TypeError):
         raise InputError("the request's `tools`, `mcp_servers` or `extra_body` are not in the API's form") from None
     if not isinstance(body.get("stream"), bool | None):
         raise InputError("`stream` must be true or false")
-    return body, request
+    return body, replace(forwarded(scope), body=data)
 
 
 def forwarded(scope: Scope) -> Outgoing:
     """The request as it came, for the upstream."""
     path = scope["path"].removeprefix("/v1")
-    return Outgoing(scope["method"], path, scope["query_string"], scope["headers"], scope[BODY])
+    return Outgoing(api_of(scope), scope["method"], path, scope["query_string"], scope["headers"], scope[BODY])

@@ -4,6 +4,7 @@ from typing import Any
 
 from starlette.responses import Response
 
+from jevact_dsl.providers.api import Api
 from jevact_dsl.providers.failures import Failure
 from jevact_dsl.providers.wire import JSON_TYPE, Headers, json_bytes
 
@@ -18,5 +19,5 @@ def json_response(value: Any, status: int = 200) -> Response:
     return response_with(json_bytes(value), status, [JSON_TYPE])
 
 
-def failure_response(failure: Failure) -> Response:
-    return response_with(failure.body, failure.status, failure.headers)
+def failure_response(failure: Failure, api: Api) -> Response:
+    return response_with(api.error_bytes(failure), failure.status, failure.headers)

@@ -23,6 +23,13 @@ from jevact_dsl.server.responses import json_response
 from jevact_dsl.server.settings import Settings
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+_WITHOUT_TOOL_CALLS = (
+    "/v1/embeddings",
+    "/v1/moderations",
+    "/v1/responses/input_tokens",
+    "/v1/responses/compact",
+    "/v1/messages/count_tokens",
+)
 
 
 @dataclass
@@ -37,15 +44,20 @@ class Routes:
     """Set while the server runs, if it has an upstream."""
 
     def add_to(self, app: FastAPI) -> None:
-        # The first serves the route, without FastAPI's work on parameters. The second documents it.
-        app.add_route("/v1/chat/completions", self.chat_completions, ["POST"], include_in_schema=False)
-        app.post("/v1/chat/completions", openapi_extra=descriptions.CHAT)(self.chat_completions)
+        for path, handler, description in (
+            ("/v1/chat/completions", self.chat_completions, descriptions.CHAT),
+            ("/v1/responses", self.responses, descriptions.RESPONSES),
+            ("/v1/messages", self.messages, descriptions.MESSAGES),
+        ):
+            # The first serves the route, without FastAPI's work on parameters. The second documents it.
+            app.add_route(path, handler, ["POST"], include_in_schema=False)
+            app.post(path, openapi_extra=description)(handler)
         app.post("/v1/check", openapi_extra=descriptions.CHECK)(self.check)
         app.post("/v1/systemone", openapi_extra=descriptions.SYSTEMONE)(self.systemone)
         app.get("/v1/models")(self.models)
         app.get("/v1/models/{model:path}", include_in_schema=False)(self.pass_through)
-        app.post("/v1/embeddings")(self.pass_through)
-        app.post("/v1/moderations")(self.pass_through)
+        for path in _WITHOUT_TOOL_CALLS:
+            app.post(path)(self.pass_through)
         app.get("/healthz")(self.health)
         app.head("/healthz", include_in_schema=False)(self.health)
         app.get("/metrics", response_class=Response)(self.metrics)
@@ -59,7 +71,15 @@ class Routes:
 
     async def chat_completions(self, request: Request) -> Response:
         """OpenAI's Chat Completions, gated. A blocked proposal is dropped, and the model is asked again."""
-        return await self._proxy.answer(request.scope)
+        return self._proxy.answer(request.scope)
+
+    async def responses(self, request: Request) -> Response:
+        """OpenAI's Responses API, gated in the same way. The request must hold the whole conversation."""
+        return self._proxy.answer(request.scope)
+
+    async def messages(self, request: Request) -> Response:
+        """Anthropic's Messages API, gated in the same way."""
+        return self._proxy.answer(request.scope)
 
     async def check(self, request: Request) -> Response:
         """Judges the last message of a conversation. A block has the status 200 too: read `verdict`."""
@@ -133,8 +153,9 @@ class Routes:
 
     async def refuse(self, request: Request) -> Response:
         message = (
-            "jevact does not gate this route, so it does not pass it on. "
-            "Use POST /v1/chat/completions, with a base URL that ends in /v1; /docs lists the other routes"
+            "jevact does not gate this route, so it does not pass it on. Use POST /v1/chat/completions, /v1/responses "
+            "or /v1/messages. The base URL ends in /v1 for OpenAI's clients, and not for Anthropic's; /docs lists the "
+            "other routes"
         )
         raise Failure(404, "route_not_gated", message)
 

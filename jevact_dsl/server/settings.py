@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from jevact_dsl.errors import InputError
-from jevact_dsl.judge.addresses import http_address
+from jevact_dsl.judge.llm.servers import http_address
 
 KEY_VARIABLE = "JEVACT_API_KEY"
 UPSTREAM_KEY_VARIABLE = "JEVACT_UPSTREAM_KEY"
@@ -13,6 +13,8 @@ UPSTREAM_KEY_VARIABLE = "JEVACT_UPSTREAM_KEY"
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of `jevact serve` that concern HTTP and not the gate."""
+
     upstream: str | None = field(default=None, repr=False)
     """The base URL that the agent's client had, such as `http://127.0.0.1:8000/v1`. Its query may hold a key."""
     host: str = "127.0.0.1"
@@ -26,6 +28,8 @@ class Settings:
     body_seconds: float = 60
     keep_alive_seconds: float = 10
     reload_seconds: float = 1
+    stream_text: bool = False
+    """Whether a stream's text goes out as it arrives, so that only calls are held."""
 
     def __post_init__(self) -> None:
         if self.upstream is not None:

@@ -1,6 +1,7 @@
 """The connection to the agent's model. Credentials go to its one address, and into no message."""
 
 import os
+import re
 import ssl
 import time
 import urllib.request
@@ -16,7 +17,9 @@ import aiohttp
 from yarl import URL
 
 from jevact_dsl import limits
+from jevact_dsl.providers.api import Api
 from jevact_dsl.providers.failures import Failure, UpstreamError, unusable_reply
+from jevact_dsl.providers.messages import MESSAGES
 from jevact_dsl.providers.wire import Headers
 from jevact_dsl.server.failures import log
 from jevact_dsl.server.settings import Settings, is_loopback
@@ -29,6 +32,7 @@ _NOT_FORWARDED = _OF_ONE_HOP | {b"host", b"accept-encoding", b"cookie", b"expect
 # `location` and `alt-svc` would show a client the way round the gate.
 _NOT_RELAYED = _OF_ONE_HOP | {b"date", b"server", b"set-cookie", b"location", b"alt-svc", b"etag"}
 _CREDENTIALS = frozenset({b"authorization", b"api-key", b"x-api-key"})
+_ROUTE = re.compile(r"/(chat/completions|responses|messages)$")
 _CONNECT_SECONDS = 10
 # Servers on uvicorn drop an idle connection after 5 s.
 _IDLE_SECONDS = 4
@@ -38,6 +42,9 @@ _STALE_WITHIN_SECONDS = 2
 
 @dataclass(slots=True)
 class Outgoing:
+    """A request for the upstream."""
+
+    api: Api
     method: str
     path: str
     """Below the base URL, such as `/chat/completions`."""
@@ -48,6 +55,8 @@ class Outgoing:
 
 @dataclass(slots=True)
 class Incoming:
+    """The upstream's reply, as it arrives."""
+
     status: int
     headers: Headers
     _content: aiohttp.StreamReader
@@ -86,7 +95,6 @@ class Upstream:
         return aiohttp.ClientSession(
             connector=connector,
             timeout=aiohttp.ClientTimeout(total=self._seconds, sock_connect=_CONNECT_SECONDS),
-            headers={"authorization": f"Bearer {self._key}"} if self._key else None,
             # One client's cookies must not be sent for another.
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=_network_proxy(url),
@@ -119,7 +127,9 @@ class Upstream:
             for name, value in request.headers
             if name not in self._dropped and not name.startswith(b"x-jevact-")
         ]
-        url = _address(self._base, request.path, request.query)
+        if self._key:
+            headers += request.api.key_headers(self._key).items()
+        url = _address(self._base, request.path, request.query, request.api is MESSAGES)
         options: dict[str, Any] = {"headers": headers, "data": request.body or None, "allow_redirects": False}
         reuse: dict[str, float] = {}
         try:
@@ -161,9 +171,11 @@ def _cause(error: Exception) -> str:
 
 
 @lru_cache(32)
-def _address(base: URL, path: str, query: bytes) -> URL:
-    # A bare host is the usual slip for its `/v1`.
-    root = base.raw_path.rstrip("/").removesuffix("/chat/completions") or "/v1"
+def _address(base: URL, path: str, query: bytes, is_anthropics: bool) -> URL:
+    root = _ROUTE.sub("", base.raw_path.rstrip("/"))
+    # Anthropic's clients add `/v1` to their base URL. For others, a bare host is the usual slip for its `/v1`.
+    if not root or (is_anthropics and not root.endswith("/v1")):
+        root += "/v1"
     queries = "&".join(filter(None, (base.raw_query_string, query.decode(errors="replace"))))
     return URL(f"{base.origin()}{root}{quote(path, safe='/:')}{'?' if queries else ''}{queries}", encoded=True)
 

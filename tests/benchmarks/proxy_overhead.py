@@ -88,10 +88,12 @@ def bare_app(upstream):
             async for part in reply.content.iter_any():
                 yield part
 
-    @app.post(CHAT)
+    @app.post("/v1/{route:path}")
     async def forward(request: Request):
         headers = {name: value for name, value in request.headers.items() if name not in ("host", "content-length")}
-        reply = await app.state.session.post(upstream + CHAT, data=await request.body(), headers=headers)
+        reply = await app.state.session.post(
+            upstream + request.scope["path"], data=await request.body(), headers=headers
+        )
         if reply.content_type == "text/event-stream":
             return StreamingResponse(relayed(reply), reply.status, media_type=reply.content_type)
         return Response(await reply.read(), reply.status, media_type=reply.content_type)
@@ -100,9 +102,9 @@ def bare_app(upstream):
 
 
 @contextmanager
-def started(role, *arguments):
+def started(role, *arguments, script=__file__):
     with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
-        command = [sys.executable, __file__, role, str(listener.fileno()), *arguments]
+        command = [sys.executable, script, role, str(listener.fileno()), *arguments]
         with subprocess.Popen(command, pass_fds=[listener.fileno()]) as process:
             try:
                 yield f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -122,8 +124,8 @@ def serve_as(role, descriptor, *arguments):
         http_server(bare_app(*arguments)).run([listener])
 
 
-def gate_in_front_of(upstream):
-    return as_command("airline", "--engine", "none", "--now", NOW, "--upstream", upstream)
+def gate_in_front_of(upstream, *options):
+    return as_command("airline", "--engine", "none", "--now", NOW, "--upstream", upstream, *options)
 
 
 def timed(connection, body, headers):

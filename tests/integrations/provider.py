@@ -23,6 +23,7 @@ class Reply:
     """Whether the model ran out of tokens."""
     dropped: bool = False
     """Whether the connection closes before the body is whole."""
+    model: str | None = None
 
 
 @dataclass
@@ -51,13 +52,18 @@ def chat(reply, number, stream):
         for id, name, arguments in _calls(reply, number)
     ]
     usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS, "total_tokens": 110}
-    envelope = {"id": f"chatcmpl-{number}", "created": 1, "model": "scripted"}
+    envelope = {"id": f"chatcmpl-{number}", "created": 1, "model": reply.model or "scripted"}
+    reasoning = {}
+    if reply.thinking and "claude" in envelope["model"]:
+        reasoning = {"thinking_blocks": [{"type": "thinking", "thinking": reply.thinking, "signature": "s"}]}
+    elif reply.thinking and reply.model:
+        reasoning = {"reasoning_content": reply.thinking}
     finish = "length" if reply.cut else "tool_calls" if calls else "stop"
     if not stream:
         message = {"role": "assistant", "content": reply.text or None, **({"tool_calls": calls} if calls else {})}
-        choices = [{"index": 0, "message": message, "finish_reason": finish}]
+        choices = [{"index": 0, "message": message | reasoning, "finish_reason": finish}]
         return {**envelope, "object": "chat.completion", "choices": choices, "usage": usage}
-    deltas = [{"role": "assistant"}, *({"content": piece} for piece in _pieces(reply.text))]
+    deltas = [{"role": "assistant", **reasoning}, *({"content": piece} for piece in _pieces(reply.text))]
     for index, call in enumerate(calls):
         deltas.append({"tool_calls": [{**call, "index": index, "function": {**call["function"], "arguments": ""}}]})
         fragments = _pieces(call["function"]["arguments"])
@@ -70,13 +76,16 @@ def chat(reply, number, stream):
 def responses(reply, number, stream):
     part = {"type": "output_text", "text": reply.text, "annotations": []}
     items = [{"type": "message", "id": f"msg_{number}", "role": "assistant", "content": [part]}] if reply.text else []
+    if reply.thinking and reply.model:
+        summary = [{"type": "summary_text", "text": reply.thinking}]
+        items.insert(0, {"type": "reasoning", "id": f"rs_{number}", "summary": summary})
     for id, name, arguments in _calls(reply, number):
         items.append({"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": name, "arguments": arguments})
     usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "total_tokens": 110}
     usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
-    response = {"id": f"resp_{number}", "object": "response", "created_at": 1, "model": "scripted", "usage": usage}
+    response = {"id": f"resp_{number}", "object": "response", "created_at": 1, "model": reply.model or "scripted"}
     status = "incomplete" if reply.cut else "completed"
-    response |= {"status": status, "output": [{**item, "status": status} for item in items]}
+    response |= {"usage": usage, "status": status, "output": [{**item, "status": status} for item in items]}
     response |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
     if not stream:
         return response
@@ -87,6 +96,8 @@ def responses(reply, number, stream):
             events.append(("output_item.added", {**at, "item": {**item, "content": []}}))
             events.append(("content_part.added", {**at, "part": {**part, "text": ""}}))
             events += [("output_text.delta", {**at, "delta": piece, "logprobs": []}) for piece in _pieces(reply.text)]
+        elif item["type"] == "reasoning":
+            events.append(("output_item.added", {**at, "item": {**item, "summary": []}}))
         else:
             events.append(("output_item.added", {**at, "item": {**item, "arguments": ""}}))
             events += [("function_call_arguments.delta", {**at, "delta": text}) for text in _pieces(item["arguments"])]
@@ -101,7 +112,7 @@ def messages(reply, number, stream):
     blocks += [
         ({"type": "tool_use", "id": id, "name": name}, "input", text) for id, name, text in _calls(reply, number)
     ]
-    message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": "scripted"}
+    message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": reply.model or "scripted"}
     message["usage"] = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
     ending = {"stop_reason": "tool_use" if reply.calls else "end_turn", "stop_sequence": None}
     if reply.cut:

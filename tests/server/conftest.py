@@ -5,6 +5,7 @@ import pytest
 from jevact_dsl import Gate, load_policy
 from jevact_dsl.server.settings import Settings
 from jevact_dsl.testing import ScriptedJudge
+from tests.server.apis import APIS
 from tests.server.harness import DESK, NOW, in_thread
 from tests.server.scripted_upstream import scripted_upstream
 
@@ -31,4 +32,9 @@ def serve(upstream):
 
 @pytest.fixture(params=[False, True], ids=["whole", "streamed"])
 def stream(request):
+    return request.param
+
+
+@pytest.fixture(params=APIS, ids=repr)
+def api(request):
     return request.param

@@ -36,11 +36,15 @@ def history(words="Please refund order A1.", total=50):
 
 HISTORY = history()
 GOOD = call("refund", id="A1", amount=50)
+REFUND = ("refund", {"id": "A1", "amount": 50})
 BAD = {**call("refund", id="A1", amount=987654), "content": "DRAFT"}
 
 
 def holds_the_draft(response):
-    return any(mark in f"{response.headers} {response.text}" for mark in ("DRAF", "9876", "tool_calls"))
+    return any(
+        mark in f"{response.headers} {response.text}"
+        for mark in ("DRAF", "9876", "tool_calls", "function_call", "tool_use")
+    )
 
 
 def eventually(condition, seconds=30):
@@ -79,6 +83,13 @@ class Served:
             return completions.create(model="m", messages=messages, **fields)
         with completions.stream(model="m", messages=messages, **fields) as events:
             return events.get_final_completion()
+
+    def post(self, api, headers=None, **fields):
+        return self.http.post(api.path, json=api.request(HISTORY) | fields, headers=headers)
+
+    def said(self, api, stream, key="client-secret"):
+        """What the API's official client makes of the reply."""
+        return api.ask(api.client(self.url, self.http, key), stream, HISTORY)
 
     def check(self, proposal, messages=HISTORY, **fields):
         return self.http.post("/v1/check", json={"messages": [*messages, proposal], **fields}).json()

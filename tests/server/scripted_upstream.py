@@ -1,4 +1,4 @@
-"""A Chat Completions server on loopback whose replies a test writes."""
+"""A model's server on loopback whose replies a test writes, as Chat Completions messages."""
 
 import asyncio
 import inspect
@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from aiohttp import web
+
+from tests.server.apis import BY_PATH, COMPLETIONS
 
 USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
 _ENVELOPE = {"id": "chatcmpl-1", "created": 1, "model": "scripted"}
@@ -40,7 +42,12 @@ class Upstream:
         reply = self.script.pop(0) if isinstance(self.script, list) else self.script(seen.body)
         if inspect.iscoroutinefunction(reply):
             reply = await reply(request)
-        return respond(reply, seen.body) if isinstance(reply, dict) else reply
+        if not isinstance(reply, dict):
+            return reply
+        api = BY_PATH.get(request.path, COMPLETIONS)
+        if api is COMPLETIONS and "thinking" not in reply:
+            return respond(reply, seen.body)
+        return api.respond(reply, seen.body.get("stream"), len(self.seen))
 
 
 def respond(message, body):

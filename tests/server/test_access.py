@@ -23,6 +23,9 @@ def test_everything_but_health_and_docs_needs_the_key(serve, upstream, headers):
     http = serve(key=KEY).http
     for method, path in [
         ("POST", CHAT),
+        ("POST", "/v1/responses"),
+        ("POST", "/v1/messages"),
+        ("POST", "/v1/messages/count_tokens"),
         ("POST", "/v1/check"),
         ("POST", "/v1/systemone"),
         ("GET", "/v1/models"),
@@ -79,9 +82,9 @@ def test_no_cookie_passes_between_clients(serve, upstream):
 def test_routes_that_are_not_gated_are_refused(serve, upstream):
     served = serve()
     posts = [
-        "/v1/responses",
+        "/v1/responses/resp_1/cancel",
         "/v1/completions",
-        "/v1/messages",
+        "/v1/messages/batches",
         "/v1/batches",
         "/chat/completions",
         f"{CHAT}/",
@@ -91,7 +94,7 @@ def test_routes_that_are_not_gated_are_refused(serve, upstream):
     for response in [*map(served.http.post, posts), *map(served.http.get, gets)]:
         assert (response.status_code, response.json()["error"]["code"]) == (404, "route_not_gated")
     with pytest.raises(openai.NotFoundError, match="Use POST /v1/chat/completions"):
-        served.client().responses.create(model="m", input="Hello")
+        served.client().files.list()
     assert upstream.seen == []
 
 

@@ -105,7 +105,9 @@ def example_of(operation):
     return operation["requestBody"]["content"]["application/json"]["example"]
 
 
-@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/check", "/v1/systemone"])
+@pytest.mark.parametrize(
+    "path", ["/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/check", "/v1/systemone"]
+)
 def test_the_documented_examples_work_and_fit_their_schemas(serve, upstream, path):
     served = serve()
     upstream.script = [say("Which one?")]
@@ -115,6 +117,15 @@ def test_the_documented_examples_work_and_fit_their_schemas(serve, upstream, pat
     assert post_as_described(served, path, example_of(operation)).status_code == 200
     assert post_as_described(served, path, {}).status_code == 400
     assert len(document["components"]["securitySchemes"]) == 2
+
+
+@pytest.mark.parametrize("path", ["/v1/responses", "/v1/messages"])
+def test_the_other_gated_routes_describe_their_examples_and_errors(serve, path):
+    served = serve()
+    document = served.http.get("/openapi.json").json()
+    operation = document["paths"][path]["post"]
+    assert_described(document, operation["requestBody"], example_of(operation))
+    assert post_as_described(served, path, []).status_code == 400
 
 
 def test_the_example_of_a_check_is_a_write_that_the_airlines_rules_decide(serve):

@@ -1,4 +1,4 @@
-"""Whatever breaks, no unchecked write gets out, and the next request is served."""
+"""Whatever breaks, on any route, no unchecked write gets out, and the next request is served."""
 
 import json
 import socket
@@ -14,7 +14,8 @@ from jevact_dsl.judge import Judge, Reply
 from jevact_dsl.judge.wrappers import Timeout
 from jevact_dsl.testing import say
 from tests.server import scripted_upstream as replies
-from tests.server.harness import BAD, CHAT, DESK, GOOD, HISTORY, REFUSAL, calls_of, eventually, holds_the_draft
+from tests.server.apis import API_ERRORS, APIS, BY_PATH, COMPLETIONS, MESSAGES, RESPONSES
+from tests.server.harness import BAD, DESK, GOOD, HISTORY, REFUND, REFUSAL, eventually, holds_the_draft
 
 
 class Faulty(Judge):
@@ -36,22 +37,23 @@ class Faulty(Judge):
 
 
 @pytest.mark.parametrize("fault", ["hangs", "crashes", "is silent", "says NaN", "says words", "returns nothing"])
-def test_a_failing_judge_refuses_the_write(serve, upstream, stream, fault):
+def test_a_failing_judge_refuses_the_write(serve, upstream, api, stream, fault):
     judge = Faulty(fault)
     served = serve(Gate(load_policy(DESK), Timeout(judge, 0.2 if fault == "hangs" else 60)))
     upstream.script = lambda body: GOOD
-    completion = served.ask(stream)
-    assert (completion.choices[0].message.content, calls_of(completion), len(upstream.seen)) == (REFUSAL, [], 1)
+    said = served.said(api, stream)
+    assert (said.text, said.calls, len(upstream.seen)) == (REFUSAL, [], 1)
     assert served.metric("jevact_judge_errors_total") == 1
     judge.fault = None
     judge.over.set()
-    eventually(lambda: calls_of(served.ask(stream)))
+    eventually(lambda: served.said(api, stream).calls)
 
 
 async def cut_mid_stream(request):
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await response.prepare(request)
-    await response.write(replies.events(replies.chunks({**GOOD, "content": "DRAFT"})[:-1], done=False))
+    api = BY_PATH[request.path]
+    await response.write(api.encoded(api.events({**GOOD, "content": "DRAFT"})[:-2]))
     request.transport.close()
     return response
 
@@ -66,44 +68,77 @@ def two_choices():
     return web.json_response(replies.completion(BAD, choices=[*replies.completion(say("Hi"))["choices"], second]))
 
 
-BROKEN = {
-    "cut mid-stream": (True, lambda: cut_mid_stream),
-    "cut mid-body": (False, lambda: cut_mid_stream),
-    "dropped": (False, lambda: dropped),
-    "no finish reason": (True, lambda: replies.stream(replies.chunks(GOOD)[:-1])),
-    "an error event": (True, lambda: replies.stream([*replies.chunks(GOOD), {"error": {"message": "overloaded"}}])),
-    "an error under 200": (False, lambda: web.json_response({"error": {"message": "overloaded"}})),
-    "a page": (False, lambda: web.Response(text="<html>DRAFT")),
-    "no choices": (False, lambda: web.json_response({"choices": []})),
-    "two choices": (False, two_choices),
-    "a second choice's chunk": (
-        True,
-        lambda: replies.stream([replies.chunk({}, choices=[{"index": 1, "delta": BAD}])]),
-    ),
-    "a message in a chunk": (True, lambda: replies.stream([replies.completion(BAD)])),
-    "not the stream asked for": (True, lambda: web.json_response(replies.completion(BAD))),
-    "a stream not asked for": (False, lambda: replies.stream(replies.chunks(BAD))),
-    "another format's calls": (False, lambda: {"role": "assistant", "toolCalls": BAD["tool_calls"]}),
+def changed(events, kind, **fields):
+    return [{**event, **fields} if event["type"] == kind else event for event in events]
+
+
+OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": "overloaded"}}
+BROKEN_IN_ANY_API = {
+    "cut mid-stream": (True, lambda api: cut_mid_stream),
+    "cut mid-body": (False, lambda api: cut_mid_stream),
+    "dropped": (False, lambda api: dropped),
+    "no ending": (True, lambda api: api.stream(api.events(BAD)[:-2])),
+    "an error event": (True, lambda api: api.stream([*api.events(BAD), OVERLOADED])),
+    "an error under 200": (False, lambda api: web.json_response(OVERLOADED)),
+    "a page": (False, lambda api: web.Response(text="<html>DRAFT")),
+    "not the stream asked for": (True, lambda api: api.respond(BAD, stream=False)),
+    "a stream not asked for": (False, lambda api: api.respond(BAD, stream=True)),
+    "another API's reply": (False, lambda api: APIS[APIS.index(api) - 1].respond(BAD, stream=False)),
+    "another API's stream": (True, lambda api: APIS[APIS.index(api) - 1].respond(BAD, stream=True)),
 }
+BROKEN_IN_ONE_API = {
+    COMPLETIONS: {
+        "no choices": (False, lambda api: web.json_response({"choices": []})),
+        "two choices": (False, lambda api: two_choices()),
+        "a second choice": (True, lambda api: api.stream([replies.chunk({}, choices=[{"index": 1, "delta": BAD}])])),
+        "a message in a chunk": (True, lambda api: api.stream([replies.completion(BAD)])),
+        "another format's calls": (False, lambda api: {"role": "assistant", "toolCalls": BAD["tool_calls"]}),
+    },
+    RESPONSES: {
+        "two responses": (True, lambda api: api.stream([*api.events(say("Hi")), *api.events(BAD)])),
+        "a failed response": (
+            True,
+            lambda api: api.stream(changed(api.events(BAD), "response.completed", type="response.failed")),
+        ),
+        "an unknown item": (False, lambda api: web.json_response({"output": [{"type": "new_call", "amount": 987654}]})),
+    },
+    MESSAGES: {
+        "two messages": (True, lambda api: api.stream([*api.events(say("Hi")), *api.events(BAD)])),
+        "a delta of no block": (True, lambda api: api.stream(changed(api.events(BAD), "content_block_delta", index=7))),
+        "text for content": (False, lambda api: web.json_response({"content": "DRAFT"})),
+    },
+}
+BROKEN = [
+    pytest.param(api, *case, id=f"{api}: {name}")
+    for api in APIS
+    for name, case in (BROKEN_IN_ANY_API | BROKEN_IN_ONE_API[api]).items()
+]
 
 
-@pytest.mark.parametrize("name", BROKEN)
-def test_a_broken_reply_is_withheld(serve, upstream, name):
-    stream, reply = BROKEN[name]
+@pytest.mark.parametrize(("api", "stream", "reply"), BROKEN)
+def test_a_broken_reply_is_withheld(serve, upstream, api, stream, reply):
     served = serve()
-    upstream.script = [reply(), GOOD]
-    response = served.chat(stream=stream)
-    assert (response.status_code, list(response.json())) == (502, ["error"])
-    assert not holds_the_draft(response)
-    assert calls_of(served.ask(stream))
+    upstream.script = [reply(api), GOOD]
+    response = served.post(api, stream=stream)
+    assert (response.status_code, holds_the_draft(response)) == (502, False)
+    assert response.json()["error"]["message"]
+    assert served.said(api, stream).calls == [REFUND]
 
 
-def test_a_request_that_meets_the_close_of_a_kept_connection_is_sent_again(serve, upstream, stream):
-    served = serve()
+@pytest.mark.parametrize(("api", "stream", "reply"), [case for case in BROKEN if case.values[1]])
+def test_a_broken_stream_gives_no_call_when_its_text_is_streamed(serve, upstream, api, stream, reply):
+    served, events = serve(stream_text=True), []
+    upstream.script = [reply(api)]
+    with pytest.raises(API_ERRORS):
+        events.extend(api.resource(api.client(served.url, served.http)).create(**api.request(HISTORY), stream=True))
+    assert "refund" not in repr(events)
+
+
+def test_a_request_that_meets_the_close_of_a_kept_connection_is_sent_again(serve, upstream, api, stream):
     upstream.script = [BAD, dropped, GOOD]
-    assert calls_of(served.ask(stream)) == [("refund", {"id": "A1", "amount": 50})]
+    assert serve().said(api, stream).calls == [REFUND]
     _, lost, again = upstream.seen
-    assert (again.raw, again.headers["authorization"]) == (lost.raw, "Bearer client-secret")
+    assert (again.raw, "client-secret" in str(again.headers)) == (lost.raw, True)
 
 
 @pytest.mark.parametrize(
@@ -111,11 +146,11 @@ def test_a_request_that_meets_the_close_of_a_kept_connection_is_sent_again(serve
     [([dropped, dropped], 60), ([cut_mid_stream], 60), ([dropped], -1)],
     ids=["a second time", "once the reply has begun", "once the model has had time to work"],
 )
-def test_a_request_is_not_sent_again(serve, upstream, monkeypatch, replies_given, stale_within):
+def test_a_request_is_not_sent_again(serve, upstream, api, monkeypatch, replies_given, stale_within):
     monkeypatch.setattr("jevact_dsl.server.upstream._STALE_WITHIN_SECONDS", stale_within)
     served = serve()
     upstream.script = [GOOD, *replies_given, GOOD]
-    assert [served.chat().status_code for _ in range(2)] == [200, 502]
+    assert [served.post(api).status_code for _ in range(2)] == [200, 502]
     assert upstream.script == [GOOD]
 
 
@@ -127,97 +162,97 @@ def test_a_reply_that_claims_another_role_is_still_judged(serve, upstream):
     assert serve().chat().json()["jevact"]["outcome"] == "revised"
 
 
-def test_an_endless_reply_is_cut_off(serve, upstream, monkeypatch):
+def test_an_endless_reply_is_cut_off(serve, upstream, api, monkeypatch):
     monkeypatch.setattr("jevact_dsl.limits.UPSTREAM_REPLY_BYTES", 1 << 20)
     upstream.script = [say("x" * (1 << 20))]
-    assert "larger than the limit of 1 MiB" in serve().chat().json()["error"]["message"]
+    assert "larger than the limit of 1 MiB" in serve().post(api).json()["error"]["message"]
 
 
-def test_an_upstream_that_is_down_or_hangs(serve, upstream, caplog):
+def test_an_upstream_that_is_down_or_hangs(serve, upstream, api, caplog):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
-        response = serve(upstream=f"http://127.0.0.1:{unheard.getsockname()[1]}/v1?key=url-secret").chat()
+        response = serve(upstream=f"http://127.0.0.1:{unheard.getsockname()[1]}/v1?key=url-secret").post(api)
     assert (response.status_code, response.json()["error"]["code"]) == (502, "upstream_unreachable")
     assert "Connection refused" in response.text
     assert "url-secret" not in response.text + caplog.text
     upstream.script = [replies.Held(GOOD).handler]
-    assert serve(upstream_seconds=0.05).chat().status_code == 504
+    assert serve(upstream_seconds=0.05).post(api).status_code == 504
 
 
-def send_and_keep(served, body, length=None):
+def send_and_keep(served, api, body, length=None):
     connection = socket.create_connection(("127.0.0.1", urlsplit(served.url).port), timeout=30)
-    head = f"POST {CHAT} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {length or len(body)}\r\n\r\n"
+    head = f"POST {api.path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {length or len(body)}\r\n\r\n"
     connection.sendall((head + body).encode())
     return connection
 
 
-def assert_it_goes_on(served, upstream):
+def assert_it_goes_on(served, upstream, api):
     eventually(lambda: served.metric("jevact_requests_total", status="499") == 1)
     assert served.metric("jevact_requests_in_flight") == 0
     upstream.script = [say("Hello.")]
-    assert served.chat().status_code == 200
+    assert served.post(api).status_code == 200
 
 
 @pytest.mark.parametrize("attempts_before", [0, 1])
-def test_a_client_that_leaves_ends_the_upstreams_work(serve, upstream, stream, attempts_before):
+def test_a_client_that_leaves_ends_the_upstreams_work(serve, upstream, api, stream, attempts_before):
     served, held = serve(), replies.Held(GOOD)
     upstream.script = [*[BAD] * attempts_before, held.handler]
-    with send_and_keep(served, json.dumps({"messages": HISTORY, "stream": stream})):
+    with send_and_keep(served, api, json.dumps(api.request(HISTORY) | {"stream": stream})):
         assert held.arrived.wait(30)
     assert held.abandoned.wait(30)
-    assert_it_goes_on(served, upstream)
+    assert_it_goes_on(served, upstream, api)
 
 
-def test_a_client_that_leaves_while_the_judge_is_reading(serve, upstream):
+def test_a_client_that_leaves_while_the_judge_is_reading(serve, upstream, api):
     judge = Faulty("hangs")
     served = serve(Gate(load_policy(DESK), judge))
     upstream.script = [GOOD]
-    with send_and_keep(served, json.dumps({"messages": HISTORY})):
+    with send_and_keep(served, api, json.dumps(api.request(HISTORY))):
         assert judge.asked.wait(30)
-    assert_it_goes_on(served, upstream)
+    assert_it_goes_on(served, upstream, api)
     judge.over.set()
 
 
-def test_a_client_that_leaves_or_stalls_mid_request(serve, upstream):
+def test_a_client_that_leaves_or_stalls_mid_request(serve, upstream, api):
     served = serve(body_seconds=0.5)
-    send_and_keep(served, '{"messages": [', length=100).close()
-    assert_it_goes_on(served, upstream)
-    with send_and_keep(served, '{"messages": [', length=100) as stalled:
+    send_and_keep(served, api, '{"messages": [', length=100).close()
+    assert_it_goes_on(served, upstream, api)
+    with send_and_keep(served, api, '{"messages": [', length=100) as stalled:
         assert stalled.recv(100).startswith(b"HTTP/1.1 408")
 
 
-def test_a_fault_in_the_gate_withholds_the_reply_and_logs_no_text(serve, upstream, stream, monkeypatch, caplog):
+def test_a_fault_in_the_gate_withholds_the_reply_and_logs_no_text(serve, upstream, api, stream, monkeypatch, caplog):
     def broken(*arguments):
         raise KeyError("DRAFT")
 
     monkeypatch.setattr("jevact_dsl.gate.loop.Loop.areview", broken)
     upstream.script = [BAD]
-    response = serve().chat(stream=stream)
+    response = serve().post(api, stream=stream)
     assert (response.status_code, holds_the_draft(response)) == (500, False)
     assert "KeyError" in caplog.text
     assert "DRAFT" not in caplog.text
 
 
-def test_in_shadow_a_hung_judge_holds_up_nobody(serve, upstream):
+def test_in_shadow_a_hung_judge_holds_up_nobody(serve, upstream, api):
     judge = Faulty("hangs")
     served = serve(Gate(load_policy(DESK), judge, shadow=True), max_requests=2)
     upstream.script = lambda body: GOOD
-    assert [served.chat().status_code for _ in range(5)] == [200] * 5
+    assert [served.post(api).status_code for _ in range(5)] == [200] * 5
     eventually(lambda: served.metric("jevact_steps_total", outcome="unchecked") == 3)
     judge.over.set()
     eventually(lambda: served.metric("jevact_steps_total", outcome="passed") == 2)
 
 
-def test_in_shadow_a_cut_stream_is_cut_for_the_client_too(serve, upstream):
+def test_in_shadow_a_cut_stream_is_cut_for_the_client_too(serve, upstream, api):
     upstream.script = [cut_mid_stream]
     with pytest.raises(httpx2.RemoteProtocolError):
-        serve(Gate(load_policy(DESK), "none", shadow=True)).chat(stream=True)
+        serve(Gate(load_policy(DESK), "none", shadow=True)).post(api, stream=True)
 
 
-def test_a_write_that_cannot_be_logged_does_not_get_out(serve, upstream, tmp_path):
+def test_a_write_that_cannot_be_logged_does_not_get_out(serve, upstream, api, tmp_path):
     audit = tmp_path / "audit.jsonl"
     served = serve(Gate(load_policy(DESK), "none", audit=audit))
     audit.unlink()
     audit.mkdir()
     upstream.script = [GOOD]
-    assert served.chat().json()["error"]["code"] == "gate_failed"
+    assert served.post(api).json()["error"]["code"] == "gate_failed"

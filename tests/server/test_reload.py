@@ -34,6 +34,14 @@ def test_a_change_is_taken_only_once_it_validates(serve, folder, caplog):
     assert (after["stale"], after["digest"] == before["digest"]) == (False, False)
 
 
+def test_a_change_that_checks_text_is_not_taken_while_text_is_streamed(serve, folder, caplog):
+    gate, file = Gate(load_policy(folder), "none"), folder / "policy.yaml"
+    served = serve(gate, lambda: load_policy(folder), reload_seconds=0.01, stream_text=True)
+    file.write_text(file.read_text() + STRICTER + "generic: {end_of_turn: true}\n")
+    eventually(lambda: served.metric("jevact_policy_stale"))
+    assert (broken_rules(served), "end_of_turn" in caplog.text) == ([], True)
+
+
 def test_the_tools_file_is_followed_too(serve, folder):
     served, file = following(serve, folder), folder / "tools.json"
     file.write_text(file.read_text().replace('"type": "number"', '"type": "number", "maximum": 10'))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 
-from jevact_dsl.providers.chat import StreamedDraft
+from jevact_dsl.providers.chat import ChatStream, StreamedDraft
 from jevact_dsl.providers.failures import Failure
 from jevact_dsl.providers.wire import data_of_events
 from jevact_dsl.testing import call, say, together
@@ -27,6 +27,10 @@ def as_the_client_reads(body):
     return state.get_final_completion()
 
 
+def sent_on(draft):
+    return ChatStream({}).end(draft.accepted({}))
+
+
 def fragment(index=None, id=None, **function):
     return chunk({"tool_calls": [{"index": index, "id": id, "type": "function", "function": function}]})
 
@@ -41,7 +45,7 @@ def test_a_message_survives_any_cutting(text, arguments, size, line_end):
     message = {**together(*(call("t", **given) for given in arguments)), "content": text}
     draft = StreamedDraft({}, events(chunks(message, usage=True, size=size)).replace(b"\n", line_end))
     assert (draft.proposal.get("content", ""), draft.proposal.get("tool_calls", [])) == (text, message["tool_calls"])
-    read = as_the_client_reads(draft.accepted({}))
+    read = as_the_client_reads(sent_on(draft))
     assert (read.choices[0].message.content or "", calls_of(read)) == (text, [("t", given) for given in arguments])
     assert read.usage.total_tokens == USAGE["total_tokens"]
 
@@ -66,7 +70,7 @@ _ODD = st.recursive(
 def test_any_stream_is_refused_or_sent_on_as_it_was_judged(deltas):
     try:
         draft = StreamedDraft({}, events([*map(chunk, deltas), END]))
-        sent = draft.accepted({})
+        sent = sent_on(draft)
     except Failure:
         return
     sent_deltas = [json.loads(data)["choices"][0]["delta"] or {} for data in data_of_events(sent)]
@@ -111,7 +115,7 @@ def test_any_stream_is_refused_or_sent_on_as_it_was_judged(deltas):
     ],
 )
 def test_the_ways_that_servers_number_calls(fragments):
-    sent = StreamedDraft({}, events([chunk({"role": "assistant"}), *fragments, END])).accepted({})
+    sent = sent_on(StreamedDraft({}, events([chunk({"role": "assistant"}), *fragments, END])))
     assert calls_of(as_the_client_reads(sent)) == [("a", {}), ("b", {})]
 
 
@@ -131,7 +135,7 @@ def test_the_ways_that_servers_number_calls(fragments):
 @pytest.mark.parametrize("call_id", [None, "1"])
 def test_calls_that_share_an_index_and_an_id(pieces, expected, call_id):
     fragments = [fragment(0, call_id, name=name, arguments=arguments) for name, arguments in pieces]
-    sent = StreamedDraft({}, events([chunk({"role": "assistant"}), *fragments, END])).accepted({})
+    sent = sent_on(StreamedDraft({}, events([chunk({"role": "assistant"}), *fragments, END])))
     assert calls_of(as_the_client_reads(sent)) == expected
 
 
@@ -150,7 +154,7 @@ def test_events_without_calls_are_sent_as_they_came():
     ]
     draft = StreamedDraft({}, b"\xef\xbb\xbf: busy\n\n" + events([*before, *thinking, chunk({}, "stop")], done=False))
     assert draft.proposal["content"][-1] == {"type": "text", "text": "Hi"}
-    assert draft.accepted({}).startswith(events([*before, *thinking], done=False))
+    assert sent_on(draft).startswith(events([*before, *thinking], done=False))
 
 
 def test_a_call_after_the_finish_reason_is_judged_too(serve, upstream):
