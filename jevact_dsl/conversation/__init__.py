@@ -8,14 +8,14 @@ from jevact_dsl.conversation.cache import ConversationCache
 from jevact_dsl.conversation.formats import feedback_message, reply_like, with_feedback
 from jevact_dsl.conversation.model import FEEDBACK_HEADER, Conversation, Role, ToolCall, ToolResult, Turn
 from jevact_dsl.conversation.reader import read_conversation
-from jevact_dsl.conversation.request import Request, read_request
+from jevact_dsl.conversation.request import CheckInput, read_request
 from jevact_dsl.conversation.tools import Tool, read_tools, tool_entries
 
 __all__ = [
     "FEEDBACK_HEADER",
+    "CheckInput",
     "Conversation",
     "ConversationCache",
-    "Request",
     "Role",
     "Tool",
     "ToolCall",

@@ -51,13 +51,13 @@ def _checked_copy(value: Any, depth: int) -> Any:
         return _checked_text(value)
     if value is None or isinstance(value, bool):
         return value
-    if isinstance(value, int | float):
+    if isinstance(value, (int, float)):
         if not abs(value) <= sys.float_info.max:
             raise _Unusable(_NOT_FINITE)
         return int(value) if isinstance(value, int) else float(value)
     if depth > limits.NESTING:
         raise _Unusable(_TOO_DEEP)
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_checked_copy(item, depth + 1) for item in value]
     if isinstance(value, RepeatedKeys):
         raise _Unusable(f"repeat the key {quoted(value.key)}")

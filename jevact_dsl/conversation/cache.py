@@ -171,7 +171,7 @@ def _continued(old: _Reading, same: int, messages: list[Any]) -> _Reading:
     for position in range(start, len(messages)):
         pieces = reader.add(messages[position])
         if position >= same:
-            payloads = [_callers_data(piece) for piece in pieces if isinstance(piece, Call | Result)]
+            payloads = [_callers_data(piece) for piece in pieces if isinstance(piece, (Call, Result))]
             snapshot, size = take_snapshot(messages[position], payloads)
             total += size * _BYTES_FOR_EACH_COPIED
             snapshots.append(snapshot)
@@ -199,7 +199,7 @@ def _some_text(value: Any) -> str:
     for _ in range(6):
         if isinstance(value, str):
             return value[:100] + value[-100:]
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             value = value[-1] if value else None
         elif isinstance(value, dict) or hasattr(value, "__dict__"):
             get = value.get if isinstance(value, dict) else vars(value).get

@@ -40,6 +40,8 @@ def fields_of(value: Any) -> Fields | None:
 
 
 def require_object(value: Any, what: str) -> Fields:
+    if type(value) is dict:
+        return value
     fields = fields_of(value)
     if fields is None:
         raise InputError(f"{what} must be an object, not {kind_of(value)}")
@@ -49,7 +51,7 @@ def require_object(value: Any, what: str) -> Fields:
 
 
 def require_list(value: Any, what: str) -> Sequence[Any]:
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, (list, tuple)):
         raise InputError(f"{what} must be a list, not {kind_of(value)}")
     return value
 
@@ -74,7 +76,9 @@ def id_field(fields: Fields, *keys: str) -> str:
     """The first of `keys` that is set, as text."""
     for key in keys:
         value = fields.get(key)
-        if isinstance(value, int | float) and abs(value) < 2**63 and value == int(value):
+        if isinstance(value, str):
+            return well_formed(value)
+        if isinstance(value, (int, float)) and abs(value) < 2**63 and value == int(value):
             return str(int(value))
         if value is not None:
             return text_field(fields, key)

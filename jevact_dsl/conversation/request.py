@@ -7,7 +7,7 @@ from jevact_dsl.conversation.formats import FORMATS
 from jevact_dsl.errors import InputError
 
 
-class Request(NamedTuple):
+class CheckInput(NamedTuple):
     """The messages to check, with the time and the context that came with them."""
 
     messages: list[Any]
@@ -16,14 +16,14 @@ class Request(NamedTuple):
     context: Any = None
 
 
-def read_request(data: Any, origin: str = "the conversation") -> Request:
+def read_request(data: Any, origin: str = "the conversation") -> CheckInput:
     """From a list of messages, or any format's request body. Indexes into the list are kept."""
-    if isinstance(data, list | tuple):
-        return Request(list(data))
+    if isinstance(data, (list, tuple)):
+        return CheckInput(list(data))
     body = fields_of(data)
     if body is None:
         raise InputError(f"{origin} must be a list of messages or an object with `messages`, not {kind_of(data)}")
-    return Request(_messages(body, origin), body.get("now"), body.get("context"))
+    return CheckInput(_messages(body, origin), body.get("now"), body.get("context"))
 
 
 def _messages(body: Fields, origin: str) -> list[Any]:

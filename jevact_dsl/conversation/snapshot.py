@@ -104,7 +104,7 @@ class _Copier:
             raise RecursionError
         if isinstance(value, dict):
             return {key: self.copy(item, depth + 1) for key, item in value.items()}
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             items = [self.copy(item, depth + 1) for item in value]
             return items if isinstance(value, list) else tuple(items)
         if is_pydantic(value):

@@ -92,7 +92,9 @@ def nested(depth):
 WORDS = """role content type text tool_calls function function_call name arguments input id call_id tool_call_id
 tool_use tool_result tool_use_id output status running is_error error requestor tool_messages structuredContent isError
 user assistant tool system message custom action actions refusal audio environment mcp_call mcp_tool_use mcp_tool_result
-computer_call function_call_output mcp_approval_request mcp_approval_response approve additional_kwargs""".split()  # noqa: SIM905
+computer_call function_call_output mcp_approval_request mcp_approval_response approve additional_kwargs
+parts kind part_kind request response args data kwargs ai human constructor toolUse toolResult json
+functionCall model""".split()  # noqa: SIM905
 
 _words = st.sampled_from(WORDS)
 _leaves = st.one_of(

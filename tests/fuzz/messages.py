@@ -38,6 +38,17 @@ MESSAGES = [
     {"type": "computer_call", "actions": [{"x": 1}]},
     {"type": "mcp_approval_response", "approval_request_id": "c1", "approve": True},
     {"type": "compaction"},
+    {"type": "ai", "content": [b.tool_use("a", {})], "tool_calls": [{"name": "a", "args": {"a": 1}, "id": "c1"}]},
+    {"type": "tool", "data": {"content": ["1", b.text_part("2")], "tool_call_id": "c1", "status": "error"}},
+    {"lc": 1, "type": "constructor", "id": ["AIMessage"], "kwargs": {"response_metadata": {"jevact_calls": 2}}},
+    {"kind": "response", "parts": [{"part_kind": "tool-call", "tool_name": "a", "args": "{}", "tool_call_id": "c1"}]},
+    {"kind": "request", "parts": [{"part_kind": "tool-return", "content": [{"a": 1}], "tool_call_id": "c1"}]},
+    {"kind": "request", "parts": [{"part_kind": "user-prompt", "content": ["a"]}, {"part_kind": "compaction"}]},
+    {"role": "model", "parts": [{"text": "a", "thought": True}, {"functionCall": {"name": "a", "args": {"a": 1}}}]},
+    {"role": "user", "parts": [{"function_response": {"name": "a", "response": {"result": MCP}}}, {"text": "a"}]},
+    b.agent([{"text": "a"}, {"toolUse": {"toolUseId": "c1", "name": "a", "input": {"a": 1}}}]),
+    b.user([{"toolResult": {"toolUseId": "c1", "content": [{"json": {"a": 1}}, {"text": "a"}], "status": "error"}}]),
+    {"functionDeclarations": [{"name": "a", "parameters": {"type": "OBJECT", "any_of": [{"minProperties": "1"}]}}]},
     {"name": "a", "parameters": {"type": "object", "properties": {"a": {"anyOf": [{"enum": [1, 2]}, {"$ref": "#"}]}}}},
 ]
 VALUES = [None, True, False, 0, 1, 1.0, float("inf"), 10**5000, "", "\ud800", b"", [], {}, [[]], b.nested(70), *b.WORDS]

@@ -13,11 +13,11 @@ from jevact_dsl.conversation.model import FEEDBACK_HEADER
 from jevact_dsl.errors import InputError
 
 FORMATS = (
+    bedrock.FORMAT,
+    anthropic.FORMAT,
     pydantic_ai.FORMAT,
     gemini.FORMAT,
     langchain.FORMAT,
-    bedrock.FORMAT,
-    anthropic.FORMAT,
     responses.FORMAT,
     chat.FORMAT,
 )
@@ -44,7 +44,7 @@ def is_message(value: Any) -> bool:
 
 def message_pieces(message: Any) -> list[Piece]:
     """What one entry of a history says, whatever its format."""
-    if isinstance(message, list | tuple):
+    if isinstance(message, (list, tuple)):
         # `history.append(step.message)` leaves the items of a Responses proposal in a list of their own.
         return [piece for item in message for piece in _object_pieces(item)]
     return _object_pieces(message)
@@ -76,7 +76,7 @@ def with_feedback(history: Sequence[Any], text: str) -> list[Any]:
 
 def reply_like(proposal: Any, text: str) -> Any:
     """An assistant message with only `text`, in the format and of the type of `proposal`."""
-    if isinstance(proposal, list | tuple):
+    if isinstance(proposal, (list, tuple)):
         reply = reply_like(proposal[-1] if proposal else {}, text)
         return [reply] if isinstance(proposal, list) else (reply,)
     return format_of(require_object(proposal, "a proposal")).reply(proposal, text)

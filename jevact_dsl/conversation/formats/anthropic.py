@@ -21,7 +21,7 @@ def recognises(message: Fields) -> bool:
         return False
     if kind == "message":
         # The Responses API's messages have this type too.
-        blocks = content if isinstance(content, list | tuple) else [content]
+        blocks = content if isinstance(content, (list, tuple)) else [content]
         return any((fields_of(block) or {}).get("type") in _BLOCKS for block in blocks)
     return kind in (None, "") and "role" in message
 

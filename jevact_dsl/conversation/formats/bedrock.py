@@ -8,6 +8,7 @@ from jevact_dsl.conversation.formats import base, chat
 from jevact_dsl.conversation.formats.base import NotUnderstood, Piece, Result
 from jevact_dsl.conversation.formats.content import part_text
 from jevact_dsl.conversation.results import read_result
+from jevact_dsl.errors import InputError
 
 _LEFT_OUT = ("reasoningContent", "cachePoint", "toolAddition", "toolRemoval")
 _MEDIA = ("image", "document", "video", "searchResult")
@@ -30,6 +31,8 @@ def _members(blocks: Any) -> Iterator[tuple[str, Any]]:
         members = [(str(key), value) for key, value in block.items() if value is not None]
         if len(members) != 1 or "type" in block:
             raise NotUnderstood("a part of `content` has no `type`, and not every part has one key as Bedrock's do")
+        if "SDK_UNKNOWN_MEMBER" in block:
+            raise InputError("boto3 dropped a block that it does not know, which may be a tool call; upgrade boto3")
         yield members[0]
 
 

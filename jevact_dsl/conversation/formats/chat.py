@@ -35,6 +35,8 @@ _FOREIGN_CALL_KEY = re.compile(r"(tool|function).?(calls?|uses?|invocations?)$|^
 
 def is_plain(message: Fields) -> bool:
     """Whether the message has only Chat's own fields, and no parts."""
+    if "content" not in message and "tool_calls" not in message:
+        return False
     return message.keys() <= _KNOWN_KEYS and isinstance(message.get("content"), _TEXT_OR_NULL)
 
 

@@ -25,7 +25,7 @@ def read_content(content: Any, role: str) -> tuple[list[str], list[Piece]]:
 def typed_parts(content: Any) -> Iterator[tuple[str, Fields]]:
     if content is None:
         return
-    if not isinstance(content, list | tuple):
+    if not isinstance(content, (list, tuple)):
         if not isinstance(content, str) and fields_of(content) is None:
             raise InputError(f"`content` must be text, a list of parts or null, not {kind_of(content)}")
         content = [content]
@@ -62,6 +62,8 @@ def refuse_if_call_like(kind: str, part: Fields, role: str) -> None:
 def spoken_pieces(role: str, texts: list[str], results: list[Piece]) -> list[Piece]:
     """A user's or system message, from its texts and the tool results that it carries."""
     pieces = list(results)
+    if pieces and not texts:
+        return pieces
     # Feedback may follow the user's own words in one message.
     split = next((at for at, text in enumerate(texts) if text.lstrip().startswith(FEEDBACK_HEADER)), len(texts))
     words, feedback = joined(texts[:split]), joined(texts[split:])

@@ -22,7 +22,7 @@ _COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "m
 
 
 def recognises(message: Fields) -> bool:
-    return "parts" in message and "content" not in message
+    return ("parts" in message or message.get("role") == "model") and "content" not in message
 
 
 def _set_fields(value: Any, what: str) -> dict[str, Any]:
@@ -132,7 +132,7 @@ def _declaration(value: Any) -> Fields:
 
 def _json_schema(given: Any, depth: int) -> Any:
     """Gemini's `Schema` with JSON Schema's keywords. Types in capitals and `nullable` are read for every format."""
-    if isinstance(given, list | tuple) and depth <= limits.NESTING:
+    if isinstance(given, (list, tuple)) and depth <= limits.NESTING:
         return [_json_schema(item, depth + 1) for item in given]
     fields = fields_of(given)
     if fields is None or depth > limits.NESTING:
@@ -172,7 +172,7 @@ def request(body: Fields) -> list[Any] | None:
         return None
     if body.get("messages") is not None or body.get("input") is not None:
         raise InputError("it has both `contents` and `messages` or `input`")
-    given = contents if isinstance(contents, list | tuple) else [contents]
+    given = contents if isinstance(contents, (list, tuple)) else [contents]
     messages = [{"role": "user", "parts": [item]} if isinstance(item, str) else item for item in given]
     candidates = list_field(body, "candidates")
     if len(candidates) > 1:

@@ -62,7 +62,7 @@ def read(given: Fields) -> list[Piece]:
     else:
         raise InputError(f"a LangChain message of type {quoted(kind)} is not a turn of a conversation")
     for piece in pieces if "kwargs" in given else ():
-        if isinstance(piece, Call | Result):
+        if isinstance(piece, (Call, Result)):
             piece.source = given["kwargs"]
     return pieces
 
@@ -130,7 +130,7 @@ def _call(value: Any) -> Call:
 
 def _blocks(content: Any) -> Iterator[Fields]:
     """The blocks of a content, each with a type. They may be LangChain's own, or those of any provider."""
-    for given in content if isinstance(content, list | tuple) else [content] if content else []:
+    for given in content if isinstance(content, (list, tuple)) else [content] if content else []:
         block = {"type": "text", "text": given} if isinstance(given, str) else require_object(given, "a block")
         if block.get("type") == "non_standard":
             block = require_object(block.get("value"), "a block's `value`")
@@ -165,7 +165,7 @@ def _content(blocks: list[Fields], role: str) -> tuple[list[str], list[Piece]]:
 def _result(message: Fields) -> Result:
     content = message.get("content")
     result = base.result_with_status(message, id_field(message, "tool_call_id"), content)
-    if isinstance(content, list | tuple):
+    if isinstance(content, (list, tuple)):
         result.source = content
         result.payload = [_result_part(block) for block in content if _type_of(block) not in _MEDIA]
     if result.flagged and _MCP_UNANSWERED.match(_opening_text(result.payload)):

@@ -81,7 +81,7 @@ def _request(parts: list[Fields]) -> list[Piece]:
 
 def _prompt_texts(content: Any) -> list[str]:
     texts = []
-    for given in content if isinstance(content, list | tuple) else [content]:
+    for given in content if isinstance(content, (list, tuple)) else [content]:
         item = {"kind": "text-content", "content": given} if isinstance(given, str) else given
         fields = require_object(item, "a part of a prompt")
         if fields.get("kind") in ("text-content", "structured-content"):
@@ -105,7 +105,7 @@ def _result(part: Fields) -> Result:
 
 def _as_the_model_reads(content: Any) -> str:
     """A tool may return whatever pydantic can write as JSON, with files beside it."""
-    items = content if isinstance(content, list | tuple) else [content]
+    items = content if isinstance(content, (list, tuple)) else [content]
     data = [item for item in items if not _is_file(item)]
     if len(data) < len(items):
         content = data if len(data) > 1 else next(iter(data), None)
