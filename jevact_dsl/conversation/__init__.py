@@ -9,6 +9,8 @@ from jevact_dsl.conversation.formats import feedback_message, reply_like, with_f
 from jevact_dsl.conversation.model import FEEDBACK_HEADER, Conversation, Role, ToolCall, ToolResult, Turn
 from jevact_dsl.conversation.reader import read_conversation
 from jevact_dsl.conversation.request import CheckInput, read_request
+from jevact_dsl.conversation.results import read_result
+from jevact_dsl.conversation.summaries import summary_heading
 from jevact_dsl.conversation.tools import Tool, read_tools, tool_entries
 
 __all__ = [
@@ -24,8 +26,10 @@ __all__ = [
     "feedback_message",
     "read_conversation",
     "read_request",
+    "read_result",
     "read_tools",
     "reply_like",
+    "summary_heading",
     "tool_entries",
     "with_feedback",
 ]

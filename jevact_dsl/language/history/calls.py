@@ -8,7 +8,7 @@ from typing import NamedTuple
 from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.language.history.cuts import missing_history
 from jevact_dsl.language.history.fold import fold
-from jevact_dsl.language.history.outcomes import CallOutcome, CallOutcomes
+from jevact_dsl.language.history.outcomes import CallOutcomes, PastCall
 from jevact_dsl.language.policy.toolbox import Toolbox
 from jevact_dsl.language.runtime.frame import Frame, Situation
 from jevact_dsl.language.runtime.values import Cause, Unknown, Value
@@ -68,12 +68,12 @@ def _entry_type(toolbox: Toolbox, tools: Tools, *, own: bool, **further: Type) -
 class _Earlier(NamedTuple):
     """The earlier calls of some tools. Each list is in the order in which the calls were made."""
 
-    succeeded: tuple[CallOutcome, ...] = ()
-    failed: tuple[CallOutcome, ...] = ()
-    unsure: tuple[CallOutcome, ...] = ()
+    succeeded: tuple[PastCall, ...] = ()
+    failed: tuple[PastCall, ...] = ()
+    unsure: tuple[PastCall, ...] = ()
     """Writes alone. A read that gave nothing usable has simply failed."""
 
-    def with_more(self, new: Sequence[CallOutcome], reads: frozenset[str]) -> "_Earlier":
+    def with_more(self, new: Sequence[PastCall], reads: frozenset[str]) -> "_Earlier":
         if not new:
             return self
         succeeded = [outcome for outcome in new if outcome.succeeded]
@@ -83,7 +83,7 @@ class _Earlier(NamedTuple):
         return _Earlier(*map(_merged, self, (succeeded, failed, unsure)))
 
 
-def _merged(old: tuple[CallOutcome, ...], new: Sequence[CallOutcome]) -> tuple[CallOutcome, ...]:
+def _merged(old: tuple[PastCall, ...], new: Sequence[PastCall]) -> tuple[PastCall, ...]:
     """Results may be stored in the order in which they came back."""
     places = [outcome.place for outcome in (*old[-1:], *new)]
     if places == sorted(places):

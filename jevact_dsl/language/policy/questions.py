@@ -13,7 +13,7 @@ from jevact_dsl.language.syntax.nodes import Node
 from jevact_dsl.language.syntax.source import Span
 from jevact_dsl.language.syntax.yaml_document import KeyPath
 from jevact_dsl.language.typecheck.checker import TypeChecker
-from jevact_dsl.language.typecheck.scope import Scope
+from jevact_dsl.language.typecheck.scope import NameScope
 from jevact_dsl.language.typecheck.session import Use
 from jevact_dsl.language.typecheck.terms import Input, Slot, Term
 from jevact_dsl.language.typecheck.types import QuestionUse, Type, list_of
@@ -51,7 +51,7 @@ class QuestionTerms:
     @cached_property
     def parts(self) -> tuple[Expression | None, Slot | None, Template, set[Use]]:
         """The list, the place of its `item`, the text, and what these use."""
-        session, inner = self.checker.session, self.checker.within(Scope(self.checker.scope))
+        session, inner = self.checker.session, self.checker.within(NameScope(self.checker.scope))
         with session.tracking() as used:
             items = self.checker.expression(*self.path, "for_each") if self.spec.for_each else None
             if items and items.term.type.kind not in ("list", "any"):

@@ -18,7 +18,7 @@ from jevact_dsl.language.typecheck.derives import Derive
 from jevact_dsl.language.typecheck.lints import check_can_fail, check_exempts_some
 from jevact_dsl.language.typecheck.names import DeclaredNames
 from jevact_dsl.language.typecheck.pending_lint import check_counts_pending
-from jevact_dsl.language.typecheck.scope import Scope
+from jevact_dsl.language.typecheck.scope import NameScope
 from jevact_dsl.language.typecheck.types import owned
 
 _NO_CALL = Unknown("there is no call, and so no arguments")
@@ -43,11 +43,11 @@ class RuleSetBuilder:
             return toolbox.proposed_arguments(frame.call, frame.situation) if frame.call else _NO_CALL
 
         self._tools, self._policy, self._names, self._session = tools, policy, names.copy(), outer.session
-        self._call_scope = Scope(outer.scope, for_defines=True)
+        self._call_scope = NameScope(outer.scope, for_defines=True)
         self._call_scope.give("args", owned(toolbox.argument_type(tools)), arguments)
-        self.facts = outer.within(Scope(self._call_scope))
+        self.facts = outer.within(NameScope(self._call_scope))
         """Checks expressions that may use the derives, but no question."""
-        self._in_rules = outer.within(Scope(self.facts.scope))
+        self._in_rules = outer.within(NameScope(self.facts.scope))
         self._derives: dict[str, Derive] = {}
         self._questions: dict[str, QuestionTerms] = {}
         self._rules: dict[str, Rule] = {}

@@ -17,7 +17,7 @@ from jevact_dsl.language.syntax.diagnostics import Code, Mistake
 from jevact_dsl.language.syntax.nodes import Node
 from jevact_dsl.language.syntax.source import Span
 from jevact_dsl.language.typecheck.hints import condition_help, refuse_slips, unknown_name_help
-from jevact_dsl.language.typecheck.scope import Scope
+from jevact_dsl.language.typecheck.scope import NameScope
 from jevact_dsl.language.typecheck.session import Session
 from jevact_dsl.language.typecheck.terms import (
     Apply,
@@ -52,10 +52,10 @@ class TypeChecker:
     """Checks expressions against the names in one scope, and gives them back ready to evaluate."""
 
     session: Session
-    scope: Scope
+    scope: NameScope
     in_placeholder: bool = False
 
-    def within(self, scope: Scope) -> "TypeChecker":
+    def within(self, scope: NameScope) -> "TypeChecker":
         return TypeChecker(self.session, scope, self.in_placeholder)
 
     def expression(self, *path: str | int) -> Expression:
@@ -247,7 +247,7 @@ class TypeChecker:
             if source.type.kind == "map" and target.form == "list":
                 help = f"for pairs, loop over zip(keys({source.span.text}), values({source.span.text}))"
                 raise Mistake(Code.TYPE_MISMATCH, "a loop over a table gives its keys", help, target.span)
-            inner = inner.within(Scope(inner.scope))
+            inner = inner.within(NameScope(inner.scope))
             element = FUNCTIONS["keys"].result([source.type]).inner if source.type.kind == "map" else source.type.inner
             bound = _declare(inner.scope, target, element)
             loops.append(ForClause(bound, source, tuple(inner.condition(f, may_ask=False) for f in filters)))
@@ -255,7 +255,7 @@ class TypeChecker:
         return Comprehension(list_of(result.type), node.span, result, tuple(loops))
 
 
-def _declare(scope: Scope, target: Node, type_: Type) -> Target:
+def _declare(scope: NameScope, target: Node, type_: Type) -> Target:
     if target.form == "name":
         return scope.declare(target.text, type_)
     if target.form != "list":

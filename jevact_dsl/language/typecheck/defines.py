@@ -7,7 +7,7 @@ from jevact_dsl.language.syntax.nodes import Node
 from jevact_dsl.language.syntax.parser import parse_expression
 from jevact_dsl.language.syntax.source import Span
 from jevact_dsl.language.typecheck.checker import TypeChecker
-from jevact_dsl.language.typecheck.scope import Resolve, Scope
+from jevact_dsl.language.typecheck.scope import NameScope, Resolve
 from jevact_dsl.language.typecheck.session import Session
 from jevact_dsl.language.typecheck.terms import Constant, Let, Term
 
@@ -22,7 +22,7 @@ class Define:
     parameters: list[str]
     _being_checked: bool = False
 
-    def add_to(self, scope: Scope) -> None:
+    def add_to(self, scope: NameScope) -> None:
         scope.calls[self.name] = lambda checker, node: self.expand(
             checker, [checker.unjudged(part) for part in node.parts], node.span
         )
@@ -36,7 +36,7 @@ class Define:
             raise Mistake(Code.TYPE_MISMATCH, message, f"write {self.name}({', '.join(self.parameters)})")
         if self._being_checked:
             raise Mistake(Code.RECURSION, f"`{self.name}` calls itself", "use a comprehension to repeat")
-        scope = Scope(next(scope for scope in checker.scope.chain() if scope.for_defines))
+        scope = NameScope(next(scope for scope in checker.scope.chain() if scope.for_defines))
         bindings = []
         for name, argument in zip(self.parameters, arguments, strict=True):
             if isinstance(argument, Constant):

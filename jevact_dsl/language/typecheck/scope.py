@@ -17,10 +17,10 @@ Invoke = Callable[["TypeChecker", Node], Term]
 
 
 @dataclass(eq=False)
-class Scope:
+class NameScope:
     """The values and functions that can be named in one place, on top of those of the parent scope."""
 
-    parent: "Scope | None" = None
+    parent: "NameScope | None" = None
     values: dict[str, Resolve] = field(default_factory=dict)
     calls: dict[str, Invoke] = field(default_factory=dict)
     """What can be called besides the built-in functions: defines, records and the history."""
@@ -29,7 +29,7 @@ class Scope:
     for_defines: bool = False
     """Whether a define's body sees this scope and those above it, rather than the caller's own names."""
 
-    def chain(self) -> "list[Scope]":
+    def chain(self) -> "list[NameScope]":
         return [self, *self.parent.chain()] if self.parent else [self]
 
     def value(self, name: str) -> Resolve | None:
