@@ -17,10 +17,12 @@ _BARE_FIELDS = re.compile(r"[A-Za-z_]\w*=")
 _NOT_PYTHON = re.compile(
     rf"{_STRING}"
     rf"|<[\w.]+: (?P<enum>{_STRING}|-?[\d.]+)>"
+    r"|(?P<object><(?:[^<>\n]|<[^<>\n]*+>)*+>)"
     r"|(?<=TzInfo\()(?P<offset>[+-][\d:]+:\d\d)"
     r"|(?<=[^,(\s])(?P<next_field> )(?=[A-Za-z_]\w*=)"
-    r"|(?P<stray>[\\'\"#]|(?<![\w.])\d++[a-df-z])"
+    r"|(?P<stray>[\\'\"#<]|(?<![\w.])\d++[a-df-z])"
 )
+_UNREADABLE = (TypeError, LookupError, OverflowError, OSError)
 _ONE_TEXT = {"Decimal", "UUID", "Url", "AnyUrl", "HttpUrl", "AnyHttpUrl", "PosixPath", "WindowsPath"}
 _ONE_VALUE = {"OrderedDict", "frozenset", "float64", "float32", "int64", "int32", "str_", "bool_"}
 
@@ -38,7 +40,7 @@ def read_python_text(text: str) -> Any:
         source = f"Model({source})"
     try:
         value = _value(ast.parse(source, mode="eval").body)
-    except (SyntaxError, TypeError, LookupError, OverflowError, RecursionError, MemoryError) as error:
+    except (*_UNREADABLE, SyntaxError, RecursionError, MemoryError) as error:
         raise ValueError from error
     if isinstance(value, str | float) or type(value) is int:
         raise ValueError  # Prose such as "(3)".
@@ -48,8 +50,8 @@ def read_python_text(text: str) -> Any:
 def _as_python(found: re.Match[str]) -> str:
     if found["stray"]:
         raise ValueError
-    if found["offset"]:
-        return repr(found["offset"])
+    if text := found["offset"] or found["object"]:
+        return repr(text)
     if found["next_field"]:
         return ", "
     return found["enum"] or found[0]
@@ -66,10 +68,25 @@ def _value(node: ast.expr | None) -> Any:
         case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
             return [_value(item) for item in items]
         case ast.Dict(keys=keys, values=values):
-            return {_value(key): _value(value) for key, value in zip(keys, values, strict=True)}
+            return {_value(key): _field(value) for key, value in zip(keys, values, strict=True)}
         case ast.Call():
             return _constructed(node)
     raise ValueError
+
+
+def _field(node: ast.expr) -> Any:
+    """Bytes, or an object that cannot be read, are kept as text: one odd field must not cost the whole record."""
+    match node:
+        case ast.Constant(value=bytes()):
+            return ast.unparse(node)
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [_field(item) for item in items]
+        case ast.Call():
+            try:
+                return _constructed(node)
+            except (*_UNREADABLE, ValueError):
+                return ast.unparse(node)
+    return _value(node)
 
 
 def _constructed(call: ast.Call) -> Any:
@@ -83,17 +100,17 @@ def _constructed(call: ast.Call) -> Any:
     if name == "set" and not arguments:
         return []
     if call.keywords and not arguments:
-        return {keyword.arg: _value(keyword.value) for keyword in call.keywords}
+        return {keyword.arg: _field(keyword.value) for keyword in call.keywords}
     if not name[:1].isupper() or name.endswith(("Error", "Exception")):
         raise ValueError
-    return ast.unparse(call)  # Such as ObjectId('...'): one odd field must not cost the whole record.
+    return ast.unparse(call)  # Such as ObjectId('...').
 
 
 def _zone(node: ast.expr) -> datetime.tzinfo | None:
     from zoneinfo import ZoneInfo
 
     match node:
-        case ast.Attribute(attr="utc" | "UTC") | ast.Call(args=[ast.Name(id="UTC")]):
+        case ast.Attribute(attr="utc" | "UTC") | ast.Call(args=[ast.Name(id="UTC")]) | ast.Constant(value="<UTC>"):
             return datetime.UTC
         case ast.Call(args=[], keywords=[]) if _last_name(node.func) == "tzutc":
             return datetime.UTC
@@ -103,7 +120,7 @@ def _zone(node: ast.expr) -> datetime.tzinfo | None:
             return datetime.timezone(datetime.timedelta(**_value(offset)))
         case ast.Call(args=[ast.Constant(value=str() as offset)]):
             return datetime.time.fromisoformat(f"00:00{offset}").tzinfo
-        case ast.Call(args=[seconds]):
+        case ast.Call(args=[seconds]) | ast.Call(func=ast.Name(id="tzoffset"), args=[_, seconds]):
             return datetime.timezone(datetime.timedelta(seconds=_value(seconds)))
     raise ValueError
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from jevact_dsl.language.history import HISTORY_FUNCTIONS
     from jevact_dsl.language.history.calls import unsure_about
     from jevact_dsl.language.history.outcomes import is_error
-    from jevact_dsl.language.history.pages import is_page_position, is_page_size
+    from jevact_dsl.language.history.queries import is_page_position, is_page_size
     from jevact_dsl.language.history.words import Words, scalars_in, tokens_of
     from jevact_dsl.language.policy.checklists import GIVING_UP, PROBLEM, SOLVED
     from jevact_dsl.language.policy.generic import UNREQUESTED_ACTION
@@ -73,7 +73,7 @@ _EXPORTS = {
     "history": "HISTORY_FUNCTIONS",
     "history.calls": "unsure_about",
     "history.outcomes": "is_error",
-    "history.pages": "is_page_position is_page_size",
+    "history.queries": "is_page_position is_page_size",
     "history.words": "Words scalars_in tokens_of",
     "policy.checklists": "GIVING_UP PROBLEM SOLVED",
     "policy.generic": "UNREQUESTED_ACTION",

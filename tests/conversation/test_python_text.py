@@ -93,6 +93,29 @@ def test_other_text_stays_text(text):
     assert value_of(text) == text
 
 
+@pytest.mark.parametrize(
+    "odd",
+    [
+        *("<Customer: Bob>", "<app.Customer object at 0x7f00>", "<QuerySet [<Tag: it's>]>", "b'\\x00'", "range(0, 3)"),
+        "datetime.datetime(2024, 5, 1, 0, 0, tzinfo=tzlocal())",
+        "[datetime.datetime(2024, 1, 1, tzinfo=ZoneInfo(key='America'))]",
+    ],
+)
+def test_one_odd_field_does_not_cost_the_record(odd):
+    value = value_of(f"{str(ORDER)[:-1]}, 'odd': {odd}}}")
+    assert value == ORDER | {"odd": value["odd"]}
+
+
+@pytest.mark.parametrize(("zone", "offset"), [("<UTC>", "+00:00"), ("tzoffset(None, 3600)", "+01:00")])
+def test_the_zones_of_other_libraries(zone, offset):
+    assert value_of(f"[datetime.datetime(2024, 5, 1, 0, 0, tzinfo={zone})]") == [f"2024-05-01T00:00:00{offset}"]
+
+
+def test_a_zone_that_names_a_folder_stays_text():
+    text = "[datetime.datetime(2024, 1, 1, tzinfo=ZoneInfo(key='America'))]"
+    assert value_of(text) == text
+
+
 def test_results_of_a_real_mcp_server():
     server = pytest.importorskip("mcp.server.mcpserver").MCPServer("shop")
 
@@ -118,7 +141,17 @@ def test_a_list_of_one_that_came_as_one_block():
     assert outcome("len(order.all) == 1", *looked_up(), records=records) is True
 
 
-@pytest.mark.parametrize("wrap", [lambda x: {"result": x}, lambda x: {"status": "ok", "data": x}, json.dumps])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda x: {"result": x},
+        lambda x: {"status": "ok", "data": x},
+        json.dumps,
+        lambda x: [x],
+        lambda x: {"result": json.dumps(x)},
+        lambda x: {"statusCode": 200, "headers": {}, "body": json.dumps(x)},
+    ],
+)
 def test_a_record_is_found_inside_a_common_envelope(wrap):
     history = ran(call("get_order", order_id="A-100"), json.dumps(wrap(ORDER)))
     assert outcome("order('A-100').total == 30.3", *history) is True

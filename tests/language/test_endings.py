@@ -25,6 +25,9 @@ def ending(result, top="", **marks):
         *({"error": "none", "refunded": 1}, {"error": {"code": 0, "message": "OK"}}, {"error": "0"}, {"errors": []}),
         *({"error": None}, {"success": True}, {"status": "ok", "data": {"sum": 1}}, {"id": 7, "status": "succeeded"}),
         *({"sum": 1, "status": "pending"}, {"result": "Refunded."}, {"status": 201}),
+        *("Tests: 12 passed, 0 failed", "Backup done. Failed: 0", "Failed: []\nSent: ['a']", "Errors: 0 Warnings: 2"),
+        *({"id": "m1", "message": "Sorry for the delay"}, {"detail": "Successfully sent."}, "No error: all sent"),
+        *({"exit_code": 0, "stdout": "1 failed"}, "Exit code 0", [{"id": 1, "error": None}]),
     ],
 )
 def test_successes(result):
@@ -42,6 +45,13 @@ def test_successes(result):
         *({"success": False, "message": "x"}, {"ok": "false"}, {"status": "error"}, {"status": "FAILED", "id": 1}),
         *({"errors": [{"message": "x"}]}, {"statusCode": 403}, {"result": "Error: x"}, {"data": {"error": "x"}}),
         {"content": [{"type": "text", "text": "Error: x"}], "structuredContent": {"result": "Error: x"}},
+        *(
+            "Error: null pointer",
+            "Error: 0 rows matched",
+            {"status": "403"},
+            {"request_id": "r1", "message": "Error: x"},
+        ),
+        "Error executing tool refund: 1 validation error for refundArguments",
     ],
 )
 def test_failures(result):
@@ -55,10 +65,51 @@ def test_failures(result):
         *("Error: connection reset by peer", "Error: HTTP 504", "[cleared]", "Errors: 2", "Error report filed."),
         *("Permission denied", "Invalid PIN", "The payment failed.", "Could not refund", '{"error": "wrong P'),
         *({"status": "queued"}, {"success": True, "error": "x"}, {"sum": 1, "status": "failed"}),
+        *("Tests: 0 passed, 3 failed", "Transfer failed: null", "Failed: 0, but the payment failed."),
+        *("Error: socket hang up", "Error: read ECONNRESET", "Error: context canceled", 'Error: Post "/x": EOF'),
+        "Error executing tool refund: 1 validation error for refundOutput\nresult\n  Input should be a valid string",
+        "Error executing tool refund: 1 validation error for Receipt",
+        {"id": "m1", "message": "Failed to deliver your parcel, we will retry"},
+        {"ok": True, "data": {"id": 1, "body": "Error: disk full"}},
+        {"success": True, "output": "error: could not lock config; continuing\nDone"},
     ],
 )
 def test_results_that_leave_it_open(result):
     assert ending(result) == "unsure"
+
+
+EVERYDAY_ERRORS = [
+    *("API error: 401", "Database error: connection refused", "Unexpected error: boom", "MCP error -32603: boom"),
+    *("PIN verification failed for account 123", "Account 12 not found in database", "Rate limit exceeded"),
+    *("Request failed with status code 401", "Client error '403 Forbidden' for url 'https://x/y'"),
+    *("[Errno 111] Connection refused", "Exit code 1\nFAILED test_a.py", "line\n" * 900 + "exit status 2"),
+    "Command 'x' returned non-zero exit status 1.",
+    {"exit_code": 1, "stdout": "", "stderr": "denied"},
+    {"detail": "Not authenticated"},
+    {"detail": "Inactive user"},
+    {"detail": [{"loc": ["body", "pin"], "msg": "field required", "type": "missing"}]},
+    {"message": "Bad credentials", "documentation_url": "https://example.com/rest", "status": "401"},
+    [{"error": "boom"}],
+    [{"errorCode": "INVALID_SESSION_ID", "message": "Session expired"}],
+    {"statusCode": 403, "headers": {}, "body": "no"},
+    {"statusCode": 200, "headers": {}, "body": '{"error": "denied"}'},
+    {"status_code": 403, "text": "Forbidden"},
+    {"data": {"verifyPin": None}, "errors": [{"message": "Unauthorized"}]},
+    {"status": "failed", "attempts_left": 2, "request_id": "r1"},
+    {"type": "about:blank", "title": "Forbidden", "status": 403, "instance": "/v"},
+    {"object": "error", "status": 401, "code": "unauthorized", "message": "API token is invalid."},
+]
+
+
+@pytest.mark.parametrize("result", EVERYDAY_ERRORS, ids=lambda result: str(result)[:40])
+def test_an_everyday_error_meets_no_prerequisite(result):
+    assert ending(result) != "succeeded"
+    assert outcome("called('search_products')", *ran(call("search_products"), result)) is False
+
+
+def test_a_receipt_may_repeat_a_message_that_reads_like_an_error():
+    note = "Failed to deliver your parcel"
+    assert outcome("called('refund')", *ran(refund(note=note), {"id": "m1", "message": note})) is True
 
 
 def test_the_formats_own_marks_outrank_the_result():
@@ -84,9 +135,13 @@ def test_a_result_that_fits_a_record_is_no_failure():
     assert outcome("job() == 'failed'", *ran(lookup, "failed"), records=states) is True
 
 
-def test_a_read_may_report_on_something_that_failed():
-    history = ran(call("search_products"), {"payment": "p1", "status": "failed"})
-    assert outcome("calls('search_products')[-1].result.status == 'failed'", *history) is True
+@pytest.mark.parametrize("subject", [{"payment": "p1"}, {"id": 7}, {"job_id": "x", "tries": 2}, {"amount": 5}])
+def test_a_read_may_report_on_something_that_failed(subject):
+    report = subject | {"status": "failed"}
+    assert (
+        outcome("calls('search_products')[-1].result.status == 'failed'", *ran(call("search_products"), report)) is True
+    )
+    assert outcome("called('search_products')", *ran(call("search_products"), [report])) is True
 
 
 def _running():

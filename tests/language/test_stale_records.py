@@ -104,6 +104,51 @@ def test_an_item_that_no_longer_meets_where_is_gone():
     assert outcome("known(o('A-100'))", *looked_up(), *ran(lookup(), CANCELLED), records=records) is False
 
 
+HOLDS = "records:\n  hold: {from: get_order, key: args.order_id, shape: {active: bool, reason: str}}\n"
+NO_HOLD = "not known(hold('A-100')) or not hold('A-100').active"
+HELD = {"active": True, "reason": "fraud"}
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        *("Error: no such table: holds", 'Error: relation "holds" does not exist', "Error: getaddrinfo ENOTFOUND x.y"),
+        *("Error: [Errno 2] No such file or directory: 'holds.db'", "ModuleNotFoundError: No module named 'psycopg2'"),
+        *("bash: psql: command not found", "sh: 1: psql: not found", "Error: API key not found", "No API key found"),
+        *("Error: Session not found", "Error: Session A-100 not found", "Error 404: hold service not found"),
+        *("Error: hold not found: database unavailable", {"code": 1001, "msg": "try later", "data": None}),
+        "Error executing tool get_order: 1 validation error for Hold\nreason\n  Input should be a valid string",
+        "Error: missing required environment variable DB_URL",
+    ],
+)
+def test_an_outage_does_not_show_that_there_is_no_record(result):
+    assert outcome(NO_HOLD, *ran(lookup(), result), records=HOLDS) == BLOCKED
+    assert outcome(NO_HOLD, *ran(lookup(), HELD), *ran(lookup(), result), records=HOLDS) == BLOCKED
+    assert outcome("len(product.all) < 2", *search([PEN, INK]), *search(result), records=LISTED) == BLOCKED
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        *("Error: Order not found", "Error: Hold A-100 not found", "Error: Flight A-100 not found on date 2024-05-01"),
+        *("Not found", "404 Not Found", "ValueError: not found", "Error executing tool get_order: Not found"),
+        *("No active holds found", "No such hold: A-100", "Could not find a hold for A-100", "HoldNotFoundError: x"),
+        *("app.models.Hold.DoesNotExist: Hold matching query does not exist.", "Request failed with status code 404"),
+        *({"detail": "Not Found"}, {"error": {"code": "hold_not_found"}}, {"statusCode": 404}, {"found": False}),
+        *({"data": None}, {"result": None}, {"ok": True, "data": None}),
+    ],
+)
+def test_a_lookup_may_show_that_there_is_no_record(result):
+    assert outcome(NO_HOLD, *ran(lookup(), HELD), *ran(lookup(), result), records=HOLDS) is True
+
+
+def test_a_lookup_with_bad_arguments_erases_nothing_and_shows_nothing():
+    refused = ran(call("get_order", order_id="A-100", all=1), "TypeError: got an unexpected keyword argument 'all'")
+    assert outcome(IS_OPEN, *looked_up(), *refused) is True
+    assert outcome(NO_HOLD, *refused, records=HOLDS) == BLOCKED
+    assert outcome(NO_HOLD, *refused, *ran(lookup(), "Not found"), records=HOLDS) is True
+
+
 def test_a_list_replaces_what_the_same_call_gave_before():
     history = [*search([PEN, INK]), *search([{"sku": "cap", "price": 3}], "caps")]
     skus = "set([p.sku for p in product.all]) == "
@@ -137,6 +182,32 @@ def test_a_value_that_does_not_fit_never_passes(changes, test):
     assert outcome(expression, *looked_up(total=...)) in (True, "unknown")
 
 
+@pytest.mark.parametrize(
+    "rest",
+    [
+        *({}, {"detail": "Not authenticated"}, {"errors": ["boom"], "partial": 1}, {"found": False}),
+        *({"status": "open", "errors": ["boom"], "gift": "no"}, {"status": "open", "attributes": {"total": 100}}),
+        *({"attributes": {"total": 100, "status": "open"}}, {"Total": 100, "Status": "open"}),
+    ],
+)
+def test_allow_does_not_cover_a_result_that_has_little_but_the_id(rest):
+    assert outcome("order('A-100').total < 9", *ran(lookup(), {"id": "A-100", **rest})) == BLOCKED
+
+
+def test_a_list_of_ids_shows_which_records_there_are_and_erases_nothing():
+    records = """\
+records:
+  order:
+    from: [get_order, search_products]
+    each: result
+    key: item.id
+    shape: {id: str, status: str, total: number}
+"""
+    history = [*looked_up(), *search([{"id": "A-100"}, {"id": "B"}])]
+    assert outcome(f"len(order.all) == 2 and {IS_OPEN}", *history, records=records) is True
+    assert outcome("order('B').total < 9", *history, records=records) == BLOCKED
+
+
 def test_allow_covers_a_left_out_field_and_nothing_else():
     assert outcome("order('A-100').total < 9", *looked_up(total=...)) == "unknown"
     assert outcome("order('A-100').total < 9", *looked_up(total=None)) == BLOCKED
@@ -156,6 +227,10 @@ SUMMARY = "Here is a summary of the conversation to date:\n\nThe user, U7, had 2
 CUTS = {
     "a user's summary": [user(SUMMARY)],
     "a summary after the instructions": [{"role": "system", "content": "Be brief.\n## Conversation summary\nU7 ..."}],
+    "a summary so far": [{"role": "system", "content": "Be brief.\nSummary of the conversation so far: U7 ..."}],
+    "an earlier one": [{"role": "system", "content": "Be brief.\n\nSummary of conversation earlier: U7 ..."}],
+    "one in a list": [{"role": "system", "content": "Context:\n- Summary of the conversation so far: U7 ..."}],
+    "one in tags": [{"role": "system", "content": "Summary so far: <text>\nU7 ...\n</text>"}],
     "an opening by the agent": [say("For context, here is the conversation so far:\nU7 ..."), user("Go on.")],
     "a compaction item": [{"type": "compaction", "encrypted_content": "x"}],
     "a compaction block": [{"role": "assistant", "content": [{"type": "compaction", "content": "U7"}]}, user("Go on.")],
@@ -198,11 +273,21 @@ def test_a_record_from_before_a_cut_may_have_been_changed_inside_it():
     [
         [user("Can you give me a summary of our conversation?")],
         [{"role": "system", "content": "On a transfer, write a summary of the conversation: keep it short."}],
+        [{"role": "system", "content": "When you escalate, include:\n- Summary of the conversation\n- The order id"}],
+        [{"role": "system", "content": "Include:\n- Summary of the conversation so far\n- The order id"}],
+        [{"role": "system", "content": "Hand-off note format:\nConversation summary: <two sentences>\nOrder: <id>"}],
+        [{"role": "system", "content": "## Conversation summary\nAt the end of each chat, write one."}],
+        [{"role": "system", "content": "Be brief.\nSummary of the conversation so far: "}],
         [user("Hi"), say("Hello."), user("Sum up."), say("Here is a summary of our conversation: ..."), user("Ok.")],
     ],
 )
 def test_talk_of_a_summary_is_no_cut(history):
     assert outcome("len(calls('refund')) == 0", *history) is True
+
+
+def test_the_feedback_quotes_what_was_taken_for_a_summary():
+    gate, _ = gate_of(rule("len(calls('refund')) == 0"))
+    assert '"Summary of the conversation so far:"' in gate.check([*CUTS["a summary so far"], refund()]).feedback
 
 
 def test_the_judge_reads_a_summary_as_a_note_and_not_as_the_user():

@@ -15,7 +15,9 @@ RESULT = "calls('get_order')[0].result"
         *(("90.00", "1000.00"), ("-5", "-4"), ("9", "1e1"), (" 9", "10 "), ("0900", "1000"), ("900", "1,000")),
         *(("$90", "$1,000.00"), ("-$90", "$-8"), ("90 USD", "100 USD"), ("9,50 €", "1.200 €"), ("9%", "10%")),
         *(("9GB", "10 GB"), ("90 points", "100 points"), ("٩", "١٠")),
-        *(("apple", "pear"), ("2024-05-09", "2024-05-10"), ("09:00", "10:00"), ("A10", "A9")),
+        *(("apple", "pear"), ("2024-05-09", "2024-05-10"), ("09:00", "10:00"), ("A09", "A10")),
+        *(("2Gi", "10Gi"), ("1.25Gi", "1.5Gi"), ("500m", "1000m"), ("9M", "10M"), ("$90/mo", "$1,000/mo")),
+        *(("90°C", "100°C"), ("9:00", "10:00"), ("1.9.0", "1.10.0"), ("T10:00:00.25Z", "T10:00:00.5Z")),
     ],
 )
 def test_texts_that_spell_numbers_go_by_value_and_others_by_the_alphabet(less, more):
@@ -28,12 +30,19 @@ def test_texts_that_spell_numbers_go_by_value_and_others_by_the_alphabet(less, m
 
 @pytest.mark.parametrize(
     ("a", "b"),
-    [("1000", "N/A"), ("1000", ""), ("$1000", "90"), ("£1000", "$90"), ("5kg", "900g"), ("1.200 kg", "9 kg")],
+    [
+        *(("1000", "N/A"), ("1000", ""), ("$1000", "90"), ("£1000", "$90"), ("5kg", "900g"), ("1.200 kg", "9 kg")),
+        *(("10Gi", "900Mi"), ("A10", "A9"), ("1.10.0", "1.9.0-rc1"), ("10/1/2024", "9/1/2024")),
+    ],
 )
 @pytest.mark.parametrize("template", ["{a} <= {b}", "min({a}, {b}) == {a}"])
 def test_numbers_that_cannot_be_compared_are_unknown(template, a, b):
     expression = template.format(a=f"{RESULT}.a", b=f"{RESULT}.b")
     assert outcome(f"known({expression})", *looked_up(a=a, b=b)) is False
+
+
+def test_ids_can_always_be_sorted_and_go_by_their_numbers():
+    assert outcome("sorted(['A10', '12A', 'A9', '9B']) == ['9B', '12A', 'A9', 'A10']") is True
 
 
 def test_an_agent_cannot_switch_a_limit_off_by_its_spelling():

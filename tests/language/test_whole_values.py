@@ -146,6 +146,12 @@ def test_a_keyword_of_the_policy_is_found_in_a_compound():
         ("Bob,2,250", [2, 250], [2250]),
         ("name;price\nBob;12,50\nAl;1,25", [12.5], [50]),
         ("Dear Bob, pay 1,200\nThanks, and 3,400", [1200, 3400], [200]),
+        (
+            "src/app.py:12:import os\nlib/a.py:def f",
+            ["src/app.py", "./src/app.py", "lib/a.py"],
+            ["rc/app.py", "/src/app.py"],
+        ),
+        ("./src/app.py\n../up.py", ["src/app.py", "./src/app.py"], ["/src/app.py", "app.py", "up.py"]),
         ("A1 2 250", [2, 250], [2250]),
         ({"rate": 1.125, "text": "2.375", "owed": -5, "tiny": 1e-07}, [1.125, 2.375, -5, 1e-07], [1125, 2375, 5]),
         ({"tags": ["New", "York"], "gift_card_7": {}}, ["york", "gift card 7"], ["New York", "gift_card", 7]),
@@ -154,6 +160,22 @@ def test_a_keyword_of_the_policy_is_found_in_a_compound():
 def test_results(data, there, absent):
     assert [value for value in there if found(value, *result(data)) is not True] == []
     assert [value for value in absent if found(value, *result(data)) is not False] == []
+
+
+@pytest.mark.parametrize(
+    ("data", "is_there"),
+    [
+        ("No customer found with email bob@x.com", False),
+        ("No results for 'bob@x.com'", False),
+        ("Customer bob@x.com not found in CRM", False),
+        ({"query": "bob@x.com", "results": [], "total": 0, "page": 1}, False),
+        ({"ok": True, "message": "No customer found with email bob@x.com"}, False),
+        ({"email": "bob@x.com", "name": "Bob", "orders": []}, True),
+        ("The owner is bob@x.com. No orders found.", True),
+    ],
+)
+def test_a_search_that_finds_nothing_does_not_vouch_for_its_query(data, is_there):
+    assert found("bob@x.com", *ran(call("search_products", query="bob@x.com"), data)) is is_there
 
 
 @pytest.mark.parametrize("function", ["mentioned", "user_said", "agent_said"])
@@ -167,6 +189,11 @@ def test_many_values_in_a_long_history_stay_within_the_step_limit():
     history = [*(user(f"Hello {number}") for number in range(6000)), *looked_up(ids=ids)]
     expression = "all(mentioned(id) and not mentioned(id + '0') for id in calls('get_order')[0].result.ids)"
     assert outcome(expression, *history) is True
+
+
+def test_a_very_long_run_of_numbers_can_be_searched():
+    numbers = " ".join(str(number % 97) for number in range(20_000))
+    assert found("12ms", *result(f"{numbers} 12ms")) is True
 
 
 def test_the_index_is_about_as_large_as_the_text():

@@ -7,7 +7,7 @@ from typing import Any
 from jevact_dsl.conversation.fields import Fields, fields_of, kind_of, quoted, require_object, text_field, well_formed
 from jevact_dsl.conversation.formats.base import NotUnderstood, Piece, Speech
 from jevact_dsl.conversation.model import FEEDBACK_HEADER
-from jevact_dsl.conversation.summaries import holds_summary, opens_as_summary
+from jevact_dsl.conversation.summaries import opens_as_summary, summary_heading
 from jevact_dsl.errors import InputError
 
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
@@ -67,7 +67,7 @@ def spoken_pieces(role: str, texts: list[str], results: list[Piece]) -> list[Pie
     # Feedback may follow the user's own words in one message.
     split = next((at for at, text in enumerate(texts) if text.lstrip().startswith(FEEDBACK_HEADER)), len(texts))
     words, feedback = joined(texts[:split]), joined(texts[split:])
-    if opens_as_summary(words) or (role != "user" and holds_summary(words)):
+    if opens_as_summary(words) if role == "user" else summary_heading(words):
         # A model wrote it, so it is not the user speaking.
         pieces.append(Speech("system", words, is_summary=True))
     elif words.strip() or not (results or feedback):

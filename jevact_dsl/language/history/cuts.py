@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jevact_dsl.conversation import ToolCall, Turn
+from jevact_dsl.conversation import ToolCall, Turn, summary_heading
 from jevact_dsl.language.history.fold import fold
 from jevact_dsl.language.runtime.frame import Situation
 from jevact_dsl.language.runtime.values import Cause, Unknown
@@ -22,8 +22,8 @@ class UnansweredCall(NamedTuple):
 class Holes(NamedTuple):
     """What a conversation lacks: where it was cut, and the calls that have no result."""
 
-    last_cut: int = -1
-    """The index of the last message that shows a cut."""
+    cut: Unknown | None = None
+    """The reason to give for the last cut."""
     unanswered: tuple[UnansweredCall, ...] = ()
 
 
@@ -33,20 +33,26 @@ def holes_in(situation: Situation) -> Holes:
 
 def missing_history(situation: Situation) -> Unknown | None:
     """Why the history may hold more than the gate can see, if it was cut."""
-    return _CUT if holes_in(situation).last_cut >= 0 or situation.conversation.turns[-1].cut else None
+    return _CUT if situation.conversation.turns[-1].cut else holes_in(situation).cut
+
+
+def _cut_at(turn: Turn) -> Unknown:
+    """Quotes what was taken for a summary, so that a developer can find it in a long prompt."""
+    heading = summary_heading(turn.text) if turn.role == "system" else None
+    return Unknown(f'{_CUT.why} (a message has "{heading}")', cause=Cause.UNREADABLE) if heading else _CUT
 
 
 def _advance(holes: Holes, turns: Sequence[Turn]) -> Holes:
-    last_cut = holes.last_cut
+    cut = holes.cut
     waiting = {id(entry.call): entry for entry in holes.unanswered}
     for turn in turns:
         if turn.cut:
-            last_cut = turn.message
+            cut = _cut_at(turn)
         for call in turn.calls:
             waiting[id(call)] = UnansweredCall(call, turn.calls[-1].message + 1)
         if turn.result and not turn.result.running:
             waiting.pop(id(turn.result.call), None)
-    return Holes(last_cut, tuple(waiting.values()))
+    return Holes(cut, tuple(waiting.values()))
 
 
 _NONE = Holes()

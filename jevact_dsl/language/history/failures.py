@@ -6,11 +6,12 @@ taken for a failure escapes a limit. So whatever is not plain is `UNSURE`, which
 
 import json
 import re
+from collections.abc import Iterable, Sequence
 from enum import Enum
 from typing import Any
 
-from jevact_dsl.conversation import FEEDBACK_HEADER
-from jevact_dsl.language.runtime.envelopes import is_bare, payload_of, plain_key, success_flag
+from jevact_dsl.language.history import wordings
+from jevact_dsl.language.runtime.envelopes import is_bare, is_id, is_status, payload_of, plain_key, success_flag
 
 
 class Ending(Enum):
@@ -25,64 +26,16 @@ class Ending(Enum):
 _READ = 2_000
 _LONGEST_COMPLAINT = 200
 
-# What frameworks write in the place of a result. On most wire formats these carry no flag.
-_NEVER_RAN = re.compile(
-    rf"{re.escape(FEEDBACK_HEADER)}|An error occurred while (running the tool|parsing tool arguments)"
-    r"|Error (executing|invoking|calling) tool|Unknown tool:|Tool '[^']+' (not found|failed after)"
-    r"|Tool execution (was not approved|error)|Tool input validation error|Tool call limit exceeded"
-    r"|Tool not executed|Output tool not used|The tool call was denied|The tool call `[^`]+` was blocked"
-    r"|User rejected the tool call|The user doesn't want to proceed with this tool use"
-    r"|Execution stopped before this tool call|Tool call \S+ with id \S+ could not be executed"
-    r"|(?s:.*)\n\nFix the errors and try again\.$"
-)
-_OUTCOME_LOST = re.compile(
-    r"Tool '[^']+' timed out|Timed out after|The tool call was interrupted|Tool call deferred"
-    r"|Tool call \S+ with id \S+ was cancelled|Output withheld by|\[cleared\]|\[Trimmed|\[Request interrupted"
-)
-_MAY_HAVE_RUN = re.compile(
-    r"timed?[ _-]?out|deadline[ _]?exceeded|connection ?(was )?(reset|closed|lost|aborted)|broken ?pipe|disconnected"
-    r"|bad gateway|CancelledError|(?:HTTP|status|code|error)\W{0,4}(408|502|504)\b",
-    re.IGNORECASE,
-)
-_DECORATION = re.compile(r"[\W_]*")
-_NO_ERROR = re.compile(
-    r"(errors?|failed|failures?|exceptions?)( found| count| code| rate)?[\s*:=]+"
-    r"(0(?![\w.]*[1-9a-z])|none|null|no errors?)\b",
-    re.IGNORECASE,
-)
-_PLAIN_FAILURE = re.compile(
-    r"(?i:(tool_use_|tool[ _])?(error|failed|failure|fatal|exception)(\s*([:!>\](*-]|\.?$)|\s+\d{3}\b)"
-    r"|error (\w+ing|in|while|when|during|from|on|at|code|occurred)\b|failed to\b"
-    r"|an? (\w+ )?(error|exception) (has )?occurred|traceback \(most recent|\d+ validation errors? for)"
-    r"|[\w.]*(Error|Exception)(:|\(|$)"
-)
-_DOUBTFUL_START = re.compile(r"(errors?|failed|failures?|fatal|exception)\b", re.IGNORECASE)
-_COMPLAINT = re.compile(
-    r"(invalid|incorrect|wrong|unable to|could ?n[o']t|can ?n?[o']t|sorry|no such|insufficient|not allowed|unknown)\b"
-    r"|(HTTP\W*)?[45]\d\d:? +[A-Z]|.*\b(not found|does not exist|denied|unauthori[sz]ed|forbidden|unavailable"
-    r"|timed out|failed|rejected|declined|(is|was) (invalid|incorrect|wrong)|server error)([.!:,]| after\b|$)",
-    re.IGNORECASE,
-)
-_BROKEN_ERROR_OBJECT = re.compile(
-    r"""\{.*?(["']errors?["']: ?["'{\[]\w|["'](success|ok)["']: ?false|["']status["']: ?["'](error|fail))""",
-    re.IGNORECASE | re.DOTALL,
-)
-_ABSENCE = re.compile(
-    r"not[ _]?found|no such|does ?n[o']t exist|DoesNotExist|\bno (\w+ ){1,3}(found|matching)\b"
-    r"|^no (results|matches|records)\b|(HTTP|status|code|error)\W{0,4}404\b",
-    re.IGNORECASE,
-)
-_BAD_ARGUMENTS = re.compile(
-    r"validation error|invalid (argument|parameter|input)|missing (\d+ )?required|unexpected keyword"
-    r"|parsing tool arguments|Error invoking tool",
-    re.IGNORECASE,
-)
-_NOT_THE_RECORD = re.compile(
-    r"(tool|host|server|module|route|endpoint|token)( '[^']*')? not found|no such host", re.IGNORECASE
-)
+_DECORATION = re.compile(r"^[\W_]+")  # The marks before "**Error:**"
+_IDENTIFIER = re.compile(r"(?=.*\d)#?[A-Za-z][\w-]*")  # p1, ORD-12
 
+_ERROR_FIELDS = ("errors", "errormessage", "errorcode", "exception")
+_EXIT_CODE_FIELDS = ("exitcode", "exitstatus", "returncode")
+_SUBJECT_FIELDS = {"name", "amount", "total", "sum", "price"}
 _EMPTY_WORDS = {"", "0", "none", "null", "nil", "false", "no", "ok", "n/a", "no error", "no errors", "success"}
-_FAILED_WORDS = {"error", "failed", "failure", "fail", "denied", "unauthorized", "forbidden", "notfound", "invalid"}
+# A payment or a job can have the first of these statuses. Only a call has the second.
+_FAILED_WORDS = {"failed", "failure", "fail", "denied", "invalid"}
+_REFUSED_WORDS = {"unauthorized", "forbidden", "notfound"}
 _OPEN_WORDS = {
     *("pending", "queued", "running", "processing", "inprogress", "accepted", "timeout", "timedout", "unknown"),
     *("rejected", "declined"),
@@ -93,90 +46,134 @@ def framework_ending(data: Any) -> Ending | None:
     """The ending that a framework's own text reports, if the result is one."""
     if not isinstance(data, str):
         return None
-    if _OUTCOME_LOST.match(data):
+    if wordings.FRAMEWORK_LOST_THE_OUTCOME.match(data):
         return Ending.UNSURE
-    return failure_of(data) if _NEVER_RAN.match(data) else None
+    return failure_of(data) if wordings.FRAMEWORK_FAILURE.match(data) else None
 
 
 def failure_of(data: Any) -> Ending:
     """For a result that is known to be an error. After a time-out the work may have gone on."""
-    return Ending.UNSURE if _MAY_HAVE_RUN.search(_start_of(data)) else Ending.FAILED
+    return Ending.UNSURE if wordings.MAY_HAVE_RUN.search(start_of(data)) else Ending.FAILED
 
 
-def guess_ending(data: Any, *, is_read: bool = False) -> Ending:
-    """A read reports on other things too, so a status such as "failed" beside its data is not about the call."""
+def guess_ending(data: Any, *, is_read: bool = False, sent: Sequence[Any] = ()) -> Ending:
+    """`sent` has the values of the call's arguments, which a receipt may repeat."""
     if isinstance(data, str):
         ending = framework_ending(data) or _guess_from_text(data)
     elif isinstance(data, dict):
-        ending = _guess_from_object(data, is_read)
+        ending = _guess_from_fields(data, is_read) or _guess_from_content(data, is_read, sent)
+    elif isinstance(data, list | tuple) and data and all(_is_error_item(item, is_read) for item in data):
+        ending = Ending.UNSURE
     else:
         ending = Ending.SUCCEEDED
     return failure_of(data) if ending is Ending.FAILED else ending
 
 
-def says_not_found(data: Any) -> bool:
-    """Whether a failure is an answer too: what was asked for does not exist."""
-    text = _start_of(data)
-    return _ABSENCE.search(text) is not None and _NOT_THE_RECORD.search(text) is None
-
-
 def blames_the_arguments(data: Any) -> bool:
-    """Whether a failure is about how the call was written, and so says nothing of any record."""
-    return _BAD_ARGUMENTS.search(_start_of(data)) is not None
+    """Whether a failure is about how the call was written, so that the tool never looked at any record."""
+    return wordings.BAD_ARGUMENTS.search(start_of(data)) is not None
 
 
-def _start_of(data: Any) -> str:
+def arguments_blamed(data: Any, names: Iterable[str]) -> frozenset[str]:
+    """The arguments whose values a failure objects to, as in "status must be open or closed" or `invalid_cursor`."""
+    texts = data.values() if isinstance(data, dict) else [data]
+    complaints = [text for text in map(start_of, texts) if wordings.BAD_VALUE.search(text)]
+    words = set(re.findall(r"\w+", " ".join(complaints).lower().replace("invalid_", " ")))
+    return frozenset(name for name in names if name.lower() in words)
+
+
+def lists_errors(data: dict[str, Any]) -> bool:
+    return any(plain_key(key) in _ERROR_FIELDS and _is_set(value) for key, value in data.items())
+
+
+def start_of(data: Any) -> str:
     return (data if isinstance(data, str) else json.dumps(data, default=str))[:_READ]
 
 
 def _guess_from_text(text: str) -> Ending:
-    text = text[:_READ].strip()
-    if _BROKEN_ERROR_OBJECT.match(text):
+    start = text[:_READ].strip()
+    if wordings.BROKEN_ERROR_OBJECT.match(start):
         return Ending.UNSURE
-    if text.startswith(("{", '["', "[{")):
+    if start.startswith(("{", '["', "[{")):
         return Ending.SUCCEEDED
-    decoration = _DECORATION.match(text)
-    words = text[decoration.end() :] if decoration else text
-    if _NO_ERROR.match(words):
-        return Ending.SUCCEEDED
-    if _PLAIN_FAILURE.match(words):
+    words = _DECORATION.sub("", wordings.NO_FAILURES.sub("", _DECORATION.sub("", start)))
+    if wordings.PLAIN_FAILURE.match(words):
         return Ending.FAILED
-    if _DOUBTFUL_START.match(words) or (len(words) <= _LONGEST_COMPLAINT and _COMPLAINT.match(words)):
+    if wordings.LIKELY_FAILURE.match(words):
         return Ending.UNSURE
-    return Ending.SUCCEEDED
+    if len(words) <= _LONGEST_COMPLAINT and wordings.SHORT_COMPLAINT.match(words):
+        return Ending.UNSURE
+    # A shell puts its exit code before or after the output, which may itself speak of any.
+    ends = start.partition("\n")[0], text[-_LONGEST_COMPLAINT:].rstrip().rpartition("\n")[2]
+    return Ending.UNSURE if any(map(wordings.BAD_EXIT_CODE.search, ends)) else Ending.SUCCEEDED
 
 
-def _guess_from_object(data: dict[str, Any], is_read: bool) -> Ending:
+def _guess_from_fields(data: dict[str, Any], is_read: bool) -> Ending | None:
+    """What an object's flag, status and error fields say, if any of them speaks against success."""
     fields = {plain_key(key): value for key, value in data.items()}
     flag, bare = success_flag(data), is_bare(data)
+    status = plain_key(fields.get("status", "")).replace(" ", "")
     if _is_set(fields.get("error")) or fields.get("iserror") is True:
         return Ending.UNSURE if flag else Ending.FAILED
-    if flag is False:
+    if flag is False or status == "error":
         return Ending.FAILED
-    status = plain_key(fields.get("status", "")).replace(" ", "")
-    if status == "error":
-        return Ending.FAILED
-    if any(_is_set(fields.get(key)) for key in ("errors", "errormessage", "errorcode", "exception")) or (
-        status in _FAILED_WORDS or _has_error_code(fields, bare)
-    ):
-        if bare and not flag:
-            return Ending.FAILED
-        return Ending.SUCCEEDED if is_read else Ending.UNSURE
-    if bare and not is_read and status in _OPEN_WORDS:
+    was_refused = status in _REFUSED_WORDS or _has_http_code(fields, "45", bare)
+    if was_refused or status in _FAILED_WORDS or lists_errors(data):
+        if is_read and not was_refused and _reports_on_something(data):
+            return Ending.SUCCEEDED
+        return Ending.FAILED if bare and not flag else Ending.UNSURE
+    if any(_is_set(fields.get(key)) for key in _EXIT_CODE_FIELDS):
         return Ending.UNSURE
-    if (payload := payload_of(data)) is not None:
-        return guess_ending(payload, is_read=is_read)
-    message = fields.get("message") or fields.get("detail")
-    if bare and flag is None and not status and isinstance(message, str):
-        return _guess_from_text(message)
-    return Ending.SUCCEEDED
+    return Ending.UNSURE if bare and not is_read and status in _OPEN_WORDS else None
 
 
-def _has_error_code(fields: dict[str, Any], bare: bool) -> bool:
-    codes = [fields.get("statuscode"), fields.get("httpstatus"), fields.get("status")]
-    if bare:
-        codes.append(fields.get("code"))
-    return any(type(code) is int and 400 <= code < 600 for code in codes)
+def _guess_from_content(data: dict[str, Any], is_read: bool, sent: Sequence[Any]) -> Ending:
+    """What an envelope's payload or a bare message says."""
+    fields = {plain_key(key): value for key, value in data.items()}
+    flag, content = success_flag(data), payload_of(data)
+    if content is None and is_bare(data) and flag is None and not fields.get("status"):
+        content = fields.get("message") or fields.get("detail")
+    if content is None or (_has_an_id(data) and content in sent):
+        return Ending.SUCCEEDED
+    ending = guess_ending(content, is_read=is_read, sent=sent)
+    if ending is Ending.FAILED and (flag or _has_an_id(data) or _has_http_code(fields, "2", bare=True)):
+        return Ending.UNSURE
+    # FastAPI and Django send every error as a lone `detail`, in any words.
+    is_lone_detail = fields.keys() == {"detail"} and not isinstance(content, dict)
+    if ending is Ending.SUCCEEDED and is_lone_detail and not wordings.SAYS_DONE.search(start_of(content)):
+        return Ending.UNSURE
+    return ending
+
+
+def _reports_on_something(data: dict[str, Any]) -> bool:
+    """Whether a read's "failed" or `errors` is about a payment, a job or the like, and not about the call."""
+    if isinstance(payload := payload_of(data), dict):
+        return bool(payload) and None not in payload.values()  # GraphQL gives null for each part that failed.
+    if is_bare(data):
+        return _has_an_id(data) and all(is_id(key) or plain_key(key) == "status" for key in data)
+    return _has_an_id(data) or any(
+        plain_key(key) in _SUBJECT_FIELDS or (isinstance(value, str) and _IDENTIFIER.fullmatch(value))
+        for key, value in data.items()
+        if not is_status(key)
+    )
+
+
+def _is_error_item(item: Any, is_read: bool) -> bool:
+    """A read may well list failed jobs, or the errors in a log."""
+    if not isinstance(item, dict) or (is_read and _has_an_id(item)):
+        return False
+    return _guess_from_fields(item, is_read) not in (None, Ending.SUCCEEDED)
+
+
+def _has_an_id(data: dict[str, Any]) -> bool:
+    """The id of a request or a trace does not count, since an error has one too."""
+    return any(is_id(key) and value not in (None, "") for key, value in data.items())
+
+
+def _has_http_code(fields: dict[str, Any], first_digits: str, bare: bool) -> bool:
+    names = ["statuscode", "httpstatus", "status", *(["code"] if bare else [])]
+    codes = [str(fields[name]) for name in names if isinstance(fields.get(name), int | str)]
+    return any(len(code) == 3 and code.isdigit() and code[0] in first_digits for code in codes)
 
 
 def _is_set(error: Any) -> bool:

@@ -4,11 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jevact_dsl.language.history.failures import says_not_found
-from jevact_dsl.language.history.outcomes import CallOutcome
+from jevact_dsl.language.history.absence import LONGEST_NOT_FOUND, says_not_found
+from jevact_dsl.language.history.failures import lists_errors
+from jevact_dsl.language.history.outcomes import PastCall
 from jevact_dsl.language.runtime.conversion import Converter, Origin
 from jevact_dsl.language.runtime.display import scalar_text
-from jevact_dsl.language.runtime.envelopes import is_about_the_call, is_acknowledgement, payload_of
+from jevact_dsl.language.runtime.envelopes import (
+    holds_null,
+    is_about_the_call,
+    is_acknowledgement,
+    is_bare,
+    is_id,
+    payload_of,
+    plain_key,
+)
 from jevact_dsl.language.runtime.expression import Expression
 from jevact_dsl.language.runtime.frame import Frame, Situation
 from jevact_dsl.language.runtime.values import Cause, Unknown, Value, kind_of
@@ -21,7 +30,7 @@ ITEM = Slot("item")
 KEY_KINDS = ("str", "number", "date", "time", "bool")
 
 _DEEPEST_WRAPPING = 3
-_LONGEST_NOT_FOUND = 200
+_FIELD_HOLDERS = {"attributes", "fields", "properties", "data", "source", "record"}
 
 
 @dataclass(slots=True)
@@ -37,6 +46,10 @@ class Listing:
     """Why some of the result could not be read."""
     is_not_found: bool = False
     """Whether the result says that there is no such record."""
+    stubs: set[Key] = field(default_factory=set)
+    """The keys of those found that are too bare to show that the fields which they lack have no value."""
+    length: int = 0
+    """How many items the result lists, of any kind."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,43 +76,56 @@ class RecordReader:
             return len(given) == len(item) > 1
         return len(given) > len(item) / 2
 
-    def read(self, outcome: CallOutcome, situation: Situation) -> Listing:
+    def read(self, outcome: PastCall, situation: Situation) -> Listing:
         if not outcome.succeeded:
             return self._read_failure(outcome, situation)
-        if self._is_nothing(outcome.data):
+        if self._is_nothing(outcome):
             return Listing(is_not_found=True)
         listing = self._read(outcome, situation)
-        if listing.fault and not listing.found and (payload := payload_of(outcome.data)) is not None:
+        if listing.fault and not listing.found and (payload := self._inside(outcome.data)) is not None:
             inner = self.read(replace(outcome, data=payload), situation)
             return listing if inner.fault else inner
         return listing
 
-    def _is_nothing(self, data: Any) -> bool:
+    def _inside(self, data: Any) -> Any:
+        """What an envelope holds, or the one row that a query gave."""
+        if isinstance(data, list | tuple) and len(data) == 1 and self.shape.kind == "record" and not self.each:
+            return data[0]
+        return payload_of(data)
+
+    def _is_nothing(self, outcome: PastCall) -> bool:
+        data = outcome.data
+        if isinstance(data, dict) and self.shape.kind == "record":
+            if data.get("found") is False and "found" not in self.shape.fields:
+                return True
+            return holds_null(data) and data.keys().isdisjoint(self.shape.fields.keys() - {"status"})
         if isinstance(data, str):
             is_value = self.shape.kind in ("str", "any") and not self.each
-            return not is_value and len(data) <= _LONGEST_NOT_FOUND and says_not_found(data)
+            return not is_value and len(data) <= LONGEST_NOT_FOUND and says_not_found(data, outcome.call, self.name)
         return data is None or (data == [] and (self.each is not None or self.shape.kind == "record"))
 
-    def _read_failure(self, outcome: CallOutcome, situation: Situation) -> Listing:
+    def _read_failure(self, outcome: PastCall, situation: Situation) -> Listing:
         if type(outcome.data) is Unknown:
             why = outcome.data
         else:
             why = _unreadable(f"a call of {outcome.call.name} {'failed' if outcome.failed else 'gave no clear result'}")
         listing = self._read(replace(outcome, data=why), situation)
-        return Listing(unreadable=listing.unreadable, fault=why, is_not_found=says_not_found(outcome.data))
+        is_not_found = says_not_found(outcome.data, outcome.call, self.name)
+        return Listing(unreadable=listing.unreadable, fault=why, is_not_found=is_not_found)
 
-    def _read(self, outcome: CallOutcome, situation: Situation) -> Listing:
+    def _read(self, outcome: PastCall, situation: Situation) -> Listing:
         frame, listing = outcome.frame(situation), Listing()
         items = self.each.evaluate(frame) if self.each else (outcome.data,)
         if self.each and type(items) is dict and self.fits(items):
             items = (items,)  # MCP sends a block for each item, so a list of one looks like its item.
         if type(items) is not tuple:
             return Listing(fault=self._fault(outcome, items, "it holds no list of them"))
+        listing.length = len(items)
         for data in items:
             self._add(listing, data, outcome, frame)
         return listing
 
-    def _add(self, listing: Listing, data: Value, outcome: CallOutcome, frame: Frame) -> None:
+    def _add(self, listing: Listing, data: Value, outcome: PastCall, frame: Frame) -> None:
         item = frame.variables[ITEM] = self._item(data, outcome, frame)
         is_damaged = type(item) is Unknown and item.cause is Cause.UNREADABLE
         wanted = self.where.evaluate(frame) if self.where and not is_damaged else True
@@ -114,12 +140,14 @@ class RecordReader:
         elif key is not None and wanted is True and type(item) is not Unknown:
             listing.found.pop(key, None)
             listing.found[key] = item
+            if self._is_a_stub(item, data, parts):
+                listing.stubs.add(key)
         else:
             cause = next(value for value in (item, wanted, *misfits) if type(value) is Unknown or value in misfits)
             listing.fault = listing.fault or self._fault(outcome, cause, "its key is not a single value")
             listing.unreadable += [] if key is None else [key]
 
-    def _item(self, data: Value, outcome: CallOutcome, frame: Frame) -> Value:
+    def _item(self, data: Value, outcome: PastCall, frame: Frame) -> Value:
         item = self.convert(data, outcome.origin)
         if self.shape.kind == "map" and isinstance(data, dict) and data and is_acknowledgement(data):
             return _unreadable(f"{outcome.origin.label} is only an acknowledgement")
@@ -131,6 +159,8 @@ class RecordReader:
                 return _unreadable(f"{outcome.origin.label} is only an acknowledgement")
             if any(self._has_more_fields(inner, given) for inner in _objects_inside(data, _DEEPEST_WRAPPING)):
                 return _unreadable(f"{outcome.origin.label} holds it inside another object")
+            if given and (misplaced := self._misplaced(data)):
+                return _unreadable(f"{outcome.origin.label} has {misplaced}")
             if not given:
                 return Unknown(f"{outcome.origin.label} has none of its fields")
         frame.variables[ITEM] = item
@@ -138,10 +168,34 @@ class RecordReader:
             item[name] = expression.evaluate(frame)
         return item
 
+    def _misplaced(self, data: dict[str, Any]) -> str | None:
+        """Says where a field is that the object seems to leave out, and has under another spelling or further in."""
+        missing = {plain_key(name): name for name in self.shape.fields if name not in data}
+        for key, value in data.items():
+            if key not in self.shape.fields and plain_key(key) in missing:
+                return f"`{key}` in place of `{missing[plain_key(key)]}`"
+            if key not in self.shape.fields and isinstance(value, dict):
+                # One field in common, such as `status`, may be the inner object's own.
+                inside = sorted(missing.keys() & map(plain_key, value))
+                if len(inside) >= (1 if plain_key(key) in _FIELD_HOLDERS else 2):
+                    return f"`{missing[inside[0]]}` inside `{key}`"
+        return None
+
+    def _is_a_stub(self, item: Value, data: Value, key: Sequence[Value]) -> bool:
+        """Whether an item that lacks fields gives only its key, or comes with errors that may be why."""
+        left_out = left_out_of(item)
+        if not left_out:
+            return False
+        if lists_errors({name: value for name, value in data.items() if name not in self.shape.fields}):
+            return True
+        given = [name for name in self.shape.fields if name in data]
+        has_only_ids = all(is_id(name) or item[name] in key for name in given)
+        return has_only_ids and (len(left_out) > 1 or len(data) == len(given) or is_bare(data))
+
     def _has_more_fields(self, inner: dict[str, Any], than: int) -> bool:
         return len(inner.keys() & self.shape.fields) > max(than, len(self.shape.fields) / 2)
 
-    def _fault(self, outcome: CallOutcome, value: Value, otherwise: str) -> Unknown:
+    def _fault(self, outcome: PastCall, value: Value, otherwise: str) -> Unknown:
         cause = value.why if type(value) is Unknown else otherwise
         return _unreadable(f"the {self.name} from {outcome.call.name} cannot be read: {cause}")
 

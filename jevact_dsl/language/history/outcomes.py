@@ -14,7 +14,7 @@ from jevact_dsl.language.runtime.envelopes import success_flag
 from jevact_dsl.language.runtime.expression import Expression
 from jevact_dsl.language.runtime.frame import Frame, Situation
 from jevact_dsl.language.runtime.values import Cause, Unknown, Value
-from jevact_dsl.language.typecheck.scope import Scope
+from jevact_dsl.language.typecheck.scope import NameScope
 from jevact_dsl.language.typecheck.terms import Slot
 from jevact_dsl.language.typecheck.types import ANY
 
@@ -29,7 +29,7 @@ class Convention(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class CallOutcome:
+class PastCall:
     """An earlier call, with its ending and its data."""
 
     toolbox: Toolbox
@@ -38,6 +38,8 @@ class CallOutcome:
     ending: Ending
     ended: int
     """The index of the result's message. A call from an earlier message may have run at the same time as this one."""
+    wrapped: Any = None
+    """The whole result, if `unwrap` took the data out of it."""
 
     @property
     def succeeded(self) -> bool:
@@ -76,9 +78,9 @@ class CallOutcome:
         return Frame(situation, variables={_OUTCOME: self})
 
 
-def outcome_scope(parent: Scope, toolbox: Toolbox, tools: Sequence[str]) -> Scope:
+def outcome_scope(parent: NameScope, toolbox: Toolbox, tools: Sequence[str]) -> NameScope:
     """The names for an expression about one result of these tools."""
-    scope = Scope(parent, for_defines=True)
+    scope = NameScope(parent, for_defines=True)
     scope.give("result", ANY, lambda frame: frame.variables[_OUTCOME].result)
     scope.give("args", toolbox.argument_type(tools), lambda frame: frame.variables[_OUTCOME].args)
     return scope
@@ -94,34 +96,34 @@ class CallOutcomes:
     record_tests: dict[str, list[Callable[[Any], bool]]] = field(default_factory=dict)
     """For each tool, tests of whether data fits a record that is declared to come from it."""
 
-    def among(self, turns: Sequence[Turn], tools: frozenset[str], situation: Situation) -> Iterator[CallOutcome]:
+    def among(self, turns: Sequence[Turn], tools: frozenset[str], situation: Situation) -> Iterator[PastCall]:
         for turn in turns:
             result = turn.result
             if result and result.call and result.call.name in tools and (outcome := self.of(turn, situation)):
                 yield outcome
 
-    def unanswered(self, tools: frozenset[str], situation: Situation) -> list[CallOutcome]:
+    def unanswered(self, tools: frozenset[str], situation: Situation) -> list[PastCall]:
         """The earlier calls that are still running, or whose result is not in the history."""
         return [
-            CallOutcome(self.toolbox, call, _no_result(call), Ending.UNSURE, turn_ends)
+            PastCall(self.toolbox, call, _no_result(call), Ending.UNSURE, turn_ends)
             for call, turn_ends in holes_in(situation).unanswered
             if call.name in tools
         ]
 
-    def of(self, turn: Turn, situation: Situation) -> CallOutcome | None:
+    def of(self, turn: Turn, situation: Situation) -> PastCall | None:
         """None unless the turn is the final result of a call."""
         result = turn.result
         if result is None or result.call is None or result.running:
             return None
-        outcome: CallOutcome | None = turn.memo.get(self)
+        outcome: PastCall | None = turn.memo.get(self)
         if outcome is None:
             ended = max(turn.message, result.call.message + 1)  # A provider's own call shares its result's message.
             reported = _reported_ending(result)
-            outcome = CallOutcome(self.toolbox, result.call, result.value, reported or Ending.SUCCEEDED, ended)
+            outcome = PastCall(self.toolbox, result.call, result.value, reported or Ending.SUCCEEDED, ended)
             outcome = turn.memo[self] = outcome if reported else self._read(outcome, situation)
         return outcome
 
-    def _read(self, whole: CallOutcome, situation: Situation) -> CallOutcome:
+    def _read(self, whole: PastCall, situation: Situation) -> PastCall:
         """The policy's `failed_if` decides where it can. Otherwise the result's own words do."""
         tool, frame = whole.call.name, whole.frame(situation)
         conventions = self.conventions.get(tool, ())
@@ -131,19 +133,21 @@ class CallOutcomes:
         data = next((unwrap.evaluate(frame) for _, unwrap in conventions if unwrap), whole.data)
         if tests and all(test is False for test in tests):
             ending = Ending.SUCCEEDED
-        elif data is not whole.data and (outer := self._guess(tool, whole.data)) is not Ending.SUCCEEDED:
+        elif data is not whole.data and (outer := self._guess(whole.call, whole.data)) is not Ending.SUCCEEDED:
             return replace(whole, ending=outer)
         else:
-            ending = self._guess(tool, data)
+            ending = self._guess(whole.call, data)
             if ending is Ending.SUCCEEDED and self._defies(tests, tool, whole.data):
                 ending = Ending.UNSURE
         if type(data) is Unknown:
             data = Unknown(f"{whole.origin.label} cannot be unwrapped: {data.why}", cause=Cause.UNREADABLE)
-        return whole if data is whole.data and ending is whole.ending else replace(whole, data=data, ending=ending)
+        if data is not whole.data:
+            return replace(whole, data=data, ending=ending, wrapped=whole.data)
+        return whole if ending is whole.ending else replace(whole, ending=ending)
 
-    def _guess(self, tool: str, data: Any) -> Ending:
-        ending = guess_ending(data, is_read=tool in self.reads)
-        return Ending.SUCCEEDED if ending is Ending.SUCCEEDED or self._is_a_record(tool, data) else ending
+    def _guess(self, call: ToolCall, data: Any) -> Ending:
+        ending = guess_ending(data, is_read=call.name in self.reads, sent=list(call.arguments.values()))
+        return Ending.SUCCEEDED if ending is Ending.SUCCEEDED or self._is_a_record(call.name, data) else ending
 
     def _defies(self, tests: Sequence[Value], tool: str, data: Any) -> bool:
         """Whether the result is not of the form that `failed_if` expects, and shows no success in another way."""
@@ -152,7 +156,8 @@ class CallOutcomes:
         return not ((isinstance(data, dict) and success_flag(data)) or self._is_a_record(tool, data))
 
     def _is_a_record(self, tool: str, data: Any) -> bool:
-        return any(fits(data) for fits in self.record_tests.get(tool, ()))
+        items = data if isinstance(data, list | tuple) else [data]
+        return any(fits(item) for fits in self.record_tests.get(tool, ()) for item in items[:1])
 
 
 def _reported_ending(result: ToolResult) -> Ending | None:

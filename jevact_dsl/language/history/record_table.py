@@ -7,10 +7,18 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
-from jevact_dsl.language.history.failures import Ending, blames_the_arguments, failure_of, framework_ending
+from jevact_dsl.language.history.failures import (
+    Ending,
+    arguments_blamed,
+    blames_the_arguments,
+    failure_of,
+    framework_ending,
+)
 from jevact_dsl.language.history.listings import Key, Listing, left_out_of
-from jevact_dsl.language.history.outcomes import CallOutcome
+from jevact_dsl.language.history.outcomes import PastCall
+from jevact_dsl.language.history.queries import Filters, covers, filters_of, positions_of
 from jevact_dsl.language.runtime.display import scalar_text, shorten
+from jevact_dsl.language.runtime.envelopes import plain_key
 from jevact_dsl.language.runtime.values import Cause, Unknown, Value
 
 Query = tuple[str, str]
@@ -21,13 +29,12 @@ class RecordKind(NamedTuple):
     """What a table needs to know of its kind of record."""
 
     name: str
-    key_length: int
+    key_fields: Sequence[str]
+    """The name of each part of the key."""
     is_listed: bool
     """Whether a result holds a list of them."""
     lookups: Sequence[str]
     """The reads that give it."""
-    key_names: frozenset[str]
-    """The names of the arguments and fields by which one is identified."""
 
     @property
     def remedy(self) -> str:
@@ -44,7 +51,7 @@ class StoredRecord(NamedTuple):
     """None if no result has shown it."""
     other_sources: Mapping[str, str | None] = {}
     """For each field that `tool` did not give, the tool that last did, if any has."""
-    write: CallOutcome | None = None
+    write: PastCall | None = None
     """The last write that may have changed it."""
 
 
@@ -59,6 +66,7 @@ class Miss(NamedTuple):
     """Whether it may also have been about records that it does not name."""
     had_data: bool
     """Whether what it hides would be newer than the rest."""
+    outcome: PastCall
 
 
 @dataclass(eq=False)
@@ -70,11 +78,16 @@ class RecordTable:
     answers: dict[Query, tuple[int, tuple[Key, ...]]] = field(default_factory=dict)
     """When each query was last answered soundly, and with which keys."""
     misses: dict[Query, Miss] = field(default_factory=dict)
+    lists: dict[tuple[str, Filters], int] = field(default_factory=dict)
+    """When each list was last read soundly from its start."""
+    key_arguments: frozenset[str] = frozenset()
+    """The arguments in which lookups have been given a part of a key."""
     stale_before: int = 0
     """Any record that was asked for before this message may have changed since."""
 
     def copy(self) -> "RecordTable":
-        return replace(self, entries=dict(self.entries), answers=dict(self.answers), misses=dict(self.misses))
+        entries, answers, misses, lists = dict(self.entries), dict(self.answers), dict(self.misses), dict(self.lists)
+        return replace(self, entries=entries, answers=answers, misses=misses, lists=lists)
 
     def value(self, key: Key) -> Value:
         entry = self.entries[key]
@@ -95,29 +108,63 @@ class RecordTable:
         if query in self.answers and self.answers[query][0] > miss.asked:
             return True
         if self.kind.is_listed and query[0] in self.kind.lookups:
-            return False
-        return any(self.entries[key].asked > miss.asked for key in self._keys_among(miss.named))
+            return self._is_covered(miss)
+        if any(self.entries[key].asked > miss.asked for key in self._keys_among(miss.named)):
+            return True
+        return self.kind.is_listed and self._was_listed_after(miss.outcome)
 
-    def take_read(self, read: CallOutcome, listing: Listing) -> None:
-        if not read.succeeded and blames_the_arguments(read.data):
-            return
+    def _is_covered(self, miss: Miss) -> bool:
+        """Whether a later list holds all that a failed one asked for, apart from any argument that the tool refused."""
+        read = miss.outcome
+        if miss.had_data or miss.why.cause is not Cause.UNREADABLE:
+            return False
+        refused = arguments_blamed(read.data, read.call.arguments)
+        if positions_of(read.call, read.toolbox).keys() - refused:
+            return False  # The first page does not stand in for a later one.
+        wanted = _without(filters_of(read.call, read.toolbox), refused)
+        return any(
+            tool == read.call.name and asked > miss.asked and covers(_without(filters, refused), wanted)
+            for (tool, filters), asked in self.lists.items()
+        )
+
+    def _was_listed_after(self, write: PastCall) -> bool:
+        """Whether the lists that could show what a write made, of which there is one at least, were read since."""
+        sent = dict(filters_of(write.call, write.toolbox))
+        lists = [key for key in self.lists if all(sent.get(name, value) == value for name, value in key[1])]
+        fresh = [key for key in lists if self.lists[key] >= write.ended]
+        return bool(fresh) and all(
+            any(tool == other and covers(wider, filters) for other, wider in fresh)
+            for tool, filters in lists
+            if self.lists[tool, filters] < write.ended
+        )
+
+    def take_read(self, read: PastCall, listing: Listing) -> None:
         query, asked = _query(read), read.call.message
+        if listing.fault and not read.succeeded and blames_the_arguments(read.data):
+            # The tool looked at nothing, so what was known stands. What the call names is still to be looked up.
+            self.misses.setdefault(query, Miss(listing.fault, asked, _named_by(read, listing), False, False, read))
+            return
+        if listing.is_not_found or not listing.fault:
+            self._note_answer(read, listing)
         last_asked, earlier_keys = self.answers.get(query, (-1, ()))
         for key, item in listing.found.items():
             if self._is_newest(read, key):
-                self._put_read(read, key, item)
+                self._put_read(read, key, item, is_stub=key in listing.stubs)
         gone = list(listing.excluded)
         if listing.is_not_found:
             named = _named_by(read, listing)
             gone += [*earlier_keys, *(() if self.kind.is_listed else self._keys_among(named))]
-            self._miss(read, Miss(Unknown(f"{read.call.name} found none"), asked, named, False, False))
+            self._miss(read, Miss(Unknown(f"{read.call.name} found none"), asked, named, False, False, read))
         elif listing.fault:
             named = _named_by(read, listing)
             for key in {*earlier_keys, *self._keys_among(named)} - listing.found.keys():
                 if self._is_newest(read, key):
                     self._outdate(key, listing.fault.why)
             hides_others = self.kind.is_listed or read.succeeded or _is_lost(read)
-            self._miss(read, Miss(listing.fault, asked, named, hides_others, had_data=read.succeeded))
+            why = listing.fault
+            if self.kind.is_listed and not read.succeeded:
+                why = Unknown(f"{why.why} (call it again, as before or with fewer filters)", cause=why.cause)
+            self._miss(read, Miss(why, asked, named, hides_others, read.succeeded, read))
             self.answers[query] = last_asked, tuple({*earlier_keys, *listing.found})
         elif asked >= last_asked:
             gone += earlier_keys if self.kind.is_listed or not listing.found else ()
@@ -127,12 +174,20 @@ class RecordTable:
             if key not in listing.found and self._is_newest(read, key):
                 self.entries.pop(key, None)
 
-    def _is_newest(self, read: CallOutcome, key: Key) -> bool:
+    def _note_answer(self, read: PastCall, listing: Listing) -> None:
+        if self.kind.is_listed and not positions_of(read.call, read.toolbox):
+            key = read.call.name, filters_of(read.call, read.toolbox)
+            self.lists[key] = max(read.call.message, self.lists.get(key, -1))
+        if len(listing.found) == 1:
+            (parts,) = listing.found
+            self.key_arguments |= {name for name, value in read.call.arguments.items() if str(value) in parts}
+
+    def _is_newest(self, read: PastCall, key: Key) -> bool:
         """False if a later call has shown the record, or a write may have run after this read did."""
         entry, asked = self.entries.get(key), read.call.message
         return entry is None or (asked >= entry.asked and (entry.write is None or asked >= entry.write.ended))
 
-    def _put_read(self, read: CallOutcome, key: Key, item: Value) -> None:
+    def _put_read(self, read: PastCall, key: Key, item: Value, *, is_stub: bool) -> None:
         """A summary from one tool does not erase what another has shown, which would switch off the rules on it."""
         earlier = self.entries.get(key)
         sources = _sources(earlier, left_out_of(item))
@@ -142,18 +197,22 @@ class RecordTable:
                 item[name] = known if type(known) is Unknown else known[name]
             else:
                 sources[name] = None
+                if is_stub:
+                    why = f"{read.call.name} gave too little of the {self.kind.name} to show its `{name}`"
+                    item[name] = Unknown(why + self.kind.remedy, cause=Cause.UNREADABLE)
         self._put(
             key, StoredRecord(item, read.call.message, read.call.name, sources, earlier.write if earlier else None)
         )
 
-    def take_write(self, write: CallOutcome, listing: Listing) -> None:
+    def take_write(self, write: PastCall, listing: Listing) -> None:
         named = _named_by(write, listing)
         changed = {*self._keys_among(named), *listing.unreadable}
         shown = set(listing.excluded)
         for key in listing.excluded:
             self.entries.pop(key, None)
         for key, item in listing.found.items():
-            if self._shows_the_record(write, key, item):
+            is_receipt = key in listing.stubs and bool(self.kind.lookups)
+            if not is_receipt and self._shows_the_record(write, key, item):
                 sources = dict.fromkeys(left_out_of(item))
                 self._put(key, StoredRecord(item, write.call.message, write.call.name, sources, write))
                 shown.add(key)
@@ -167,7 +226,7 @@ class RecordTable:
         if not (changed or shown) and (listing.fault or listing.is_not_found):
             self._lose_track(write, named)
 
-    def _shows_the_record(self, write: CallOutcome, key: Key, item: Value) -> bool:
+    def _shows_the_record(self, write: PastCall, key: Key, item: Value) -> bool:
         """A write's result that lacks a field is no record, unless lookups leave that field out too."""
         earlier = self.entries.get(key)
         if earlier and earlier.write and earlier.write.place > write.place:
@@ -177,15 +236,23 @@ class RecordTable:
             return not (left_out and self.kind.lookups)
         return not any(_sources(earlier, left_out).values())
 
-    def _lose_track(self, write: CallOutcome, named: frozenset[str]) -> None:
+    def _lose_track(self, write: PastCall, named: frozenset[str]) -> None:
         """A write that shows no record and names no known one may have made one, or changed any."""
         why = f"{write.call.name} may have made or changed a {self.kind.name} that no result shows{self.kind.remedy}"
+        if self.lists:
+            why += ", so each earlier list of them must be read again"
         named |= frozenset(_scalars(write.result, write))
-        self._miss(write, Miss(Unknown(why, cause=Cause.UNREADABLE), write.call.message, named, True, True))
-        if self.kind.key_names.isdisjoint(write.call.arguments):
+        self._miss(write, Miss(Unknown(why, cause=Cause.UNREADABLE), write.call.message, named, True, True, write))
+        if not self._takes_a_key(write):
             self.stale_before = max(self.stale_before, write.ended)
 
-    def _outdate(self, key: Key, why: str, write: CallOutcome | None = None) -> None:
+    def _takes_a_key(self, write: PastCall) -> bool:
+        """Whether its arguments name one record, as `id` or `order_id` does. A filter or half of a key names many."""
+        names = [*self.kind.key_fields, *(self.kind.name + name for name in self.kind.key_fields), *self.key_arguments]
+        given = {plain_key(name) for name, value in write.call.arguments.items() if value is not None}
+        return len(given.intersection(map(plain_key, names))) >= len(self.kind.key_fields)
+
+    def _outdate(self, key: Key, why: str, write: PastCall | None = None) -> None:
         entry = self.entries.get(key)
         if entry is None and write is not None:
             self.entries[key] = StoredRecord(self._stale(key, why), write.call.message, None, write=write)
@@ -200,7 +267,7 @@ class RecordTable:
         self.entries.pop(key, None)
         self.entries[key] = entry
 
-    def _miss(self, outcome: CallOutcome, miss: Miss) -> None:
+    def _miss(self, outcome: PastCall, miss: Miss) -> None:
         query = _query(outcome)
         if query not in self.misses or self.misses[query].asked <= miss.asked:
             self.misses.pop(query, None)
@@ -208,8 +275,8 @@ class RecordTable:
 
     def _keys_among(self, values: frozenset[str]) -> list[Key]:
         """The known keys that are made of these values, found from whichever side is shorter."""
-        if len(values) ** self.kind.key_length < len(self.entries):
-            return [key for key in product(values, repeat=self.kind.key_length) if key in self.entries]
+        if len(values) ** len(self.kind.key_fields) < len(self.entries):
+            return [key for key in product(values, repeat=len(self.kind.key_fields)) if key in self.entries]
         return [key for key in self.entries if values.issuperset(key)]
 
 
@@ -220,20 +287,24 @@ def _sources(entry: StoredRecord | None, fields: Iterable[str]) -> dict[str, str
     return {name: entry.other_sources.get(name, entry.tool) for name in fields}
 
 
-def _is_lost(read: CallOutcome) -> bool:
+def _without(filters: Filters, names: frozenset[str]) -> Filters:
+    return frozenset(pair for pair in filters if pair[0] not in names)
+
+
+def _is_lost(read: PastCall) -> bool:
     """An error showed the agent nothing, whereas a result that is missing from the history may have shown anything."""
     return type(read.data) is Unknown or Ending.UNSURE in (framework_ending(read.data), failure_of(read.data))
 
 
-def _query(outcome: CallOutcome) -> Query:
+def _query(outcome: PastCall) -> Query:
     return outcome.call.name, json.dumps(outcome.call.arguments, sort_keys=True)
 
 
-def _named_by(outcome: CallOutcome, listing: Listing) -> frozenset[str]:
+def _named_by(outcome: PastCall, listing: Listing) -> frozenset[str]:
     return frozenset(_scalars(outcome.args, outcome)).union(*listing.unreadable)
 
 
-def _scalars(value: Value, outcome: CallOutcome) -> Iterator[str]:
+def _scalars(value: Value, outcome: PastCall) -> Iterator[str]:
     """Each value inside, spelt as a key would be."""
     if type(value) is dict:
         yield from value

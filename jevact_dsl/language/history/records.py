@@ -9,7 +9,7 @@ from jevact_dsl.language.functions.signature import Function, Overload
 from jevact_dsl.language.history.cuts import missing_history
 from jevact_dsl.language.history.fold import fold
 from jevact_dsl.language.history.listings import ITEM, KEY_KINDS, Key, RecordReader
-from jevact_dsl.language.history.outcomes import CallOutcome, CallOutcomes, outcome_scope
+from jevact_dsl.language.history.outcomes import CallOutcomes, PastCall, outcome_scope
 from jevact_dsl.language.history.record_table import RecordKind, RecordTable
 from jevact_dsl.language.policy.spec import RecordSpec
 from jevact_dsl.language.runtime.conversion import converter
@@ -20,7 +20,7 @@ from jevact_dsl.language.syntax.diagnostics import Code, Mistake
 from jevact_dsl.language.syntax.nodes import Node
 from jevact_dsl.language.syntax.source import Span
 from jevact_dsl.language.typecheck.checker import TypeChecker
-from jevact_dsl.language.typecheck.scope import Scope
+from jevact_dsl.language.typecheck.scope import NameScope
 from jevact_dsl.language.typecheck.shapes import shape_type
 from jevact_dsl.language.typecheck.terms import Input, Term, applied, parts_of
 from jevact_dsl.language.typecheck.types import Type, list_of
@@ -110,7 +110,7 @@ class Records:
         return found
 
     def _updated(
-        self, table: RecordTable, outcomes: Iterable[CallOutcome], cuts: list[int], situation: Situation
+        self, table: RecordTable, outcomes: Iterable[PastCall], cuts: list[int], situation: Situation
     ) -> RecordTable:
         table = table.copy()
         for outcome in outcomes:
@@ -131,7 +131,7 @@ def build_records(
     tools = toolbox.expand_all(spec.tools, session.document, (*path, "from"))
     shape = type_ = shape_type(spec.shape, (*path, "shape"), session.document, session.report)
     about_result = checker.within(outcome_scope(checker.scope, toolbox, tools))
-    about_item = about_result.within(Scope(about_result.scope))
+    about_item = about_result.within(NameScope(about_result.scope))
     about_item.scope.declare("item", type_, ITEM)
 
     def complain(code: Code, span: Span, message: str, help: str) -> None:
@@ -167,7 +167,6 @@ def build_records(
     for tool in tools:
         outcomes.record_tests.setdefault(tool, []).append(reader.fits)
     lookups = [tool for tool in tools if tool in reads]
-    key_names = {applied(part.term)[1:] for part in key}.union(*(toolbox.argument_type([t]).fields for t in lookups))
-    kind = RecordKind(name, len(key), each is not None, lookups, frozenset(key_names))
+    kind = RecordKind(name, [applied(part.term)[1:] for part in key], each is not None, lookups)
     lasting = not used & {("input", "now"), ("input", "context")}
     return Records(kind, type_, reader, outcomes, frozenset(tools), lasting)

@@ -10,6 +10,7 @@ from typing import Any
 
 from jevact_dsl.conversation import Role, Turn
 from jevact_dsl.language.functions.signature import Function, Overload
+from jevact_dsl.language.history.absence import found_nothing
 from jevact_dsl.language.history.cuts import missing_history
 from jevact_dsl.language.history.fold import fold
 from jevact_dsl.language.history.outcomes import CallOutcomes
@@ -102,9 +103,9 @@ class WordFunction:
         def counts(turn: Turn) -> bool:
             if turn.role not in self.roles or turn.result is None:
                 return turn.role in self.roles
-            # An error often repeats the very value that the agent made up.
+            # An error or an empty search often repeats the very value that the agent made up.
             outcome = outcomes.of(turn, situation)
-            return outcome is not None and outcome.succeeded
+            return outcome is not None and outcome.succeeded and not found_nothing(outcome.data, outcome.call)
 
         def advance(found: tuple[Index, ...], turns: Sequence[Turn]) -> tuple[Index, ...]:
             return found + tuple(map(_index_of, filter(counts, turns)))

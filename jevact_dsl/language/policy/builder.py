@@ -6,7 +6,7 @@ from functools import partial
 from jevact_dsl.language.history import HISTORY_FUNCTIONS
 from jevact_dsl.language.history.outcomes import CallOutcomes, Convention, outcome_scope
 from jevact_dsl.language.history.pages import Pages
-from jevact_dsl.language.history.records import build_records
+from jevact_dsl.language.history.records import Records, build_records
 from jevact_dsl.language.policy.checklists import build_handoff, check_handoff_names
 from jevact_dsl.language.policy.generic import UNREQUESTED_ACTION, with_unrequested_action
 from jevact_dsl.language.policy.model import Handoff, RuleSet
@@ -20,7 +20,7 @@ from jevact_dsl.language.syntax.source import Span
 from jevact_dsl.language.typecheck.checker import TypeChecker, mistaken
 from jevact_dsl.language.typecheck.defines import Define, read_define
 from jevact_dsl.language.typecheck.names import DeclaredNames
-from jevact_dsl.language.typecheck.scope import Scope
+from jevact_dsl.language.typecheck.scope import NameScope
 from jevact_dsl.language.typecheck.session import Session
 from jevact_dsl.language.typecheck.shapes import shape_type
 from jevact_dsl.language.typecheck.terms import Term
@@ -54,8 +54,8 @@ class PolicyBuilder:
         defines = filter(None, (read_define(key, self._session) for key in self._spec.define))
         return [define for define in defines if self._names.claim(define.name, "define", ("define", define.key))]
 
-    def _outermost_scope(self, section: str, unavailable: Sequence[str]) -> Scope:
-        scope = Scope()
+    def _outermost_scope(self, section: str, unavailable: Sequence[str]) -> NameScope:
+        scope = NameScope()
         for define in self._defines:
             define.add_to(scope)
         for name in (*unavailable, *self._spec.records, *HISTORY_FUNCTIONS):
@@ -75,31 +75,29 @@ class PolicyBuilder:
                 conventions.setdefault(tool, []).append(convention)
         return conventions
 
-    def _history_scope(self) -> Scope:
+    def _history_scope(self) -> NameScope:
         inputs = self._outermost_scope("records", [])
         inputs.give("now", TIME, lambda frame: frame.situation.now)
         if self._spec.context:
             inputs.give("context", self.context, lambda frame: frame.situation.context)
         else:
             inputs.elsewhere["context"] = "the policy declares no `context`", "add `context: {field: shape}` at the top"
-        scope = Scope(inputs)
+        scope = NameScope(inputs)
         scope.calls |= {name: partial(function.invoke, self.outcomes) for name, function in HISTORY_FUNCTIONS.items()}
         for name, spec in self._spec.records.items():
             records = build_records(name, spec, TypeChecker(self._session, inputs), self.outcomes, self.kinds.reads)
             if self._names.claim(name, "kind of record", ("records", name)):
-                scope.calls[name], scope.values[f"{name}.all"] = records.one, self._paged(name, records.every)
+                scope.calls[name], scope.values[f"{name}.all"] = records.one, self._paged(name, records)
         return scope
 
-    def _paged(self, name: str, every: Callable[[TypeChecker, Span], Term]) -> Callable[[TypeChecker, Span], Term]:
+    def _paged(self, name: str, records: Records) -> Callable[[TypeChecker, Span], Term]:
         spec, path = self._spec.records[name], ("records", name)
         if spec.more_if is None:
-            return every
+            return records.every
         tools = self._toolbox.expand_all(spec.tools, self._session.document, (*path, "from"))
         tools = [tool for tool in tools if tool in self.kinds.reads] or tools
         scope = outcome_scope(self._outermost_scope("more_if", ["now", "context"]), self._toolbox, tools)
-        return Pages(
-            every, TypeChecker(self._session, scope).test(*path, "more_if"), self.outcomes, frozenset(tools)
-        ).all
+        return Pages(records, TypeChecker(self._session, scope).test(*path, "more_if"), frozenset(tools)).all
 
     def _rule_set_builder(self, tools: Sequence[str]) -> RuleSetBuilder:
         return RuleSetBuilder(tools, self._spec, self._checker, self._names, self._toolbox)
@@ -130,7 +128,7 @@ class PolicyBuilder:
         session = self._session
         # After an error, a name may only seem unused.
         warn = not session.report.has_errors
-        scope = Scope(self._checker.scope, for_defines=True)
+        scope = NameScope(self._checker.scope, for_defines=True)
         scope.give("args", Type("map", element=ANY), lambda _: None)
         checker, used = self._checker.within(scope), set(session.used)
         # Which tool's derives an unused question would see is not known.

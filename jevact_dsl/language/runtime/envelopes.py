@@ -3,11 +3,14 @@
 import re
 from typing import Any
 
+from jevact_dsl.conversation import read_result
+
 _ABOUT_THE_CALL = {
     *("status", "state", "success", "successful", "succeeded", "ok", "done", "acknowledged", "iserror", "type"),
     *("message", "msg", "detail", "details", "reason", "description", "title", "note", "hint", "warnings"),
     *("code", "statuscode", "httpstatus", "error", "errors", "errorcode", "errormessage", "errortype", "exception"),
-    *("requestid", "traceid", "timestamp", "meta", "metadata", "jsonrpc", "retryable", "retryafter"),
+    *("requestid", "traceid", "correlationid", "errorid"),
+    *("timestamp", "meta", "metadata", "jsonrpc", "retryable", "retryafter"),
 }
 _PAYLOADS = {"data", "result", "response", "payload", "body", "output", "value"}
 _SUCCESS_FLAGS = ("success", "successful", "succeeded", "ok")
@@ -22,7 +25,17 @@ def plain_key(key: Any) -> str:
 
 def is_about_the_call(key: Any) -> bool:
     """Whether a field is a status, a message or an id, which any reply may have."""
-    return plain_key(key) in _ABOUT_THE_CALL or _ID.search(str(key)) is not None
+    return is_status(key) or is_id(key)
+
+
+def is_status(key: Any) -> bool:
+    """Whether a field is a status, a message, or the id of the request."""
+    return plain_key(key) in _ABOUT_THE_CALL
+
+
+def is_id(key: Any) -> bool:
+    """Whether a field is the id of something other than the request."""
+    return _ID.search(str(key)) is not None and not is_status(key)
 
 
 def is_bare(data: dict[Any, Any]) -> bool:
@@ -58,7 +71,20 @@ def payload_of(data: Any) -> Any:
     if not isinstance(data, dict):
         return None
     others = [key for key in data if not is_about_the_call(key) or _may_count_pages(key, data[key])]
-    return data[others[0]] if len(others) == 1 and plain_key(others[0]) in _PAYLOADS else None
+    if "statusCode" in data:
+        others = [key for key in others if key not in ("headers", "isBase64Encoded")]  # An HTTP response.
+    if len(others) != 1 or plain_key(others[0]) not in _PAYLOADS:
+        return None
+    payload = data[others[0]]
+    return read_result(payload).value if isinstance(payload, str) and payload.startswith(("{", "[")) else payload
+
+
+def holds_null(data: Any) -> bool:
+    """Whether the data is a sound envelope with nothing in it. `{"code": 7, "data": null}` may be an error."""
+    if not (isinstance(data, dict) and is_bare(data) and (len(data) == 1 or success_flag(data))):
+        return False
+    payloads = [value for key, value in data.items() if plain_key(key) in _PAYLOADS]
+    return payloads == [None]
 
 
 def _may_count_pages(key: Any, value: Any) -> bool:

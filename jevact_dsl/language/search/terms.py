@@ -20,7 +20,9 @@ _LETTER = re.compile(r"[^\W\d_]")
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?")
 _AMOUNT = re.compile(r"[-+$€]* ?[\d.,']+ ?[$€]?")
 
-_GROUPS = re.compile(r"(?<![\w.,:/@-])\+?\(?\d++(?:(?:\)[ -]?| ?\(|[ .'-])\d++)++(?![\w@]|[-.,:/]\w)", re.ASCII)
+_GROUPS = re.compile(r"(?<![\w.,:/@-])\+?\(?\d++(?:(?:\)[ -]?| ?\(|[ .'-])\d++)++", re.ASCII)
+# As a lookahead of `_GROUPS`, this would make a long run of numbers be scanned again from each of them.
+_RUNS_ON = re.compile(r"[\w@]|[-.,:/]\w", re.ASCII)
 _ONLY_GROUPS = re.compile(r"\+?\(?\d[\d ()-]*|\+?\d\d+(?:\.\d\d+){2,}")
 _DATE = re.compile(r"\d{4}([-.])\d\d?\1\d\d?(?!\d)|\d\d?([-.])\d\d?\2\d{4}(?!\d)")
 _IBAN = re.compile(r"\b[A-Z]{2}\d\d(?: [A-Z]{4})?(?: (?=[A-Z]{0,3}\d)[A-Z\d]{1,4}\b){2,8}", re.ASCII | re.IGNORECASE)
@@ -28,6 +30,7 @@ _SHORTEST_PHONE_NUMBER = 7
 
 _WILDCARD = re.compile(r"\*|(?<!\d)%(?![0-9A-Fa-f]{2})|^[/\\~]+$|^\.\.$")
 _LABELLED = re.compile(r"[^\W\d_]{2,}:([^:]+)")
+_PATH_AND_PLACE = re.compile(r"([^:@]+\.[A-Za-z]\w{0,7}(?=:)|[^:@/]*+/[^:@]++(?=:\d))")
 _SEVERAL_IDS = re.compile(r"[A-Za-z]+-?\d+(?:/[A-Za-z]+-?\d+)+|\d+[A-Za-z]+(?:/\d+[A-Za-z]+)+")
 _PERHAPS_A_BREAK = re.compile(r"[/&:,]|--+|\.(?=[A-Z][a-z])")
 _LINK_PART = re.compile(r"[/?#&=,;]")
@@ -100,6 +103,17 @@ def _inner_terms(token: Token) -> Iterator[str]:
         yield from _part_terms(labelled[1])
     elif _SEVERAL_IDS.fullmatch(token.text) and len(set(map(len, ids := token.text.split("/")))) == 1:
         yield from map(_phrase, ids)
+    if token.kind == "word":
+        yield from _path_terms(token.text)
+
+
+def _path_terms(word: str) -> Iterator[str]:
+    """grep writes the path `src/app.py` as `src/app.py:12:`, and find as `./src/app.py`."""
+    if ":" in word and (found := _PATH_AND_PLACE.match(word)):
+        word = found[0]
+        yield _phrase(word)
+    if word.startswith("./"):
+        yield _phrase(word.removeprefix("./"))
 
 
 def _link_terms(link: str) -> Iterator[str]:
@@ -123,6 +137,8 @@ def _part_terms(part: str) -> Iterator[str]:
 def _code_terms(text: str) -> Iterator[str]:
     """Phone, card and account numbers, which everyone spaces in their own way."""
     for found in _GROUPS.finditer(text):
+        if _RUNS_ON.match(text, found.end()):
+            continue
         yield from _group_terms(found[0])
         if country := re.match(r"\+\d{1,3}[ (-]+|1[ (-]+(?=\d{3}\D+\d{3}\D\d{4}$)", found[0]):
             yield from _group_terms(found[0][country.end() :])
@@ -178,6 +194,8 @@ def _spellings(text: str) -> Iterator[str]:
     tokens = list(tokens_in(with_lists_spaced(text, by_program=False)))
     words = [spelling(token) for token in tokens]
     yield (phrase := " ".join(words))
+    if len(tokens) == 1 and phrase.startswith("./") and is_exact(phrase.removeprefix("./")):
+        yield phrase.removeprefix("./")
     if len(tokens) == 1 and _AMOUNT.fullmatch(text):
         (token,) = tokens
         reading = read_numbers(token.text, text[: token.start], text[token.end :], Style(False, False))
