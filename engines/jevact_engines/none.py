@@ -6,6 +6,8 @@ from jevact_dsl.judge import Engine, Judge, JudgeError, Question, Reply, State
 
 
 class NoJudge(Judge):
+    """Stands in where there is no judge, and is never asked anything."""
+
     name = "none"
     scopes = frozenset()
 

@@ -30,6 +30,8 @@ class _Change(NamedTuple):
 
 
 class Compactor(NamedTuple):
+    """Shortens a conversation until it fits a judge's context."""
+
     prose: tuple[Part, ...]
     turns: Sequence[Written]
     calls: Sequence[ToolCall]

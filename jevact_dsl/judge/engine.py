@@ -10,7 +10,7 @@ from jevact_dsl.judge.protocol import Judge
 
 @dataclass(frozen=True, slots=True)
 class Engine:
-    """A kind of judge, with what is needed to load one. Importing it must be cheap: `load` imports the heavy libraries."""
+    """A kind of judge, and how to load one. Importing it must be cheap: `load` imports the heavy libraries."""
 
     summary: str
     load: Callable[..., Judge]

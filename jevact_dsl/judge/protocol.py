@@ -122,7 +122,7 @@ class Judge(ABC):
         """Read a state's body ahead of the questions that will follow it."""
 
     def warm(self) -> None:  # noqa: B027
-        """Do now what would make the first answer slow, such as compiling GPU kernels. A server calls it at its start."""
+        """Do now what would make the first answer slow, such as compiling GPU kernels. A server calls it once."""
 
     def count_tokens(self, text: str) -> int:
         """The text's length as `context_tokens` counts it. Without a tokenizer, an estimate on the high side."""

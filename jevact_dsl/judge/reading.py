@@ -29,6 +29,8 @@ class Proposed(NamedTuple):
 
 
 class StateWriter:
+    """Writes the state that one judge reads of a conversation."""
+
     def __init__(self, prose: str, zone: tzinfo, judge: Judge) -> None:
         self._prose = (Part("Policy", prose),) if prose.strip() else ()
         self._zone, self._judge = zone, judge

@@ -16,6 +16,8 @@ _TAG_OPENING = re.compile(r"<(?=/?\|?\w+\|?>)")
 
 @dataclass(frozen=True)
 class Part:
+    """One turn of a state, or its policy, facts or proposed call."""
+
     speaker: Speaker | None
     """None for text that a caller has already laid out, which is read as it is."""
     text: str
@@ -31,6 +33,8 @@ class Part:
 
 @dataclass(frozen=True)
 class State:
+    """The text that a judge reads before the questions."""
+
     body: tuple[Part, ...]
     """The policy, then the turns. A later check of the same conversation usually starts with the same parts."""
     tail: tuple[Part, ...] = ()

@@ -84,6 +84,8 @@ class _Layout(BaseModel):
 
 
 class RequestBody(BaseModel):
+    """A state, and the questions to answer about it."""
+
     model: str | None = None
     state: Any
     questions: dict[str, Annotated[_Noul | _Choice | _Score, Field(discriminator="type")]] = Field(
@@ -108,6 +110,8 @@ class _Extras(BaseModel):
 
 
 class ReplyBody(BaseModel):
+    """The answer to each question, and the tokens that were read."""
+
     answers: dict[str, _Answer]
     usage: _TokenCounts | None = None
     truncated: Any = False

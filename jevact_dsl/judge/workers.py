@@ -30,7 +30,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class Workers:
-    """The thread that rested last works next, since model runtimes keep warm buffers for each thread."""
+    """A pool of threads. The one that rested last works next, as model runtimes keep warm buffers for each."""
 
     def __init__(self, most_threads: int | None = None) -> None:
         self._most_threads = most_threads or limits.JUDGE_THREADS

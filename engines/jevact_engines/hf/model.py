@@ -18,7 +18,7 @@ _TEMPLATE_TOKENS = 64
 
 
 class Model:
-    """Not safe under threads."""
+    """A transformers model with its tokenizer. It is not safe under threads."""
 
     def __init__(self, network: Any, tokenizer: Any) -> None:
         self._network = network

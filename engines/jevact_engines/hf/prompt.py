@@ -22,6 +22,8 @@ _CHARACTERS_PER_TOKEN = 16
 
 @dataclass(frozen=True)
 class Prompt:
+    """One question about a state, as the model's tokens."""
+
     ids: tuple[int, ...]
     shortened: bool
 

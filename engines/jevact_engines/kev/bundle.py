@@ -37,6 +37,8 @@ class _Versioned(BaseModel):
 
 
 class Manifest(_Versioned):
+    """The content of `jevact-export.json`, which describes an export."""
+
     checkpoint: str
     precision: str
     temperature: Temperature
@@ -60,6 +62,8 @@ class _BuilderConfig(BaseModel):
 
 @dataclass(frozen=True)
 class Bundle:
+    """What a folder of Kev for ONNX Runtime holds, whoever exported it."""
+
     head: Head
     graph_files: tuple[str, ...] = (GRAPH, f"{GRAPH}.data")
     """The graph, then its weights."""

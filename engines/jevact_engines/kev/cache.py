@@ -9,6 +9,8 @@ from jevact_engines.kev.runtime import Past, Tensors
 
 
 class PrefixCache:
+    """Keeps what the model computed for the starts of earlier states, so that it reads each token once."""
+
     def __init__(self, budget: int) -> None:
         self._budget = budget
         self._lock = threading.Lock()

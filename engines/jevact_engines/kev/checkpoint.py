@@ -55,7 +55,7 @@ class _AdapterConfig(BaseModel):
 
 
 class Checkpoint:
-    """Making one fetches only small files; `weights` fetches the rest."""
+    """A released or fine-tuned Kev. Making one fetches only small files; `weights` fetches the rest."""
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -33,6 +33,8 @@ class Prefix:
 
 
 class Encoder:
+    """Turns states and questions into the tokens that Kev was trained on."""
+
     def __init__(self, tokenizer_file: Path) -> None:
         with explained(f"cannot use {tokenizer_file}"):
             self._tokenizer = Tokenizer.from_file(str(tokenizer_file))

@@ -15,6 +15,8 @@ Temperature = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 @dataclass(frozen=True)
 class Head:
+    """Kev's last layer, which turns a question's hidden states into a probability for each option."""
+
     tensors: Mapping[str, Floats]
     temperature: float
 

@@ -15,6 +15,8 @@ def applies(device: torch.device, dtype: torch.dtype) -> bool:
 
 
 class PackedLinear(nn.Module):
+    """A linear layer whose weights are laid out for oneDNN's CPU kernels."""
+
     def __init__(self, weight: Tensor) -> None:
         super().__init__()
         self._packed = torch.ops.mkldnn._reorder_linear_weight(weight, CPU_PASS_TOKENS)

@@ -11,6 +11,8 @@ SHORTEST_CONTEXT = 8_192
 
 @dataclass(frozen=True, slots=True)
 class Release:
+    """One size of Kev 1.0, as published on the Hugging Face Hub."""
+
     repo: str
     commit: str
     """Of the tag `v1.0`: the main branches have been overwritten with other weights."""

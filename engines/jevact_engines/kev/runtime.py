@@ -18,6 +18,8 @@ CUDA_PASS_TOKENS = 2048
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """Tokens that continue a past, such as one question."""
+
     tokens: Sequence[int]
     read: Sequence[int]
     """The places in `tokens` whose hidden states are wanted: at least one, in order."""
@@ -36,6 +38,8 @@ class Past:
 
 @dataclass(frozen=True, slots=True)
 class Pass:
+    """What one run of the backbone gives."""
+
     hidden: Floats
     """One line for each place read, row after row."""
     segment: Tensors
@@ -47,6 +51,8 @@ class Pass:
 
 
 class Runtime(Protocol):
+    """Runs Kev's backbone, on torch or on ONNX Runtime."""
+
     pass_tokens: int
     """How many tokens to read at once: enough to keep the device busy, few enough to bound its memory."""
 

@@ -16,6 +16,8 @@ _REPO = re.compile(r"(\w[\w.-]*/[\w.-]+)(?:@([\w.-]+))?")
 
 @dataclass(frozen=True)
 class Source:
+    """Where a model's files are: a folder, or a repository on the Hub."""
+
     name: str
     folder: Path
     repo: str | None = None

@@ -36,6 +36,8 @@ class _Work:
 
 
 class TorchRuntime:
+    """Runs Kev's backbone on torch."""
+
     def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
         self._device, self._dtype = device, dtype
         self._model: Any = _load_model(checkpoint, device, dtype)

@@ -15,6 +15,8 @@ _Ticket = tuple[float, int]
 
 
 class Turns:
+    """Lets threads use the model one pass at a time, with short requests first."""
+
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._tickets: set[_Ticket] = set()

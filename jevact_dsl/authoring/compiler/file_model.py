@@ -11,6 +11,8 @@ _POLL_SECONDS = 0.5
 
 
 class FileModel(Model):
+    """Writes each prompt to a folder, and reads the answer that someone saves beside it."""
+
     retry_advice = "replace or delete their answer files, and run the command again"
 
     def __init__(self, folder: Path, on_wait: Callable[[Unanswered], None] | None = None) -> None:

@@ -13,6 +13,8 @@ _NAME_CHARACTERS = 120
 
 @dataclass(frozen=True)
 class Prompt:
+    """One task for the model."""
+
     name: str
     """Its place in the compile, such as `write.TOOL.repair1`."""
     text: str
@@ -26,6 +28,8 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Answer:
+    """The model's reply to a prompt, and what it cost."""
+
     text: str
     cut_off: bool = False
     cached: bool = False
@@ -44,6 +48,8 @@ class Unanswered(Exception):
 
 
 class Model(ABC):
+    """A language model that the compiler can ask, through an API or through files."""
+
     destination: str
     """Where prompts go, for the notice that comes before the first one."""
     retry_advice: str
