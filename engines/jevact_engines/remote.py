@@ -1,24 +1,25 @@
-"""What the engines that call a server have in common: their settings, their key and their connections."""
+"""What the engines that call a server have in common: their connections, and how they lay out requests."""
 
 import asyncio
 import os
+import re
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
+from itertools import pairwise
 from typing import Any, Generic, TypeVar
-from urllib.parse import SplitResult
 
-from jevact_dsl.judge import EngineError, Judge, JudgeError, Question, Reply, State
-from jevact_dsl.judge.addresses import http_address
+from jevact_dsl.judge import Judge, JudgeError, Question, Reply, State, Usage
 
 _Client = TypeVar("_Client")
 _Result = TypeVar("_Result")
-_QUOTED_CHARACTERS = 200
+# Up to eight turns. Each starts at the margin, and indented lines continue it.
+_TURNS = re.compile(r"(?:\s*+\S.*+(?:\n(?!\S).*+)*+\n?){1,8}")
 
 
 class RemoteJudge(Judge, Generic[_Client]):
-    """Runs its requests on one event loop of its own.
+    """A judge that calls a server, from one event loop of its own.
 
     Connections belong to the loop that opened them. This way threads and any number of callers' loops share one pool
     and one bound on concurrency, and a waiting coroutine takes no thread.
@@ -62,6 +63,10 @@ class RemoteJudge(Judge, Generic[_Client]):
                 asyncio.run_coroutine_threadsafe(self._disconnect(self._client), self._loop).result()
                 self._loop.call_soon_threadsafe(self._loop.stop)
 
+    def _start(self) -> None:
+        """Sets the client up now, so that a wrong setting stops the program and not its first check."""
+        self._submit(lambda client: asyncio.sleep(0))
+
     def _submit(self, work: Callable[[_Client], Coroutine[Any, Any, _Result]]) -> Future[_Result]:
         with self._lock:
             # A forked worker inherits neither the thread nor usable connections.
@@ -78,36 +83,28 @@ def _run(loop: asyncio.AbstractEventLoop) -> None:
         loop.run_forever()
 
 
-def server_address(url: str) -> SplitResult:
-    if "@" in url or "?" in url:
-        raise EngineError("a judge's URL is logged, so it may hold no password or query; name a key with api_key_env")
-    if (address := http_address(url)) is None:
-        raise EngineError(f"{url} is not a URL such as http://127.0.0.1:8008")
-    return address
+def batches(questions: Mapping[str, Question], most: int) -> list[dict[str, Question]]:
+    asked = list(questions.items())
+    return [dict(asked[start : start + most]) for start in range(0, len(asked), most)]
 
 
-def read_key(variable: str) -> str:
-    key = os.environ.get(variable, "").strip()
-    if not key and not (variable.isidentifier() and variable.isupper()):
-        # It may be the key itself, which no log should hold.
-        raise EngineError("api_key_env takes the name of an environment variable, and none of that name is set")
-    if not key:
-        raise EngineError(f"the environment variable {variable}, which should hold the judge's API key, is not set")
-    if not (key.isascii() and key.isprintable()):
-        raise EngineError(f"the environment variable {variable} holds characters that no API key has")
-    return key
+def joined(replies: Sequence[Reply]) -> Reply:
+    """One reply from those to several requests."""
+    return Reply(
+        {name: answer for reply in replies for name, answer in reply.probabilities.items()},
+        sum((reply.usage for reply in replies), Usage()),
+        tuple(dict.fromkeys(note for reply in replies for note in reply.notes)),
+        {name: reason for reply in replies for name, reason in reply.reasons.items()},
+    )
 
 
-def refusal(status: int, body: Any, key: str | None) -> str:
-    """A server's error in a line. Only its message is quoted: other fields may echo the conversation."""
-    message = _message(body).replace(key, "[key]") if key else _message(body)
-    advice = "; name the variable that holds its key with api_key_env" if status == 401 and not key else ""
-    return f"HTTP {status} {' '.join(message.split())[:_QUOTED_CHARACTERS]}".rstrip() + advice
+def cache_groups(stable: Sequence[str]) -> tuple[tuple[str, ...], ...]:
+    """The stable start of a prompt as blocks, in groups that each end in a mark for the provider's cache.
 
-
-def _message(body: Any) -> str:
-    if isinstance(body, list):
-        return "; ".join(map(_message, body))
-    if isinstance(body, dict):
-        return next((_message(body[k]) for k in ("error", "detail", "message", "msg", "error_type") if k in body), "")
-    return body if isinstance(body, str) else ""
+    A provider reuses only what ends where a block ends, and the turns grow between checks. So they are cut at fixed
+    places, which a later check shares. Providers take four marks: one follows the first block, which is the policy for
+    every conversation, and the others follow the last three.
+    """
+    blocks = [block for text in stable for block in _TURNS.findall(text)]
+    ends = sorted({end for end in (1, len(blocks) - 2, len(blocks) - 1, len(blocks)) if 0 < end <= len(blocks)})
+    return tuple(tuple(blocks[start:end]) for start, end in pairwise([0, *ends]))

@@ -20,8 +20,11 @@ from jevact_dsl.cli.tune_output import print_tuned
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.files import user_path
-from jevact_dsl.judge import install_command
+from jevact_dsl.judge.engine import install_command, missing_modules
+from jevact_dsl.judge.llm.servers import PROVIDERS
 from jevact_dsl.judge.registry import configured_engine
+
+_LLMS = "anthropic:MODEL, gemini:MODEL, bedrock:MODEL, openai:MODEL or files:DIR"
 
 
 def _read_price(text: str) -> float:
@@ -40,7 +43,7 @@ def _read_price(text: str) -> float:
     help="OpenAI, Anthropic or MCP tool schemas. May be repeated.",
 )
 @click.option("--logs", multiple=True, metavar="RUNS", help="Recorded runs. The model sees excerpts. May be repeated.")
-@click.option("--llm", required=True, metavar="LLM", help="openai:MODEL (at OPENAI_BASE_URL, if set) or files:DIR.")
+@click.option("--llm", required=True, metavar="LLM", help=f"{_LLMS}.")
 @click.option("-o", "--output", required=True, type=click.Path(file_okay=False, path_type=Path), help="The folder.")
 @now_option
 @click.option(
@@ -138,10 +141,10 @@ def _model(llm: str, cache: Path, jobs: int, wait: bool) -> Model:
     kind, _, name = llm.partition(":")
     if kind == "files" and name:
         return FileModel(user_path(name), (lambda files: warn(file_pair(files))) if wait else None)
-    if kind != "openai" or not name:
-        raise InputError(f"--llm takes openai:MODEL or files:DIR, not {llm!r}")
-    try:
-        from jevact_dsl.authoring.compiler.openai_model import OpenAIModel
-    except ModuleNotFoundError as error:
-        raise InputError(f"--llm openai: needs the openai package: {install_command('openai')}") from error
-    return OpenAIModel(name, cache, jobs)
+    if kind not in PROVIDERS or not name:
+        raise InputError(f"--llm takes {_LLMS}, not {llm!r}")
+    if missing := missing_modules(PROVIDERS[kind].needs):
+        raise InputError(f"--llm {kind}: needs {', '.join(missing)}: {install_command(kind)}")
+    from jevact_dsl.authoring.compiler.chat_model import ChatModel
+
+    return ChatModel(PROVIDERS[kind], name, cache, jobs)

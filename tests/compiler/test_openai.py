@@ -6,6 +6,7 @@ import pytest
 from tests.compiler.storage import UPGRADE, example_in
 from tests.engines.cutting_server import READ_WHOLE, counted, cut_to, tokens_of
 from tests.engines.mock_server import Overlap, mock_server
+from tests.engines.providers import every_provider, isolate, text_of
 
 pytest.importorskip("openai")
 
@@ -16,7 +17,7 @@ def completion(text, finish_reason="stop"):
 
 
 def prompt_of(body):
-    return body["messages"][0]["content"]
+    return text_of(body)
 
 
 def is_for(body, tool):
@@ -29,9 +30,9 @@ def capable(body):
 
 @pytest.fixture
 def server(monkeypatch):
+    isolate(monkeypatch)
     with mock_server(capable) as mock:
         monkeypatch.setenv("OPENAI_BASE_URL", f"{mock.url}/v1")
-        monkeypatch.delenv("OPENAI_API_KEY", raising=False)
         yield mock
 
 
@@ -45,6 +46,33 @@ def test_one_command_compiles_and_shows_progress_tokens_and_cost(desk, server):
     assert {body["model"] for body in server.posts} == {"large"}
     assert "write.resize_volume: ok (1,000 tokens in, 100 out)" in result.stderr
     assert "6,000 tokens in and 600 out, at a cost of 0.02" in result.stdout
+
+
+@every_provider
+def test_each_provider_compiles_and_has_a_cut_off_answer_sent_back(desk, server, wire, monkeypatch):
+    def reply(body):
+        end = "cut off" if len(server.posts) == 1 else "done"
+        return wire.reply(capable(body)["choices"][0]["message"]["content"], end)
+
+    server.reply = reply
+    wire.point_at(server, monkeypatch)
+    result = desk.once("--jobs", 1, "--format", "json", llm=wire.engine)
+    usage, asked = json.loads(result.stdout)["usage"], len(server.posts)
+    assert (result.exit_code, usage["repairs"], usage["tokens_in"], usage["tokens_out"]) == (
+        0,
+        1,
+        50 * asked,
+        7 * asked,
+    )
+    assert f"at {server.url}." in result.stderr
+    assert server.headers[0][wire.key_header].endswith("made-up-key")
+
+
+def test_a_password_in_the_address_is_used_and_never_shown(desk, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url.replace("//", "//me:hunter2@") + "/v1")
+    result = compile_(desk)
+    assert (result.exit_code, "hunter2" in result.output) == (0, False)
+    assert server.headers[0]["authorization"].startswith("Basic ")
 
 
 def test_the_server_is_named_before_anything_is_sent(desk, server, monkeypatch):

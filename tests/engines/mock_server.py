@@ -1,10 +1,15 @@
 """A loopback HTTP server whose replies a test writes."""
 
 import json
+import re
 import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+_ROUTES = re.compile(
+    r"/v1/(systemone|chat/completions|decisions|messages)(\?.*)?|/v1beta/models/.+:generateContent|/model/.+/converse"
+)
 
 
 @dataclass
@@ -14,6 +19,7 @@ class Mock:
     models: object = (404, {})
     url: str = ""
     posts: list = field(default_factory=list)
+    paths: list = field(default_factory=list)
     headers: list = field(default_factory=list)
 
 
@@ -27,7 +33,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.mock.posts.append(body)
-        known = self.path in ("/v1/systemone", "/v1/chat/completions")
+        self.server.mock.paths.append(self.path)
+        known = _ROUTES.fullmatch(self.path)
         self._send(self.server.mock.reply(body) if known else (404, {}))
 
     def _send(self, reply):

@@ -9,19 +9,22 @@ import pytest
 from jevact_dsl.judge import JudgeError, State
 from jevact_dsl.testing import call, say, user
 from jevact_engines import generative
+from jevact_engines.generative import first_token, stated
 from tests.engines.cutting_server import READ_WHOLE, counted, cut_to, halved_beyond, tokens_of
-from tests.engines.test_openai_engine import ONE, completion, with_logprobs, without_logprobs
+from tests.engines.test_openai_engine import ONE, with_logprobs, without_logprobs
 from tests.evaluation import shop
 
 
-def ask(server, tokens):
+def ask(server, tokens, logprobs=True):
     """One question, whose prompt is exactly this long for the mock."""
-    with closing(generative.load("chat", base_url=f"{server.url}/v1", retries=0)) as judge:
-        frame = tokens_of({"messages": generative.prompt.for_first_token(State.plain(""), ONE["agreed"])})
+    with closing(generative.load("chat", base_url=f"{server.url}/v1", retries=0, logprobs=logprobs)) as judge:
+        empty = State.plain("")
+        asked = first_token.write_request(empty, ONE["agreed"]) if logprobs else stated.write_prompt(empty, ONE)
+        frame = len(asked.instructions + (asked.text if logprobs else asked.changing)) // 4
         return judge.answer(State.plain("yes " * (tokens - frame)), ONE)
 
 
-@pytest.mark.parametrize("reply", [with_logprobs, without_logprobs])
+@pytest.mark.parametrize("logprobs", [True, False])
 @pytest.mark.parametrize(
     ("usage", "tokens", "kept"),
     [
@@ -35,9 +38,9 @@ def ask(server, tokens):
         (halved_beyond(5500), 5600, "2,752"),
     ],
 )
-def test_a_cut_is_a_failure_that_names_the_settings(serve, reply, usage, tokens, kept):
-    with pytest.raises(JudgeError, match=f"cut the state to {kept} tokens.*OLLAMA_CONTEXT_LENGTH.*`context_tokens`"):
-        ask(serve(counted(reply, usage)), tokens)
+def test_a_cut_is_a_failure_that_names_the_settings(serve, logprobs, usage, tokens, kept):
+    with pytest.raises(JudgeError, match=f"cut the prompt to {kept} tokens.*OLLAMA_CONTEXT_LENGTH.*`context_tokens`"):
+        ask(serve(counted(with_logprobs, usage)), tokens, logprobs)
 
 
 @pytest.mark.parametrize("tokens", [300, 2048, 4096, 5000, 6591])
@@ -67,7 +70,7 @@ def test_the_second_request_may_be_refused_but_must_not_fail(serve):
 
 def test_the_write_is_blocked_until_the_advice_is_taken(serve, jevact, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    server = serve(counted(lambda body: completion("yes", {"yes": 0.5, "no": 0.2, "A": 0.3}), cut_to(4096)))
+    server = serve(counted(without_logprobs, cut_to(4096)))
     talk = [user("Hello."), *[m for n in range(12) for m in (say(f"{n} offers. " * 200), user("Go on."))]]
     (tmp_path / "talk.json").write_text(json.dumps([*talk, call("cancel", id="A1")]))
 

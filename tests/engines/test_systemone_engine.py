@@ -76,6 +76,48 @@ def test_states_are_held_to_the_context_that_kev_was_validated_on(serve, connect
     assert connect(server.url, context_tokens=100).context_tokens == 100
 
 
+def llama_cpp(name, n_ctx, n_params):
+    entry = {"id": name, "owned_by": "llamacpp", "meta": {"n_ctx": n_ctx, "n_ctx_train": 262144, "n_params": n_params}}
+    return {"models": [{"name": name, "model": name}], "object": "list", "data": [entry]}
+
+
+def ollama(*names):
+    return {"object": "list", "data": [{"id": name, "object": "model", "owned_by": "library"} for name in names]}
+
+
+@pytest.mark.parametrize(
+    ("models", "settings", "name", "tokens"),
+    [
+        (llama_cpp("ggml-org/Kev-4B-GGUF", 262144, 4_205_751_296), {}, "ggml-org/Kev-4B-GGUF", 8192),
+        (llama_cpp("judge", 262144, 25_624_600_064), {}, "judge", 65536),
+        (llama_cpp("judge", 32768, 25_624_600_064), {"model": "mine"}, "mine", 31744),
+        (llama_cpp("kev.gguf", 4096, 752_393_024), {}, "kev.gguf", 3072),
+        (ollama("qwen3:8b", "kevin:7b", "kev:latest"), {}, "kev:latest", 8192),
+        (ollama("kev:27b-nvfp4"), {}, "kev:27b-nvfp4", 20_000),
+        (ollama("kev:latest", "kev:27b-nvfp4"), {"model": "kev"}, "kev", 8192),
+        (ollama("kev:latest"), {"context_tokens": 100}, "kev:latest", 100),
+        ({"object": "list", "data": None}, {}, "kev-latest", 30_000),
+    ],
+)
+def test_llama_cpp_and_ollama_need_no_settings(serve, connect, models, settings, name, tokens):
+    server = serve(lambda body: GOOD, models=models)
+    judge = connect(server.url, **settings)
+    judge.answer(EXCHANGE, QUESTIONS)
+    assert (server.posts[0]["model"], judge.context_tokens) == (name, tokens)
+
+
+def test_the_user_chooses_between_several_kevs(serve):
+    with pytest.raises(JudgeError, match=r"several Kev models \(kev:latest, kev:4b\).*`model`"):
+        systemone.load(serve(None, models=ollama("kev:latest", "kev:4b")).url)
+
+
+def test_ollama_is_asked_no_more_questions_at_once_than_it_takes(serve, connect):
+    server = serve(served_by(HashJudge()), models=ollama("kev:latest"))
+    questions = {f"q{n}": Question(f"Is it {n}?") for n in range(70)}
+    assert connect(server.url).answer(EXCHANGE, questions).probabilities.keys() == questions.keys()
+    assert [len(body["questions"]) for body in server.posts] == [64, 6]
+
+
 def test_a_server_that_comes_up_late_never_judges_under_the_wrong_thresholds(serve, connect):
     local = HashJudge()
     server = serve(served_by(local), models=(503, {}))

@@ -1,103 +1,177 @@
-"""A judge that reads a chat model's logprobs where the server gives them, and else a constrained label."""
+"""A chat model as a judge: it states its probabilities in one request, or they are read from its logprobs."""
 
 import asyncio
 from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
-from openai import AsyncOpenAI
-
-from jevact_dsl.judge import JudgeError, Question, Reply, State, Usage
-from jevact_engines.generative import prompt
-from jevact_engines.generative.chat import Completion, RequestRefusedError, Server
+from jevact_dsl.judge import JudgeError, Question, Reply, State, Usage, defuse
+from jevact_dsl.judge.llm.client import (
+    ChatClient,
+    ChatRequest,
+    Completion,
+    PromptCutError,
+    RequestRefusedError,
+    UnusableReplyError,
+)
+from jevact_dsl.judge.llm.servers import Server, may_pass
+from jevact_engines.generative import first_token, stated
 from jevact_engines.labels import LETTERS
-from jevact_engines.remote import RemoteJudge
+from jevact_engines.remote import RemoteJudge, cache_groups, joined
 
-BY_LABEL = "an answer is the model's label (sure, or unsure) and not a probability"
-
-_TOP_LOGPROBS = 20
+# The `owned_by` in the model lists of llama.cpp, vLLM, SGLang and Ollama. They give logprobs and cache a prompt's
+# start, so a further question costs a few tokens. A gateway to a hosted model names another owner, wherever it runs.
+_INFERENCE_SERVERS = ("llamacpp", "vllm", "sglang", "library")
+_LISTING_SECONDS = 5
+_REASON_CHARACTERS = 1000
 # About the 1,024 tokens from which OpenAI caches a prefix.
 _CACHEABLE_CHARACTERS = 4096
 
 
-class GenerativeJudge(RemoteJudge[AsyncOpenAI]):
-    def __init__(self, server: Server, context_tokens: int, logprobs: bool | None, concurrency: int) -> None:
+class GenerativeJudge(RemoteJudge[ChatClient]):
+    """Puts a check's questions to a chat model. `logprobs` is None to use them only where they are cheap."""
+
+    def __init__(
+        self,
+        server: Server,
+        model: str,
+        extra_body: Mapping[str, Any] | None,
+        context_tokens: int,
+        concurrency: int,
+        logprobs: bool | None,
+    ) -> None:
         super().__init__(concurrency)
-        self.name = f"openai:{server.model}"
+        self.name = f"{server.provider.name}:{model}"
         self.context_tokens = context_tokens
-        self._server = server
-        self._gives_logprobs = logprobs
-        """None until a reply has shown it."""
-        self._refused_parameters: set[str] = set()
+        self.one_request = not logprobs
+        self._server, self._model, self._extra_body = server, model, extra_body
+        self._runs_the_model = None if server.provider.name == "openai" and not server.is_the_makers else False
+        """Whether it is one of the inference servers. None until it has said."""
+        self._may_try_logprobs = logprobs is None
+        self._owes_logprobs = bool(logprobs)
+        """Whether they were demanded or have been given. Going without would then change what thresholds mean."""
+        self._start()
 
-    def _connect(self) -> AsyncOpenAI:
-        return self._server.connect()
+    def _connect(self) -> ChatClient:
+        return ChatClient(self._server, self._model, self._extra_body)
 
-    async def _disconnect(self, client: AsyncOpenAI) -> None:
+    async def _disconnect(self, client: ChatClient) -> None:
         await client.close()
 
-    async def _answer(self, client: AsyncOpenAI, state: State, questions: Mapping[str, Question]) -> Reply:
-        names, replies = list(questions), []
-        if names and (self._gives_logprobs is None or len(state.text) >= _CACHEABLE_CHARACTERS):
-            # One question goes ahead, to learn what the server can do and to put the state in its cache.
-            first = names.pop(0)
-            replies.append(await self._ask(client, state, first, questions[first]))
-        tasks = [asyncio.create_task(self._ask(client, state, name, questions[name])) for name in names]
+    async def _answer(self, client: ChatClient, state: State, questions: Mapping[str, Question]) -> Reply:
+        if self._runs_the_model is None:
+            self._runs_the_model = await _is_an_inference_server(client)
+        replies = [Reply({name: (1.0,) for name, question in questions.items() if len(question.options) == 1})]
+        narrow = {name: q for name, q in questions.items() if not q.guidance and 1 < len(q.options) <= LETTERS}
+        tried = narrow and (self._owes_logprobs or (self._runs_the_model and self._may_try_logprobs))
+        if tried:
+            replies += await self._by_logprobs(client, state, narrow)
+        answered = joined(replies).probabilities
+        if rest := {name: question for name, question in questions.items() if name not in answered}:
+            replies.append(await self._stated(client, state, rest))
+        if tried and not self._owes_logprobs:
+            # Only now is it clear that the fault was not in the state, such as its length.
+            self._may_try_logprobs = False
+        return joined(replies)
+
+    async def _stated(self, client: ChatClient, state: State, questions: Mapping[str, Question]) -> Reply:
+        prompt = stated.write_prompt(state, questions)
+        schema = _bounded_schema(questions) if self._runs_the_model else stated.REPLY_SCHEMA
+        request = ChatRequest(prompt.changing, prompt.instructions, cache_groups(prompt.stable), schema, steady=True)
+        usage, may_retry = Usage(), True
+        while True:
+            try:
+                completion = await self._complete(client, request)
+                usage += _usage(completion)
+                return replace(_read_stated(completion, questions), usage=usage)
+            except UnusableReplyError as error:
+                if not may_retry:
+                    raise JudgeError(f"{self.name} failed twice: {error}") from error
+                # The note joins the one message, since Ollama would drop an earlier message to make room.
+                text = f"{prompt.changing}\n\nYou have replied to this once. {stated.retry_note(error)}"
+                request, may_retry = replace(request, text=text), False
+
+    async def _by_logprobs(self, client: ChatClient, state: State, questions: Mapping[str, Question]) -> list[Reply]:
+        """Leaves out the questions that the model did not answer with its first token."""
+        waiting, replies = list(questions.items()), []
+        if not self._owes_logprobs or len(state.text) >= _CACHEABLE_CHARACTERS:
+            # One question goes ahead, to learn what the model does and to put the state in the server's cache.
+            replies.append(await self._first_token(client, state, *waiting.pop(0)))
+            if not self._owes_logprobs:
+                return replies
+        tasks = [asyncio.create_task(self._first_token(client, state, *asked)) for asked in waiting]
         try:
-            replies += await asyncio.gather(*tasks)
+            return replies + await asyncio.gather(*tasks)
         finally:
             for task in tasks:
                 task.cancel()
-        return Reply(
-            {name: p for reply in replies for name, p in reply.probabilities.items()},
-            sum((reply.usage for reply in replies), Usage()),
-            tuple({note for reply in replies for note in reply.notes}),
-        )
 
-    async def _ask(self, client: AsyncOpenAI, state: State, name: str, question: Question) -> Reply:
-        if len(question.options) == 1:
-            return Reply({name: (1.0,)})
-        usage, probed = Usage(), self._gives_logprobs is not False and len(question.options) <= LETTERS
-        async with self._slots:
-            if probed and (completion := await self._first_token(client, state, question)):
-                usage = completion.tokens
-                if probabilities := prompt.read_first_token(completion.first_tokens, question):
-                    return Reply({name: probabilities}, usage)
-            completion = await self._label(client, state, question)
-        if probed and self._gives_logprobs is None:
-            # Only now is it clear that the fault was not in the state, such as its length.
-            self._gives_logprobs = False
-        return Reply({name: prompt.read_label(completion.text, question)}, usage + completion.tokens, (BY_LABEL,))
-
-    async def _first_token(self, client: AsyncOpenAI, state: State, question: Question) -> Completion | None:
-        messages = prompt.for_first_token(state, question)
-        # Ollama reads only the older name, and OpenAI's reasoning models refuse it.
-        limit = "max_completion_tokens" if "max_tokens" in self._refused_parameters else "max_tokens"
+    async def _first_token(self, client: ChatClient, state: State, name: str, question: Question) -> Reply:
         try:
-            completion = await self._server.complete(
-                client, messages, logprobs=True, top_logprobs=_TOP_LOGPROBS, **{limit: 1}
-            )
-        except RequestRefusedError as error:
-            if limit == "max_tokens" and limit in str(error):
-                self._refused_parameters.add(limit)
-                return await self._first_token(client, state, question)
-            if self._gives_logprobs:
+            completion = await self._complete(client, first_token.write_request(state, question))
+        except RequestRefusedError:
+            if self._owes_logprobs:
                 raise
-            return None
-        if completion.first_tokens:
-            self._gives_logprobs = True
-        elif self._gives_logprobs:
-            raise JudgeError(f"{self._server.url} gave no logprobs")
-        return completion
+            return Reply({})
+        if self._owes_logprobs and not completion.first_tokens:
+            raise JudgeError(f"{client.origin} gave no logprobs")
+        probabilities = first_token.read_answer(completion.first_tokens, question)
+        if probabilities is None:
+            return Reply({}, _usage(completion))
+        self._owes_logprobs = True
+        return Reply({name: probabilities}, _usage(completion))
 
-    async def _label(self, client: AsyncOpenAI, state: State, question: Question) -> Completion:
-        """Reasoning models refuse a temperature, and some servers a schema. Their errors name the parameter."""
-        wanted: dict[str, Any] = {"temperature": 0, "response_format": prompt.label_format(question)}
-        while True:
-            sent = {name: value for name, value in wanted.items() if name not in self._refused_parameters}
-            try:
-                return await self._server.complete(client, prompt.for_label(state, question), **sent)
-            except RequestRefusedError as error:
-                named = {name for name in sent if name in str(error)}
-                if not named:
-                    raise
-                self._refused_parameters |= named
+    async def _complete(self, client: ChatClient, request: ChatRequest) -> Completion:
+        try:
+            async with self._slots:
+                return await client.complete(request)
+        except PromptCutError as cut:
+            raise JudgeError(f"{cut}, or set `context_tokens` in the engine's profile to {cut.kept * 3 // 4}") from cut
+
+
+def _bounded_schema(questions: Mapping[str, Question]) -> dict[str, Any]:
+    """A small model may add entries until its time is up. Inference servers enforce bounds at no cost to the cache."""
+    schema = deepcopy(stated.REPLY_SCHEMA)
+    answers, asked = schema["properties"]["answers"], questions.values()
+    answers |= {"minItems": len(asked), "maxItems": sum(1 if q.is_yes_no else len(q.options) for q in asked)}
+    entry = answers["items"]["properties"]
+    entry["question"]["enum"] = list(range(1, len(asked) + 1))
+    entry["option"]["enum"] = sorted({defuse(option.name) for question in asked for option in question.options})
+    entry["reason"]["maxLength"] = _REASON_CHARACTERS
+    return schema
+
+
+def _read_stated(completion: Completion, questions: Mapping[str, Question]) -> Reply:
+    if completion.cut_off:
+        raise UnusableReplyError("the model's reply was cut off at its limit")
+    if completion.refused:
+        raise UnusableReplyError("the model refused to answer")
+    try:
+        return stated.read_reply(completion.text, questions)
+    except JudgeError as error:
+        raise UnusableReplyError(str(error)) from error
+
+
+def _usage(completion: Completion) -> Usage:
+    return Usage(max(0, completion.tokens_in - completion.tokens_cached), completion.tokens_cached)
+
+
+async def _is_an_inference_server(client: ChatClient) -> bool | None:
+    """None while the server cannot say."""
+    import openai
+
+    assert client.model.provider
+    sdk: openai.AsyncOpenAI = client.model.provider.client
+    try:
+        listing = await sdk.get("/models", cast_to=object, options={"max_retries": 0, "timeout": _LISTING_SECONDS})
+    except openai.APIStatusError as error:
+        return None if may_pass(error.status_code) else False
+    except openai.APIConnectionError:
+        return None
+    except ValueError:
+        return False
+    match listing:
+        case {"data": [*models]}:
+            return any(isinstance(model, dict) and model.get("owned_by") in _INFERENCE_SERVERS for model in models)
+    return False
