@@ -5,22 +5,14 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import Any
 
+import jiter
+
 from jevact_dsl.files import parse_json
 
 Headers = list[tuple[bytes, bytes]]
 Json = dict[str, Any]
 
 JSON_TYPE = (b"content-type", b"application/json")
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        raise ValueError("a key is repeated")
-    return found
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
 
 
@@ -32,8 +24,8 @@ def read_json_bytes(data: bytes, origin: str) -> Any:
 def read_to_pass_on(data: bytes, origin: str) -> tuple[Any, bytes]:
     """The value, and bytes in which any parser finds that value: those given, unless parsers could disagree on them."""
     try:
-        return _DECODER.decode(data.decode()), data
-    except (ValueError, RecursionError):
+        return jiter.from_json(data, catch_duplicate_keys=True, cache_mode="keys"), data
+    except ValueError:
         value = parse_json(data, origin)
         return value, json_bytes(value)
 
