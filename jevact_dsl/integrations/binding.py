@@ -22,6 +22,8 @@ BETWEEN_DRAFTS = "\n\n"
 
 @dataclass(frozen=True, slots=True)
 class StepReport:
+    """What `on_step` is told of a step that has ended."""
+
     outcome: str
     """`passed`, `revised`, `refused` or `released`."""
     decisions: tuple[Decision, ...]
@@ -33,6 +35,8 @@ class StepReport:
 
 
 class Options(TypedDict, total=False):
+    """The keywords that every adapter takes."""
+
     context: Mapping[str, Any] | Callable[[Any], Any] | None
     now: Time | Callable[[], Time]
     on_step: Callable[[StepReport], object] | None

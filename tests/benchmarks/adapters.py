@@ -71,6 +71,8 @@ def pydantic_history(count):
         yield ai.ModelRequest.user_text_prompt(question)
         yield ai.ModelResponse([ai.ToolCallPart("get_order", arguments, id)])
         yield ai.ModelRequest([ai.ToolReturnPart("get_order", result, id)])
+    # Without a reply here, the framework would merge each new prompt into the tool's message, as the tool's own text.
+    yield ai.ModelResponse([ai.TextPart("It was sent yesterday.")])
 
 
 def grown(history, message):

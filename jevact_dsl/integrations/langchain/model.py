@@ -116,11 +116,13 @@ class _Step:
         replies = [message for message in history if isinstance(message, AIMessage)]
         shown, made = count_calls((len(m.tool_calls), m.response_metadata.get(CALL_COUNT_KEY, 0)) for m in replies)
         self._earlier_calls = max(made, model.known_calls)
+        # A history that is sent again gets new ids, and with them the gate's cache would not know it.
+        said = [{**vars(message), "id": None} for message in history]
         fields = vars(model.original)
         settings = {**fields, **(fields.get("model_kwargs") or {}), **getattr(model.runnable, "kwargs", {}), **kwargs}
         self._attempts = Attempts(
             model.binding,
-            [HISTORY_CUT, *history] if shown < self._earlier_calls else history,
+            [HISTORY_CUT, *said] if shown < self._earlier_calls else said,
             _graph_context(),
             lambda: [convert_to_openai_tool(tool) for tool in model.tools or settings.get("tools") or ()],
         )

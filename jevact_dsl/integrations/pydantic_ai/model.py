@@ -129,7 +129,7 @@ class _Step:
             raise InputError("the gate needs the messages of an agent's run, and this request is outside one")
         self._messages, self._settings, self._parameters = messages, settings, parameters
         # In `messages`, notes from the framework and from tools have been dressed as the user's for the model.
-        said: list[Any] = list(_with_the_prompt_apart(run.messages, run.prompt))
+        said = list(_for_the_gate(run.messages, run.prompt))
         shown, made = calls_in(run.messages)
         self._earlier_calls = max(made, state.calls)
         if shown < self._earlier_calls:
@@ -170,14 +170,21 @@ def calls_in(messages: list[ModelMessage]) -> tuple[int, int]:
     return count_calls((len(reply.tool_calls), (reply.metadata or {}).get(CALL_COUNT_KEY, 0)) for reply in replies)
 
 
-def _with_the_prompt_apart(messages: list[ModelMessage], prompt: Any) -> Iterator[ModelMessage]:
-    """A prompt that shares a request with tools' results would be read as something that a tool added."""
+def _for_the_gate(messages: list[ModelMessage], prompt: Any) -> Iterator[dict[str, Any]]:
+    """The messages without their times, which are new whenever a history is rebuilt and would defeat the gate's cache.
+
+    What the user said gets a request of its own, since beside a tool's result it is read as that tool's addition.
+    """
     for message in messages:
-        last = message.parts[-1] if len(message.parts) > 1 else None
-        if isinstance(message, ModelRequest) and isinstance(last, UserPromptPart) and last.content == prompt:
-            yield from (ModelRequest(message.parts[:-1]), ModelRequest([last]))
-        else:
-            yield message
+        parts: list[dict[str, Any]] = []
+        for part in message.parts:
+            if parts and isinstance(part, UserPromptPart):
+                after_a_tool = any(earlier["part_kind"] == "tool-return" for earlier in parts)
+                if part.content == prompt or not after_a_tool:
+                    yield {"kind": message.kind, "parts": parts}
+                    parts = []
+            parts.append({**vars(part), "timestamp": None})
+        yield {"kind": message.kind, "parts": parts}
 
 
 def _definitions(parameters: ModelRequestParameters) -> list[dict[str, Any]]:
