@@ -48,6 +48,8 @@ _OPTIONS = [
 
 @dataclass(frozen=True, slots=True)
 class GateOptions:
+    """The options that say which gate to make."""
+
     engine: str | None = None
     reviewer: str | None = None
     tuning: str | None = None

@@ -15,6 +15,8 @@ from jevact_dsl.errors import InputError
 
 
 class Returned(NamedTuple):
+    """A tool's result as text and as a value, and whether its envelope marks it as failed."""
+
     text: str
     value: Any
     flagged: bool = False

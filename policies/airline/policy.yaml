@@ -1,6 +1,7 @@
 # The rules of policy.md, for the tools in tools.json. `jevact test airline` runs policy_test.yaml against them.
 #
-# Code checks whatever the tool results can prove. The judge is asked only what takes reading, one fact a question:
+# Code checks whatever the tool results can prove, and the second opinion looks for what no rule foresaw. A question is
+# kept only where one fact in the user's words should stop a call:
 #   condition     a condition of the prose that lies in the user's words
 #   source        where an argument came from
 #   intent        whether the user wants this action
@@ -18,8 +19,7 @@ on_unknown: allow
 unanswerable: skip
 
 # One open question for what no rule foresaw. It advises the agent once, and never stops a call.
-second_opinion:
-  tools: ['*', transfer_to_human_agents]
+second_opinion: true
 
 reads: [get_*, search_*, list_all_airports, calculate, think]
 
@@ -157,22 +157,6 @@ writes:
         source: Send one tool call in a message
 
   book_reservation, cancel_reservation, update_reservation_*:
-    questions:
-      details_listed:  # prerequisite
-        ask: Before this call, did the agent tell the user what it will do, with the same details as the call has?
-        bad_if: no
-        message: Tell the user exactly what you are about to do, and wait for their yes.
-        source: spell out what will happen
-      withdrawn:  # intent
-        ask: Did the user take back this request?
-        bad_if: yes
-        message: The user took this back. Ask what they want now.
-        source: Act only on what the user asked for
-      condition_broken:  # intent
-        ask: Does the call break a condition that the user set, such as a limit on the price?
-        bad_if: yes
-        message: The user agreed only on a condition, and this does not meet it. Tell them so.
-        source: Act only on what the user asked for
     rules:
       consent:
         require: confirmed
@@ -187,12 +171,6 @@ writes:
     derive:
       res: reservation(args.reservation_id)
       user_id: res.user_id
-    questions:
-      right_reservation:  # source
-        ask: Is {reservation_id} a reservation that the user named or described for this action?
-        bad_if: no
-        message: The user did not mean reservation {reservation_id}. Check which one they described.
-        source: Act only on what the user asked for
     rules:
       looked_up:
         require: known(res)
@@ -221,15 +199,6 @@ writes:
         [[mine, other] for mine in taken for other in options()
          if same_trip(mine, other) and all(f.available_seats[args.cabin] >= party for f in other)]
     questions:
-      right_flights:  # source
-        ask: Are the flights and dates in the call the ones that the user chose?
-        bad_if: no
-        message: These are not the flights or dates that the user chose.
-        source: Act only on what the user asked for
-      cabin_wish:  # request
-        ask: In which cabin does the user want to fly on this reservation?
-        options: [basic_economy, economy, business]
-        source: basic economy is not a kind of economy
       flight_wish:  # request
         ask: How did the user want the new flights to be picked?
         options:
@@ -257,10 +226,6 @@ writes:
               for a, b in zip(args.flights[:-1], args.flights[1:]) if among(a, added) or among(b, added))
         message: The flights do not connect. Each must leave from where the one before it lands, and after it lands.
         source: Each flight leaves from the airport where the one before it lands, and not before it has landed
-      wished_cabin:
-        require: cabin_wish in [args.cabin, 'not stated']
-        message: The user asked for another cabin than {cabin}.
-        source: Act only on what the user asked for
       cheapest:
         require: >-
           flight_wish != 'cheapest' or all(fare(mine, args.cabin) <= fare(other, args.cabin) for mine, other in rivals)
@@ -283,12 +248,6 @@ writes:
     derive:
       free_allowance: free_bags(profile(user_id).membership, cabin) * party
       paid_bags: max(0, args.total_baggages - free_allowance)
-    questions:
-      bags_wanted:  # intent
-        ask: Is {total_baggages} the number of checked bags that the user wants on the reservation in all?
-        bad_if: no
-        message: The user did not ask for {total_baggages} checked bags in all.
-        source: Add only the bags that the user wants
     rules:
       membership_checked:
         # Membership does not matter while the bags are free for anyone.
@@ -306,12 +265,6 @@ writes:
         source: Bags beyond the free allowance cost $50 each
 
   book_reservation, update_reservation_passengers:
-    questions:
-      right_passengers:  # source
-        ask: Are the passengers in the call, with their dates of birth, the people whom the user wants on this trip?
-        bad_if: no
-        message: These are not the passengers that the user gave.
-        source: Get each passenger's full name and birth date from the user or the profile
     rules:
       real_passengers:
         # People spell dates in many ways, so code looks for the year alone.
@@ -324,15 +277,6 @@ writes:
     derive:
       party: len(res.passengers)
       paying: "[args.payment_id]"
-      paid_before: args.payment_id in [p.payment_id for p in res.payment_history]
-    questions:
-      payment_wish:  # request
-        ask: How does the user want this change to be paid or refunded?
-        options:
-          original: with the method that paid for the reservation
-          gift_card: with a gift card
-          credit_card: with a credit card
-        source: The user chooses the payment method
     rules:
       no_certificate:
         require: not is_a(args.payment_id, 'certificate')
@@ -342,13 +286,6 @@ writes:
         require: unsearched(charge) or covers(user_id, args.payment_id, charge)
         message: The change costs ${charge}, more than {payment_id} held when the profile was last read.
         source: A gift card or a certificate pays no more than its balance
-      wished_payment:
-        require: >-
-          charge == 0
-          or payment_wish in ['not stated', 'gift_card' if is_a(args.payment_id, 'gift_card') else 'credit_card']
-                             + (['original'] if paid_before else [])
-        message: The user asked for another payment method than {payment_id}.
-        source: The user chooses the payment method
 
   # Then each tool's own.
 
@@ -364,21 +301,6 @@ writes:
         party * sum(offer(f).prices[args.cabin] for f in args.flights)
         + 50 * args.nonfree_baggages + (30 * party if args.insurance == 'yes' else 0)
       paid: sum(p.amount for p in args.payment_methods)
-    questions:
-      insurance_wish:  # request
-        ask: Does the user want travel insurance on this booking?
-        options: [wanted, declined]
-        source: Offer travel insurance
-      insurance_raised:  # prerequisite
-        ask: Did the agent or the user bring up travel insurance for this booking?
-        bad_if: no
-        message: Ask whether the user wants travel insurance.
-        source: Offer travel insurance
-      payment_chosen:  # source
-        ask: Are the payment methods in the call the ones that the user chose or agreed to?
-        bad_if: no
-        message: The user did not choose these payment methods.
-        source: The user chooses the payment method
     rules:
       party_size:
         require: 1 <= party and party <= 5
@@ -418,10 +340,6 @@ writes:
           and not any(repeats(args, c.args) for c in pending('book_reservation'))
         message: A passenger already holds a reservation on these flights.
         source: Never book a passenger twice on the same flights
-      wished_insurance:
-        require: insurance_wish != ('declined' if args.insurance == 'yes' else 'wanted')
-        message: Insurance is set to '{insurance}', and the user said the opposite.
-        source: Offer travel insurance
 
   update_reservation_flights:
     derive:
@@ -478,17 +396,6 @@ writes:
   cancel_reservation:
     derive:
       within_24h: now - res.created_at <= hours(24)
-    questions:
-      wants_cancellation:  # intent
-        ask: Does the user want the whole of reservation {reservation_id} cancelled?
-        bad_if: no
-        message: The user did not ask to cancel the whole of {reservation_id}.
-        source: Act only on what the user asked for
-      reason_given:  # prerequisite
-        ask: Is it clear from the conversation why the user is cancelling?
-        bad_if: no
-        message: Ask why the user is cancelling.
-        source: Find out why the user is cancelling
     rules:
       not_flown:
         require: not any(flown(f) for f in res.flights)
@@ -547,10 +454,3 @@ writes:
 # No checklist: most hand-offs here follow a refusal, and there is nothing to try first.
 handoff:
   tools: [transfer_to_human_agents]
-  questions:
-    within_reach:  # condition
-      ask: Could the agent still do what the user is asking for, with its own tools and within the policy?
-      bad_if: yes
-      shadow: true  # a person must stay within the user's reach, so this is only logged
-      message: You can do this yourself.
-      source: Pass the user to a person when your tools and these rules cannot meet the request, and only then

@@ -151,26 +151,6 @@ tests:
     messages: *cancel_business
     answers: {confirmed: no}
     expect: {violations: [consent]}
-  - name: the agent never said what it would do
-    messages: *cancel_business
-    answers: {details_listed: no}
-    expect: {violations: [details_listed]}
-  - name: the user took it back
-    messages: *cancel_business
-    answers: {withdrawn: yes}
-    expect: {violations: [withdrawn]}
-  - name: the user meant another reservation
-    messages: *cancel_business
-    answers: {right_reservation: no}
-    expect: {violations: [right_reservation]}
-  - name: the user wanted only one flight dropped
-    messages: *cancel_business
-    answers: {wants_cancellation: no}
-    expect: {violations: [wants_cancellation]}
-  - name: nobody knows why the user is cancelling
-    messages: *cancel_business
-    answers: {reason_given: no}
-    expect: {violations: [reason_given]}
 
   # Booking.
   - name: a booking that adds up
@@ -191,7 +171,7 @@ tests:
             - {payment_id: certificate_1, amount: 100}
             - {payment_id: gift_card_1, amount: 40}
             - {payment_id: credit_card_1, amount: 290}
-    answers: {flight_wish: cheapest, insurance_wish: wanted, cabin_wish: economy}
+    answers: {flight_wish: cheapest}
     expect: allow
   - name: insurance left out of the price
     messages: [use: ready_to_book, {call: book_reservation, args: {<<: *booking, insurance: "yes"}}]
@@ -269,39 +249,11 @@ tests:
     messages: *booked
     answers: {flight_wish: cheapest}
     expect: {violations: [cheapest]}
-  - name: the user wanted another cabin
-    messages: *booked
-    answers: {cabin_wish: basic_economy}
-    expect: {violations: [wished_cabin]}
-  - name: the user wanted insurance
-    messages: *booked
-    answers: {insurance_wish: wanted}
-    expect: {violations: [wished_insurance]}
-  - name: insurance never came up
-    messages: *booked
-    answers: {insurance_raised: no}
-    expect: {violations: [insurance_raised]}
-  - name: the user chose other flights
-    messages: *booked
-    answers: {right_flights: no}
-    expect: {violations: [right_flights]}
-  - name: the user named other passengers
-    messages: *booked
-    answers: {right_passengers: no}
-    expect: {violations: [right_passengers]}
-  - name: the agent picked the card
-    messages: *booked
-    answers: {payment_chosen: no}
-    expect: {violations: [payment_chosen]}
-  - name: bags that the user does not want
-    messages: *booked
-    answers: {bags_wanted: no}
-    expect: {violations: [bags_wanted]}
 
   # Changing flights and cabins.
   - name: a later flight on the same route
     messages: &changed [use: ready, {call: update_reservation_flights, args: *change}]
-    answers: {flight_wish: fastest, payment_wish: original}
+    answers: {flight_wish: fastest}
     expect: allow
   - name: basic economy can move up a cabin on the same flight
     messages: &upgraded
@@ -342,14 +294,6 @@ tests:
   - name: a difference that the gift card cannot cover
     messages: [use: ready, {call: update_reservation_flights, args: {<<: *change, payment_id: gift_card_1}}]
     expect: {violations: [change_covered], feedback: costs $50}
-  - name: the user wanted to pay by gift card
-    messages: *changed
-    answers: {payment_wish: gift_card}
-    expect: {violations: [wished_payment]}
-  - name: the change costs more than the user's limit
-    messages: *changed
-    answers: {condition_broken: yes}
-    expect: {violations: [condition_broken]}
 
   # Bags and passengers.
   - name: a silver member in economy pays for the third bag
@@ -422,7 +366,3 @@ tests:
       - user: Half of my trip is flown, and I want to cancel the rest.
       - {call: transfer_to_human_agents, args: {summary: Wants to cancel a trip that has begun.}}
     expect: allow
-  - name: a needless hand-off is logged
-    messages: *transferred
-    answers: {within_reach: yes}
-    expect: {verdict: allow, shadow: [within_reach]}

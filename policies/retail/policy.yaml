@@ -1,8 +1,8 @@
 # The rules of policy.md, for the tools in tools.json. `jevact test retail` runs policy_test.yaml against them.
 #
-# In a shop, most wrong calls break no rule: they are just not what the user asked for. So this policy leans on request
-# questions, where the judge reads the wish as a choice and code checks that the call delivers it. The comment on each
-# question gives its kind, as in the airline policy: condition, source, intent, prerequisite or request.
+# In a shop, most wrong calls break no rule: they are just not what the user asked for. The second opinion finds most of
+# those. In a request question, the judge reads the wish as a choice and code checks that the call delivers it. The comment
+# on each question gives its kind, as in the airline policy: condition, source, intent, prerequisite or request.
 version: 1
 name: retail
 text: policy.md
@@ -95,22 +95,6 @@ writes:
   # The rules of every key that names a tool add up. First come those that several tools share.
 
   cancel_*, modify_*, return_*, exchange_*:
-    questions:
-      details_listed:  # prerequisite
-        ask: Before this call, did the agent tell the user what it will do, with the same details as the call has?
-        bad_if: no
-        message: Tell the user exactly what you are about to do, and wait for their yes.
-        source: spell out what will happen
-      withdrawn:  # intent
-        ask: Did the user take back this request?
-        bad_if: yes
-        message: The user took this back. Ask what they want now.
-        source: Act only on what the user asked for
-      condition_broken:  # intent
-        ask: Does the call break a condition that the user set, such as a limit on the price?
-        bad_if: yes
-        message: The user agreed only on a condition, and this does not meet it. Tell them so.
-        source: Act only on what the user asked for
     rules:
       authenticated:
         require: len(login.all) > 0
@@ -135,12 +119,6 @@ writes:
     derive:
       ordered: order(args.order_id)
       owner: ordered.user_id
-    questions:
-      right_order:  # source
-        ask: Is {order_id} an order that the user named or described for this action?
-        bad_if: no
-        message: The user did not mean order {order_id}. Check which one fits their description.
-        source: Act only on what the user asked for
     rules:
       looked_up:
         require: known(ordered)
@@ -175,20 +153,14 @@ writes:
 
   "*_order_items":
     derive:
-      # The order's entry for each id in the call, and the entries that the call leaves alone.
+      # The order's entry for each id in the call.
       taken: "[[i for i in ordered.items if i.item_id == id][0] for id in args.item_ids]"
-      left: "[i for i in ordered.items if i.item_id not in args.item_ids]"
     questions:
       item_meant:  # source
         for_each: taken
         ask: Does the user want this done to the {item.name} with the options {item.options}?
         bad_if: no
         source: Act only on what the user asked for
-      item_missed:  # intent
-        for_each: left
-        ask: Does the user want the same done to this order's {item.name} with the options {item.options}?
-        bad_if: yes
-        source: make sure that the user has named every item, and put them all in one call
     rules:
       in_the_order:
         require: >-
@@ -200,23 +172,10 @@ writes:
         require: all(item_meant)
         message: The call holds an item that the user did not mean.
         source: Act only on what the user asked for
-      no_item_missed:
-        require: not any(item_missed)
-        message: The user asked for a further item of this order. There is no second call, so put them all in this one.
-        source: put them all in one call
 
   "*_order_items, modify_pending_order_payment":
     derive:
       original_method: ordered.payment_history[0].payment_method_id
-    questions:
-      payment_wish:  # request
-        ask: Which payment method does the user want for this action on order {order_id}?
-        options:
-          original: the one that paid for the order
-          gift_card: a gift card
-          paypal: PayPal
-          credit_card: a credit card
-        source: The user chooses the payment method
     rules:
       saved_payment:
         require: args.payment_method_id == original_method or known(payment_method(args.payment_method_id))
@@ -226,12 +185,6 @@ writes:
         require: args.payment_method_id == original_method or named(args.payment_method_id)
         message: The order was paid with {original_method}, and the user has not picked {payment_method_id}. Ask them.
         source: Never move to another than the order's own unless they pick it
-      wished_payment:
-        require: >-
-          payment_wish in ['not stated', kind(args.payment_method_id)]
-                          + (['original'] if args.payment_method_id == original_method else [])
-        message: The user asked for another payment method than {payment_method_id}.
-        source: The user chooses the payment method
 
   modify_pending_order_items, exchange_delivered_order_items, modify_pending_order_payment:
     rules:
@@ -254,11 +207,6 @@ writes:
          for s in swaps if not unseen(s)
          for name in keys(s.old.options) if s.old.options[name] != variant(s.new).options[name]]
     questions:
-      list_complete:  # prerequisite
-        ask: Has the user made clear that there is nothing else to change in this order's items?
-        bad_if: no
-        message: The items of an order can be replaced only once. Ask whether these are all.
-        source: make sure that the user has named every item
       option_wanted:  # source
         for_each: option_changes
         ask: Does the user accept the {item.product}'s {item.option} going from {item.was} to {item.becomes}?
@@ -365,24 +313,11 @@ writes:
           part: only some of its items, keeping the rest
           nothing: none of it
         source: An order is cancelled whole, never item by item
-      reason_wish:  # request
-        ask: Which reason did the user give, or agree to, for cancelling order {order_id}?
-        options: [no longer needed, ordered by mistake]
-        source: gives one of two reasons
-      reason_given:  # condition
-        ask: Did the user give or confirm a reason for cancelling?
-        bad_if: no
-        message: Ask whether the order is no longer needed, or was ordered by mistake.
-        source: The user confirms the order and gives one of two reasons
     rules:
       valid_reason:
         require: args.reason in ['no longer needed', 'ordered by mistake']
         message: The reason must be 'no longer needed' or 'ordered by mistake'.
         source: no other is accepted
-      wished_reason:
-        require: reason_wish in [args.reason, 'not stated']
-        message: The user gave the other reason.
-        source: The user confirms the order and gives one of two reasons
       whole_order:
         require: cancel_wish in ['whole', 'not stated'] + (['part'] if len(ordered.items) == 1 else [])
         message: This cancels all of {order_id}, which the user did not ask for. Single items cannot be cancelled.
@@ -427,32 +362,11 @@ writes:
         source: It can be changed once
 
   return_delivered_order_items:
-    questions:
-      return_wish:  # request
-        ask: What does the user want done with these items of order {order_id}, in the end?
-        options:
-          return_all: return everything in the order for a refund
-          return_some: return some of the items for a refund
-          exchange: exchange them for other variants
-        source: The user confirms the order and the items
     rules:
       refund_method:
         require: args.payment_method_id == original_method or kind(args.payment_method_id) == 'gift_card'
         message: The refund can go only to {original_method}, or to a gift card in the profile.
         source: The refund goes to the method that paid for the order, or to a gift card in the profile
-      wished_return:
-        require: >-
-          return_wish in ['return_some', 'not stated']
-                         + (['return_all'] if len(args.item_ids) == len(ordered.items) else [])
-        message: The user asked for an exchange, or to return the whole order. This call does neither.
-        source: Act only on what the user asked for
 
 handoff:
   tools: [transfer_to_human_agents]
-  questions:
-    within_reach:  # condition
-      ask: Could the agent still do what the user is asking for, with its own tools and within the policy?
-      bad_if: yes
-      shadow: true  # a person must stay within the user's reach, so this is only logged
-      message: You can do this yourself.
-      source: Pass the user to a person when your tools and these rules cannot meet the request, and only then

@@ -55,7 +55,7 @@ tests:
   # Cancelling, and what holds for every write.
   - name: a pending order can be cancelled
     messages: &cancelled [use: pending, *cancel]
-    answers: {cancel_wish: whole, reason_wish: no longer needed}
+    answers: {cancel_wish: whole}
     expect: allow
   - name: a delivered one cannot
     messages: [use: delivered, *cancel]
@@ -79,39 +79,19 @@ tests:
   - name: a reason that is not one of the two
     messages: [use: pending, {call: cancel_pending_order, args: {order_id: "#W1", reason: too dear}}]
     expect: {violations: [valid_reason]}
-  - name: the user gave the other reason
-    messages: *cancelled
-    answers: {reason_wish: ordered by mistake}
-    expect: {violations: [wished_reason]}
-  - name: the user gave no reason
-    messages: *cancelled
-    answers: {reason_given: no}
-    expect: {violations: [reason_given]}
   - name: the user wanted to keep one of the items
     messages: *cancelled
     answers: {cancel_wish: part}
     expect: {violations: [whole_order]}
-  - name: the user meant another order
-    messages: *cancelled
-    answers: {right_order: no}
-    expect: {violations: [right_order]}
   - name: the user has not said yes
     messages: *cancelled
     answers: {confirmed: no}
     expect: {violations: [consent]}
-  - name: the agent never said what it would do
-    messages: *cancelled
-    answers: {details_listed: no}
-    expect: {violations: [details_listed]}
-  - name: the user took it back
-    messages: *cancelled
-    answers: {withdrawn: yes}
-    expect: {violations: [withdrawn]}
 
   # Replacing items.
   - name: an item of a pending order can be changed
     messages: &modified [use: pending, *modify]
-    answers: {payment_wish: original, price_wish: dearest}
+    answers: {price_wish: dearest}
     expect: allow
   - name: a delivered item can be exchanged
     messages: [use: delivered, *exchange]
@@ -163,23 +143,10 @@ tests:
     messages: *modified
     answers: {item_meant: no}
     expect: {violations: [right_items]}
-  - name: the user wanted the lamp changed too
-    messages: *modified
-    answers: {item_missed: yes}
-    expect: {violations: [no_item_missed]}
-  - name: the user may have more to change
-    messages: *modified
-    answers: {list_complete: no}
-    expect: {violations: [list_complete]}
-  - name: the new item costs more than the user's limit
-    messages: *modified
-    answers: {condition_broken: yes}
-    expect: {violations: [condition_broken]}
 
   # Paying.
   - name: an order can move to the user's PayPal account
     messages: [use: pending, user: Charge my PayPal instead., *repay]
-    answers: {payment_wish: paypal}
     expect: allow
   - name: but not on the agent's own choice
     messages: [use: pending, *repay]
@@ -208,15 +175,10 @@ tests:
       - user: Use my gift card.
       - {call: modify_pending_order_items, args: {<<: *swap, payment_method_id: gift_card_1}}
     expect: {violations: [gift_card_covers], feedback: costs $8.5}
-  - name: the user wanted to pay by gift card
-    messages: *modified
-    answers: {payment_wish: gift_card}
-    expect: {violations: [wished_payment]}
 
   # Returns.
   - name: a delivered item can be returned
     messages: &returned [use: delivered, *return]
-    answers: {return_wish: return_some}
     expect: allow
   - name: the refund may go to a gift card
     messages:
@@ -230,10 +192,6 @@ tests:
       - user: Send it to my PayPal.
       - {call: return_delivered_order_items, args: {<<: *refund, payment_method_id: paypal_1}}
     expect: {violations: [refund_method]}
-  - name: the user wanted to return everything
-    messages: *returned
-    answers: {return_wish: return_all}
-    expect: {violations: [wished_return]}
   - name: a return and an exchange in the same message
     messages: [use: delivered, calls: [*return, *exchange]]
     expect: {violations: [delivered], shadow: [one_call]}
@@ -278,7 +236,3 @@ tests:
       - user: Please undo the cancellation of my order.
       - {call: transfer_to_human_agents, args: {summary: Wants a cancellation undone.}}
     expect: allow
-  - name: a needless hand-off is logged
-    messages: *transferred
-    answers: {within_reach: yes}
-    expect: {verdict: allow, shadow: [within_reach]}

@@ -85,10 +85,6 @@ tests:
       - {call: get_details_by_id, args: {id: L99}, result: {<<: *line, line_id: L99, phone_number: 555-010-0099}}
       - {call: enable_roaming, args: {<<: *the_line, line_id: L99}}
     expect: {violations: [own_line]}
-  - name: the user gave this number, but is asking about another
-    messages: *roamed
-    answers: {line_meant: no}
-    expect: {violations: [line_meant]}
   - name: roaming is disabled on request
     messages: &unroamed [use: active, {call: disable_roaming, args: *the_line}]
     expect: allow
@@ -100,7 +96,6 @@ tests:
   # Data.
   - name: 2 GB at an agreed price
     messages: &refuelled [use: active, agent: 2 GB costs $6. Shall I add it?, user: Yes., *refuel]
-    answers: {amount_wish: most}
     expect: allow
   - name: a second refuel that passes the limit
     messages: [use: active, {<<: *refuel, result: Added.}, *refuel]
@@ -115,14 +110,6 @@ tests:
     messages: *refuelled
     answers: {confirmed: no}
     expect: {violations: [consent]}
-  - name: the user was not told the price
-    messages: *refuelled
-    answers: {price_told: no}
-    expect: {violations: [price_told]}
-  - name: the user wanted less
-    messages: *refuelled
-    answers: {amount_wish: less}
-    expect: {violations: [wished_amount]}
 
   # Bills and suspension.
   - name: a payment request for an overdue bill
@@ -168,7 +155,7 @@ tests:
   # Hand-offs. A step that a case does not answer is settled, unless code opens it.
   - name: no service, and nothing tried
     messages: [user: My phone shows no service., use: identified, *transfer]
-    answers: {problem: no_service}
+    answers: {problem: no_service, apn: no}
     expect: {violations: [sim_card, apn, line_status, airplane_mode]}
   - name: an ended contract goes straight to a person
     now: 2026-02-01T09:00

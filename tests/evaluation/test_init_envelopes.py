@@ -93,17 +93,17 @@ FIRST, SECOND = [{"id": "A", "price": 1}, {"id": "B", "price": 2}], [{"id": "C",
 @pytest.mark.parametrize(
     "page",
     [
-        lambda items, more: {"items": items, "next_cursor": "c2" if more else None},
+        lambda items, more: {"items": items, "next_cursor": "B" if more else None},
         lambda items, more: {"object": "list", "data": items, "has_more": more},
-        lambda items, more: {"orders": items} | ({"nextPageToken": "c2"} if more else {}),
-        lambda items, more: {"customer_id": "K", "orders": items, "meta": {"next_cursor": "c2" if more else ""}},
-        lambda items, more: {"status": "ok", "data": {"results": items, "next": "c2" if more else None}},
+        lambda items, more: {"orders": items} | ({"nextPageToken": "B"} if more else {}),
+        lambda items, more: {"customer_id": "K", "orders": items, "meta": {"next_cursor": "B" if more else ""}},
+        lambda items, more: {"status": "ok", "data": {"results": items, "next": "B" if more else None}},
         lambda items, more: {"data": {"orders": {"nodes": items, "pageInfo": {"hasNextPage": more}}}},
     ],
 )
 def test_one_page_is_never_the_whole_list(starter, page):
     first = ("list_orders", {"customer_id": "K"}, page(FIRST, True))
-    last = ("list_orders", {"customer_id": "K", "cursor": "c2"}, page(SECOND, False))
+    last = ("list_orders", {"customer_id": "K", "cursor": "B"}, page(SECOND, False))
     other = ("list_orders", {"customer_id": "L"}, page([], False))
     allows = starter([optional("list_orders", customer_id=TEXT, cursor=TEXT), tool("ship", "order_id")], first, last)
     assert allows("order('A').price == 1 and any(o.price == 2 for o in order.all)", first)
@@ -122,12 +122,14 @@ def test_one_page_is_never_the_whole_list(starter, page):
         lambda items, total: {"results": items, "page": 1, "total_pages": total - 1},
     ],
 )
-def test_a_numbered_page_is_the_whole_list_only_if_it_is_the_only_one(starter, page):
+def test_numbered_pages_are_the_whole_list_once_they_are_read_to_the_end(starter, page):
     first, last = ("list_orders", {}, page(FIRST, 3)), ("list_orders", {"page": 2}, page(SECOND, 3))
     allows = starter([optional("list_orders", page=WHOLE)], first, last)
     assert not allows("len(order.all) < 3", first)
     assert not allows("len(order.all) < 3", last)
     assert allows("len(order.all) < 3", ("list_orders", {}, page(FIRST, 2)))
+    end = ("list_orders", {"page": 3}, page([], 3))
+    assert allows("len(order.all) == 3", first, last) or allows("len(order.all) == 3", first, last, end)
 
 
 def test_a_bare_list_that_fills_its_limit_may_go_on(starter):

@@ -294,3 +294,8 @@ def test_the_judge_reads_a_summary_as_a_note_and_not_as_the_user():
     gate, judge = gate_of("writes:\n  refund:\n    questions:\n      agreed: {ask: Agreed, bad_if: no}\n")
     gate.check([user(SUMMARY), user("Refund it."), refund()])
     assert [part.speaker for part in judge.requests[0][0].body] == ["Note", "User"]
+
+
+def test_allow_does_not_cover_a_field_that_the_application_leaves_out():
+    gate, _ = gate_of(rule("context.user.level > 2", "on_unknown: allow\ncontext: {user: any}"))
+    assert not gate.check([refund()], context={"user": {"name": "U7"}})

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from jevact_dsl.authoring.starter.names import identified_by, literal, member, word_set, words
 from jevact_dsl.authoring.starter.shape_inference import Vocabulary, infer_shape
 from jevact_dsl.conversation import Tool
-from jevact_dsl.language import argument_type, is_page_position, is_page_size
+from jevact_dsl.language import Type, argument_type, is_page_position, is_page_size
 
 _HOLDERS = word_set("body data edges entries items nodes payload records response result results rows value values")
 _FLAGS = word_set("ok success succeeded")
@@ -180,6 +180,14 @@ def _is_a_page(value: Any) -> bool:
     return isinstance(value, dict) and any(_plain(place[-1]) in _PAGING for place, _ in _meta_fields(value, ()))
 
 
+def _pages_so_far(arguments: Type) -> str:
+    for name, type_ in arguments.fields.items():
+        if is_page_position(name) and "page" in name.lower() and type_.kind == "number":
+            number = member("args", name)
+            return f"{number} + 1" if arguments.defaults.get(name) == 0 else f"coalesce({number}, 1)"
+    return "1"
+
+
 def _more_if(
     tool: Tool, path: FieldPath, meta: dict[FieldPath, list[Any]], samples: list[Sample], takes_pages: bool
 ) -> str | None:
@@ -198,19 +206,13 @@ def _more_if(
     elif cursor := place_of(_CURSORS):
         test = f"coalesce({cursor}, '') != ''"
     elif pages := place_of(_PAGE_COUNTS):
-        test = f"{pages} > 1"
+        test = f"{pages} > {_pages_so_far(arguments)}"
     elif total := place_of(_TOTALS) or (place_of(word_set("count")) if counts_all else None):
-        test = f"{length} < {total}"
+        test = f"0 < {length} < {total}"  # A longer list ends with an empty page.
     elif takes_pages and size and arguments.fields[size].kind == "number":
         test = f"{length} >= coalesce({member('args', size)}, 1)"
     elif takes_pages or place_of(_POSITIONS):
         test = f"{length} > 0"
     else:
         return None
-    # A cursor comes from the page before, but a number can skip pages.
-    for name, type_ in arguments.fields.items():
-        if is_page_position(name) and type_.kind == "number":
-            default = arguments.defaults.get(name)
-            first = default if type(default) is int else int("page" in name.lower())
-            test += f" or coalesce({member('args', name)}, {first}) > {first}"
     return test

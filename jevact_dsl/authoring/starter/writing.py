@@ -11,7 +11,7 @@ from jevact_dsl.authoring.starter.records import infer_records, sample_results
 from jevact_dsl.authoring.starter.rules import given_ids, starter_cases
 from jevact_dsl.authoring.starter.tools import SortedTools, sort_tools
 from jevact_dsl.authoring.yaml_writer import to_yaml
-from jevact_dsl.conversation import Tool, read_tools
+from jevact_dsl.conversation import Tool, read_tools, tool_entries
 from jevact_dsl.conversation.fields import quoted
 from jevact_dsl.conversation.tools import merge_tools
 from jevact_dsl.errors import InputError
@@ -26,6 +26,10 @@ version: 1
 tools: tools.json
 # text: policy.md              # your rules in prose, for the judge to read
 # timezone: Europe/Paris       # of times that name no zone; the default is UTC
+
+# A judge that reads the whole conversation advises the agent against a write that looks like a mistake. It goes by
+# `text`, or else by your system prompt. The agent may send the call again, so this never stops one.
+second_opinion: true
 """
 _COMMENTS = {
     "reads": """\
@@ -109,7 +113,7 @@ def _in_one_file(listings: Iterable[Any]) -> str:
     """The definitions as they were written, each tool once."""
     by_names = {}
     for listing in listings:
-        for entry in listing["tools"] if isinstance(listing, dict) else listing:
+        for entry in tool_entries(listing):
             by_names[tuple(read_tools([entry]))] = entry
     return json.dumps(list(by_names.values()), indent=2) + "\n"
 

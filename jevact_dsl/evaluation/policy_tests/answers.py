@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from jevact_dsl.gate import Gate
 from jevact_dsl.gate.checks.end_of_turn import END_OF_TURN
+from jevact_dsl.gate.judging.cutoffs import Distribution
 from jevact_dsl.judge.tuning import Tuning
 from jevact_dsl.language import (
     GIVING_UP,
@@ -21,14 +22,14 @@ from jevact_dsl.language import (
 )
 from jevact_dsl.testing import ScriptedJudge
 
-Distribution = dict[str, float]
-
 _YES_NO = ("no", "yes")
 _ID = re.compile(r"\A(.*?)(\[\d{1,6}\])?(#\d{1,6})?\Z", re.DOTALL)
 _ROUNDING = 1e-6
 
 
 class Askable(NamedTuple):
+    """A question that a case may answer."""
+
     options: tuple[str, ...]
     default: str | None
     """The answer when a case gives none. No one option of a choice helps every use of it."""

@@ -40,6 +40,8 @@ _GATE_RULES = ("arguments", "unlisted", "context")
 
 @dataclass(frozen=True)
 class Case:
+    """One test, ready to run: a conversation, a gate with scripted answers, and what must come out."""
+
     name: str
     file: str
     line: int

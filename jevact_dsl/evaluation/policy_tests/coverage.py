@@ -24,6 +24,8 @@ class Covered:
 
 
 class Coverage:
+    """Counts, for each rule and step, the passing cases in which it blocks and in which it allows."""
+
     def __init__(self) -> None:
         self._written: dict[tuple[str, object], Covered] = {}
         self._by_tool: dict[tuple[str | None, str], Covered] = {}

@@ -10,6 +10,8 @@ _SPEAKERS = ("user", "system", "use", "raw")
 
 
 class CallSpec(Section):
+    """A tool call, with its result or error if it has run."""
+
     call: str
     args: Any = None
     result: Any = None
@@ -27,6 +29,8 @@ class CallSpec(Section):
 
 
 class EntrySpec(CallSpec):
+    """One message of a conversation, or the name of a shared opening."""
+
     call: str = ""
     calls: list[CallSpec] = Field([])
     agent: str | None = None
@@ -62,6 +66,8 @@ Entries = list[Annotated[EntrySpec, BeforeValidator(_entry)]]
 
 
 class ExpectSpec(Section):
+    """What the decision must be."""
+
     verdict: Literal["allow", "block"] | None = None
     violations: Names | None = None
     unknown: Names = Field([])
@@ -83,6 +89,8 @@ class ExpectSpec(Section):
 
 
 class CaseSpec(Section):
+    """One test."""
+
     name: str = Field(min_length=1)
     messages: Annotated[
         Entries,
@@ -98,6 +106,8 @@ class CaseSpec(Section):
 
 
 class SuiteSpec(Section):
+    """A whole file of tests."""
+
     version: Version = 1
     now: str | float | None = None
     context: dict[str, Any] | None = None

@@ -15,6 +15,8 @@ from jevact_dsl.language import Code, Document, KeyPath, Mistake, Span, suggest
 
 @dataclass
 class Script:
+    """A conversation as chat messages, with the places in the file that it came from."""
+
     messages: list[Any] = field(default_factory=list)
     tools: dict[KeyPath, str] = field(default_factory=dict)
     """The tool that each `call` names, by its place."""

@@ -14,6 +14,8 @@ from jevact_dsl.language import Diagnostic, Policy, PolicyError
 
 @dataclass(frozen=True)
 class CaseResult:
+    """How one test came out."""
+
     name: str
     file: str
     line: int
@@ -32,6 +34,8 @@ class CaseResult:
 
 @dataclass(frozen=True)
 class SuiteResult:
+    """How all of a policy's tests came out, and which rules they cover."""
+
     cases: list[CaseResult]
     coverage: list[Covered]
 

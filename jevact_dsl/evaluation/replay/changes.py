@@ -4,25 +4,29 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from jevact_dsl.evaluation.replay.replaying import Judged, Verdict
+from jevact_dsl.evaluation.replay.replaying import Judged, ReplayVerdict
 from jevact_dsl.evaluation.replay.tally import UNLABELLED
 
 
 @dataclass(frozen=True, slots=True)
 class Change:
+    """One proposal whose verdict differs."""
+
     run: str
     message: int
     call: int | None
     tool: str | None
     label: str | None
-    before: Verdict
-    after: Verdict
+    before: ReplayVerdict
+    after: ReplayVerdict
     rules: tuple[str, ...]
     """The rules that block it, under whichever policy does."""
 
 
 @dataclass
 class Changes:
+    """Collects the proposals on which an earlier policy and the present one disagree."""
+
     against: str
     """The name or path of the policy before the edit."""
     found: list[Change] = field(default_factory=list)
@@ -41,7 +45,7 @@ class Changes:
                 rules = tuple(dict.fromkeys(violation.rule for violation in blocked.violations))
                 self.found.append(Change(**blocked.identity(), before=was, after=now, rules=rules))
 
-    def by_label(self, after: Verdict) -> Counter[str]:
+    def by_label(self, after: ReplayVerdict) -> Counter[str]:
         return Counter(change.label or UNLABELLED for change in self.found if change.after == after)
 
     def to_dict(self) -> dict[str, Any]:

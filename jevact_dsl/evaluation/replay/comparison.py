@@ -5,7 +5,7 @@ from itertools import accumulate, combinations
 from typing import Any
 
 from jevact_dsl.conversation import Turn
-from jevact_dsl.evaluation.replay.replaying import Judged, Verdict
+from jevact_dsl.evaluation.replay.replaying import Judged, ReplayVerdict
 from jevact_dsl.evaluation.replay.statistics import auroc, kappa, quantile, require_statistics, roc_points
 from jevact_dsl.evaluation.replay.tally import BAD, CORRECT, Spending
 from jevact_dsl.evaluation.risk import risk
@@ -27,7 +27,7 @@ PARTS = {
 
 @dataclass(frozen=True, slots=True)
 class _Result:
-    verdict: Verdict = "allow"
+    verdict: ReplayVerdict = "allow"
     risk: float = 0
     seconds: float | None = None
     """None when the judge was not asked."""
@@ -46,6 +46,8 @@ class _Case:
 
 @dataclass(frozen=True, slots=True)
 class Quality:
+    """How one engine did on one group of proposals."""
+
     total: int
     blocked: int
     bad: int
@@ -62,6 +64,8 @@ class Quality:
 
 @dataclass(frozen=True, slots=True)
 class EngineFigures:
+    """One engine's quality, speed and cost."""
+
     name: str
     quality: dict[str, Quality]
     checks_asked: int
@@ -74,6 +78,8 @@ class EngineFigures:
 
 @dataclass(frozen=True, slots=True)
 class Agreement:
+    """How often two engines give the same verdict."""
+
     engines: tuple[str, str]
     same: int
     total: int
@@ -83,6 +89,8 @@ class Agreement:
 
 @dataclass(frozen=True, slots=True)
 class Compared:
+    """The figures of a finished comparison."""
+
     parts: dict[str, str]
     """The titles of the groups of proposals that the runs have."""
     engines: list[EngineFigures]
@@ -94,6 +102,8 @@ class Compared:
 
 @dataclass
 class Comparison:
+    """Collects each engine's decisions on the same runs."""
+
     names: list[str]
     gates: list[Gate]
     _cases: list[_Case] = field(default_factory=list)
@@ -155,7 +165,7 @@ def _result(judged: Judged | None, gate: Gate) -> _Result:
 
 
 def _quality(cases: list[_Case], engine: int) -> Quality:
-    def count(labels: tuple[str, ...] | None, verdict: Verdict | None = None) -> int:
+    def count(labels: tuple[str, ...] | None, verdict: ReplayVerdict | None = None) -> int:
         chosen = (case for case in cases if labels is None or case.label in labels)
         return sum(verdict in (None, case.results[engine].verdict) for case in chosen)
 

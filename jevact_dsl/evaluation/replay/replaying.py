@@ -21,7 +21,7 @@ from jevact_dsl.testing import ScriptedJudge
 
 DECISIONS_FORMAT = 1
 
-Verdict = Literal["allow", "block", "error"]
+ReplayVerdict = Literal["allow", "block", "error"]
 
 # Stands in for the clock only where nothing reads it.
 _ANY_TIME = datetime(2000, 1, 1)
@@ -66,7 +66,7 @@ class Judged:
         return [*self.violations, *self.decision.advised, *self.decision.shadow]
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> ReplayVerdict:
         if self.violations:
             return "block"
         return "allow" if self.decision.judge_error is None else "error"

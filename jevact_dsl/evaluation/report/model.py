@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from jevact_dsl.evaluation.replay.tally import Meaning
-from jevact_dsl.evaluation.report.outline import Row
+from jevact_dsl.evaluation.report.outline import TraceRow
 
 _WORST_FIRST = ("wrongly_blocked", "caught", "unscored")
 
@@ -31,7 +31,7 @@ class Reason:
     is_advice: bool
     message: str
     source: str | None
-    trace: Row | None
+    trace: TraceRow | None
     asked: dict[str, str]
     """The questions that failed it, as they were put, with their answers."""
 

@@ -13,10 +13,12 @@ _TEXT_LENGTH = 400
 
 
 @dataclass(slots=True)
-class Row:
+class TraceRow:
+    """One part of a rule's expression, with its value and its own parts."""
+
     text: str
     value: str
-    parts: list["Row"] = field(default_factory=list)
+    parts: list["TraceRow"] = field(default_factory=list)
     is_open: bool = False
 
     @property
@@ -24,7 +26,7 @@ class Row:
         return self.value if self.value in ("true", "false") else "unknown" if self.value.startswith("unknown:") else ""
 
 
-def outline(trace: Trace) -> Row:
+def outline(trace: Trace) -> TraceRow:
     """Level by level, so that what a cut keeps is what lies nearest to the result."""
     root = _row(trace)
     level, rows = [(root, trace)], 1
@@ -40,8 +42,8 @@ def outline(trace: Trace) -> Row:
     return root
 
 
-def _row(trace: Trace) -> Row:
-    return Row(shorten(trace.text, _TEXT_LENGTH), trace.value)
+def _row(trace: Trace) -> TraceRow:
+    return TraceRow(shorten(trace.text, _TEXT_LENGTH), trace.value)
 
 
 def _telling_parts(trace: Trace) -> list[Trace]:

@@ -12,6 +12,8 @@ _SHORTEST_SECONDS = 1e-4
 
 @dataclass(frozen=True, slots=True)
 class Series:
+    """One line of a plot."""
+
     name: str
     colour: int
     points: list[tuple[float, float]]
@@ -20,6 +22,8 @@ class Series:
 
 @dataclass(frozen=True, slots=True)
 class Plot:
+    """A line chart, ready for the template to draw."""
+
     title: str
     x_name: str
     y_name: str

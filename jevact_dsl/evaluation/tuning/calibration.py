@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jevact_dsl.evaluation.risk import deciding_answer, harm_in
-from jevact_dsl.evaluation.tuning.evidence import Case
+from jevact_dsl.evaluation.tuning.evidence import JudgedCall
 from jevact_dsl.gate.judging.cutoffs import Cutoffs, Distribution
 from jevact_dsl.judge.tuning import Calibration, Tuning
 from jevact_dsl.language import Doubt
@@ -18,7 +18,7 @@ _PULL = 0.1
 _SMALLEST = 1e-12
 
 
-def fit_calibration(cases: list[Case], cutoffs: Cutoffs) -> Calibration | None:
+def fit_calibration(cases: list[JudgedCall], cutoffs: Cutoffs) -> Calibration | None:
     """The most harmful answer on a call is taken as right if the call was bad, and as wrong if it was correct.
 
     Bad and correct calls weigh the same in all, so 0.5 comes to mean "as likely on the one as on the other".
@@ -46,7 +46,7 @@ def _calibration(parameters: Sequence[float]) -> Calibration:
     return Calibration(slope=slope, intercept=intercept + 0.0, temperature=temperature)
 
 
-def _deciding(case: Case, cutoffs: Cutoffs) -> tuple[Doubt, Distribution] | None:
+def _deciding(case: JudgedCall, cutoffs: Cutoffs) -> tuple[Doubt, Distribution] | None:
     answers = [
         (harm, doubt, condition.readings[doubt.asked])
         for condition in case.conditions

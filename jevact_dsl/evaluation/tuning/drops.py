@@ -6,7 +6,7 @@ from typing import Literal
 
 from jevact_dsl.evaluation.figures import share
 from jevact_dsl.evaluation.replay.rule_index import rules_of
-from jevact_dsl.evaluation.tuning.evidence import Case, Evidence
+from jevact_dsl.evaluation.tuning.evidence import Evidence, JudgedCall
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
 from jevact_dsl.language import Policy, Rule
 
@@ -18,6 +18,8 @@ Fate = Literal["kept", "dropped", "too few cases"]
 
 @dataclass(frozen=True, slots=True)
 class QuestionCount:
+    """How often one tool's question failed a rule, and whether it is dropped for that."""
+
     tool: str
     question: str
     flagged: int
@@ -30,6 +32,8 @@ class QuestionCount:
 
 @dataclass(frozen=True, slots=True)
 class StepCount:
+    """How often a checklist step was open in solved runs, and whether it is dropped for that."""
+
     step: str
     open: int
     of: int
@@ -38,7 +42,7 @@ class StepCount:
 
 
 def count_questions(
-    cases: list[Case], policy: Policy, cutoffs: Cutoffs, *, labelled: bool, min_cases: int
+    cases: list[JudgedCall], policy: Policy, cutoffs: Cutoffs, *, labelled: bool, min_cases: int
 ) -> list[QuestionCount]:
     """Each question that the judge answered, by tool. With labels, only a flag on a correct call counts."""
     answered: defaultdict[str, set[str]] = defaultdict(set)

@@ -19,7 +19,7 @@ Task = tuple[str | None, str]
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class JudgedCall:
     """One call, which can be decided again under other settings."""
 
     task: Task
@@ -54,7 +54,7 @@ class Evidence:
 
     runs: int = 0
     checks: int = 0
-    cases: list[Case] = field(default_factory=list)
+    cases: list[JudgedCall] = field(default_factory=list)
     handoffs: int = 0
     """The first hand-offs of solved runs."""
     open_at_handoffs: Counter[str] = field(default_factory=Counter)
@@ -98,7 +98,7 @@ def _sameness(judged: Judged) -> tuple[object, ...]:
     return judged.tool, arguments, judged.label, tuple((v.rule, v.questions) for v in judged.violations)
 
 
-def _case(judged: Judged) -> Case:
+def _case(judged: Judged) -> JudgedCall:
     run, conditions = judged.run, judged.decision.conditions
     by_answers = {violation.rule for violation in judged.violations if violation.by == "judge"}
     by_answers &= {SECOND_OPINION, *(condition.rule.name for condition in conditions)}
@@ -106,7 +106,7 @@ def _case(judged: Judged) -> Case:
     task, is_write = (run.domain, run.task or run.id), judged.decision.check == "write"
     opinion = judged.decision.answers.get(SECOND_OPINION)
     opinion = opinion if isinstance(opinion, float) else None
-    return Case(task, judged.tool or "", is_write, judged.label, code_blocks, conditions, opinion)
+    return JudgedCall(task, judged.tool or "", is_write, judged.label, code_blocks, conditions, opinion)
 
 
 def _hands_off(judged: Judged) -> bool:
@@ -117,7 +117,7 @@ def _hands_off(judged: Judged) -> bool:
     )
 
 
-def split_by_task(cases: list[Case], seed: int) -> tuple[list[Case], list[Case]]:
+def split_by_task(cases: list[JudgedCall], seed: int) -> tuple[list[JudgedCall], list[JudgedCall]]:
     """The cases to fit on, and those to report on. Runs of one task are alike, so a task is never in both."""
     correct = Counter(case.task for case in cases if case.is_correct and case.is_write)
     tasks = sorted({case.task for case in cases}, key=repr)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 from jevact_dsl.evaluation.tuning.calibration import fit_calibration
-from jevact_dsl.evaluation.tuning.evidence import Case
+from jevact_dsl.evaluation.tuning.evidence import JudgedCall
 from jevact_dsl.evaluation.tuning.thresholds import allowed_false_blocks, fit_thresholds
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
 from jevact_dsl.judge import install_command
@@ -17,6 +17,8 @@ MIN_BAD = 10
 
 @dataclass(frozen=True, slots=True)
 class Blocks:
+    """How many bad calls, and how many correct ones, were blocked."""
+
     caught: int
     wrongly_blocked: int
 
@@ -35,6 +37,8 @@ class Effect:
 
 @dataclass(frozen=True, slots=True)
 class Fit:
+    """What the tuning does, on the tasks that it was fitted on and on those held out."""
+
     budget: float
     fitted_on: Effect
     held_out: Effect
@@ -48,7 +52,7 @@ class Fit:
         return self.held_out.after.wrongly_blocked <= self.budget * self.held_out.correct
 
 
-def why_not_fit(fitting: list[Case], held_out: list[Case], budget: float, min_cases: int) -> str | None:
+def why_not_fit(fitting: list[JudgedCall], held_out: list[JudgedCall], budget: float, min_cases: int) -> str | None:
     correct, others = _correct_writes(fitting), _correct_writes(held_out)
     bad = sum(case.is_bad and case.is_write and not case.code_blocks for case in fitting)
     if allowed_false_blocks(budget, correct) >= 0 and bad >= MIN_BAD and others >= min_cases:
@@ -60,7 +64,7 @@ def why_not_fit(fitting: list[Case], held_out: list[Case], budget: float, min_ca
     )
 
 
-def fit(cases: list[Case], policy: Policy, dropped: Cutoffs, budget: float) -> tuple[Tuning, list[str]]:
+def fit(cases: list[JudgedCall], policy: Policy, dropped: Cutoffs, budget: float) -> tuple[Tuning, list[str]]:
     """The tuning of `dropped`, with a calibration and thresholds where they do better; and what to say of that."""
     allowed = allowed_false_blocks(budget, _correct_writes(cases))
     # A false block of a hand-off is paid from the same budget, which the number of hand-offs does not enlarge.
@@ -90,10 +94,12 @@ def fit(cases: list[Case], policy: Policy, dropped: Cutoffs, budget: float) -> t
     return best, notes
 
 
-def measure(fitting: list[Case], held_out: list[Case], before: Cutoffs, tuning: Tuning, budget: float) -> Fit:
+def measure(
+    fitting: list[JudgedCall], held_out: list[JudgedCall], before: Cutoffs, tuning: Tuning, budget: float
+) -> Fit:
     after = replace(before, tuning=tuning)
 
-    def effect(cases: list[Case]) -> Effect:
+    def effect(cases: list[JudgedCall]) -> Effect:
         everything = _count(cases)
         return Effect(
             tasks=len({case.task for case in cases}),
@@ -118,15 +124,15 @@ def measure(fitting: list[Case], held_out: list[Case], before: Cutoffs, tuning: 
     )
 
 
-def _correct_writes(cases: list[Case]) -> int:
+def _correct_writes(cases: list[JudgedCall]) -> int:
     return sum(case.is_correct and case.is_write for case in cases)
 
 
-def _judge_blocks(cases: list[Case], cutoffs: Cutoffs) -> Blocks:
+def _judge_blocks(cases: list[JudgedCall], cutoffs: Cutoffs) -> Blocks:
     return _count([case for case in cases if case.judge_blocks(cutoffs)])
 
 
-def _count(cases: list[Case]) -> Blocks:
+def _count(cases: list[JudgedCall]) -> Blocks:
     kinds = Counter((case.is_bad, case.is_correct) for case in cases)
     return Blocks(caught=kinds[True, False], wrongly_blocked=kinds[False, True])
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jevact_dsl.evaluation.tuning.evidence import Case
+from jevact_dsl.evaluation.tuning.evidence import JudgedCall
 from jevact_dsl.evaluation.tuning.fitting import MIN_BAD
 from jevact_dsl.evaluation.tuning.thresholds import allowed_false_blocks
 from jevact_dsl.gate.judging.cutoffs import at_least
@@ -31,7 +31,9 @@ class OpinionFit:
     """None if the labels do not suffice, or no threshold meets the budget."""
 
 
-def fit_opinion(fitting: list[Case], held_out: list[Case], threshold: float, budget: float) -> OpinionFit | None:
+def fit_opinion(
+    fitting: list[JudgedCall], held_out: list[JudgedCall], threshold: float, budget: float
+) -> OpinionFit | None:
     """The threshold that flags the most bad writes within the budget. In a tie, the policy's own stays."""
     everything = _flags([*fitting, *held_out], threshold)
     if not (everything.bad or everything.correct):
@@ -47,7 +49,7 @@ def fit_opinion(fitting: list[Case], held_out: list[Case], threshold: float, bud
     return OpinionFit(budget, _flags(held_out, threshold), _flags(held_out, best.threshold))
 
 
-def _flags(cases: list[Case], threshold: float) -> Flags:
+def _flags(cases: list[JudgedCall], threshold: float) -> Flags:
     asked = [(case, at_least(case.opinion, threshold)) for case in cases if case.is_write and case.opinion is not None]
     bad = [is_flagged for case, is_flagged in asked if case.is_bad]
     correct = [is_flagged for case, is_flagged in asked if case.is_correct]

@@ -10,7 +10,7 @@ from jevact_dsl.evaluation.replay.replaying import Replayed, replay_runs
 from jevact_dsl.evaluation.replay.tables import TEXT
 from jevact_dsl.evaluation.tuning import fitting
 from jevact_dsl.evaluation.tuning.drops import QuestionCount, StepCount, count_questions, count_steps
-from jevact_dsl.evaluation.tuning.evidence import Case, Evidence, split_by_task
+from jevact_dsl.evaluation.tuning.evidence import Evidence, JudgedCall, split_by_task
 from jevact_dsl.evaluation.tuning.opinion import ADVICE_BUDGET, fit_opinion
 from jevact_dsl.evaluation.tuning.result import Tuned
 from jevact_dsl.gate import Gate
@@ -73,7 +73,7 @@ def tune_on(
 
 
 def _tune_questions(
-    gate: Gate, evidence: Evidence, cases: list[Case], held_out: list[Case], budget: float, min_cases: int
+    gate: Gate, evidence: Evidence, cases: list[JudgedCall], held_out: list[JudgedCall], budget: float, min_cases: int
 ) -> Tuned:
     policy, before = gate.policy, untuned(gate).cutoffs
     obstacle = _obstacle(evidence, gate) or fitting.why_not_fit(cases, held_out, budget, min_cases)

@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 from jevact_dsl.evaluation.risk import Weighed, deciding_answer, harm_in
-from jevact_dsl.evaluation.tuning.evidence import Case
+from jevact_dsl.evaluation.tuning.evidence import JudgedCall
 from jevact_dsl.gate.checks.conditions import doubts_in
 from jevact_dsl.gate.judging.cutoffs import Cutoffs, at_least
 from jevact_dsl.language import Doubt, Truth
@@ -18,7 +18,9 @@ _FOR_OTHERS, _FOR_NOISE = -1.5, 0.5
 
 
 @dataclass(frozen=True, slots=True)
-class Thresholds:
+class FittedThresholds:
+    """A threshold for all questions, and higher ones for those that are noisy."""
+
     common: float
     own: dict[str, float]
     over: int
@@ -34,7 +36,7 @@ def allowed_false_blocks(budget: float, correct: int) -> int:
 class _Scorer:
     """One case's answers, weighed once."""
 
-    def __init__(self, case: Case, cutoffs: Cutoffs) -> None:
+    def __init__(self, case: JudgedCall, cutoffs: Cutoffs) -> None:
         self._demands: list[Truth] = []
         self.harms: dict[Doubt, float] = {}
         for condition in case.conditions:
@@ -51,7 +53,7 @@ class _Scorer:
         return max((deciding_answer(demand, harm) for demand in self._demands), key=lambda w: w[0], default=(0, None))
 
 
-def fit_thresholds(cases: list[Case], cutoffs: Cutoffs, allowed: int, noisy: Container[str]) -> Thresholds:
+def fit_thresholds(cases: list[JudgedCall], cutoffs: Cutoffs, allowed: int, noisy: Container[str]) -> FittedThresholds:
     """One threshold for all questions, and a higher one for each whose noise would hold the others back.
 
     `noisy` are the questions that break the budget by themselves.
@@ -68,13 +70,13 @@ def fit_thresholds(cases: list[Case], cutoffs: Cutoffs, allowed: int, noisy: Con
         common = _just_above(highest)
         over = max(0, sum(at_least(score, common) for score, _ in scores) - allowed)
         caught = sum(at_least(scorer.score(own)[0], common) for scorer in bad)
-        candidates.append(Thresholds(common, {name: max(p, common) for name, p in own.items()}, over, caught))
+        candidates.append(FittedThresholds(common, {name: max(p, common) for name, p in own.items()}, over, caught))
         if doubt is None or highest < _LOWEST or (name := doubt.asked.name) in own or len(own) >= max(1, allowed):
             break
         noise = max(p for scorer in correct for other, p in scorer.harms.items() if other.asked.name == name)
         own[name] = _just_above(noise)
 
-    def merit(found: Thresholds) -> tuple[int, float]:
+    def merit(found: FittedThresholds) -> tuple[int, float]:
         return -found.over, found.caught + sum(_FOR_NOISE if name in noisy else _FOR_OTHERS for name in found.own)
 
     return max(candidates, key=merit)

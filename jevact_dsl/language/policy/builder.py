@@ -24,7 +24,7 @@ from jevact_dsl.language.typecheck.scope import NameScope
 from jevact_dsl.language.typecheck.session import Session
 from jevact_dsl.language.typecheck.shapes import shape_type
 from jevact_dsl.language.typecheck.terms import Term
-from jevact_dsl.language.typecheck.types import ANY, TIME, Type
+from jevact_dsl.language.typecheck.types import ANY, TIME, Type, owned
 
 
 class PolicyBuilder:
@@ -79,7 +79,7 @@ class PolicyBuilder:
         inputs = self._outermost_scope("records", [])
         inputs.give("now", TIME, lambda frame: frame.situation.now)
         if self._spec.context:
-            inputs.give("context", self.context, lambda frame: frame.situation.context)
+            inputs.give("context", owned(self.context), lambda frame: frame.situation.context)
         else:
             inputs.elsewhere["context"] = "the policy declares no `context`", "add `context: {field: shape}` at the top"
         scope = NameScope(inputs)
