@@ -45,6 +45,11 @@ def test_a_port_in_use_is_named(jevact):
     assert (result.exit_code, "Address already in use" in result.stderr) == (2, True)
 
 
+def test_the_judge_is_warm_before_the_first_check():
+    with as_command(DESK, "--engine", "wordy", "--now", NOW, **WORDY) as served:
+        assert f"process {served.process.pid} warm" in served.check(GOOD)["notes"]
+
+
 def test_a_servers_life(upstream, tmp_path):
     folder, audit = shutil.copytree(DESK, tmp_path / "desk"), tmp_path / "audit.jsonl"
     arguments = folder, "--upstream", f"{upstream.url}?key=url-secret", "--engine", "none", "--now", NOW
@@ -92,3 +97,10 @@ def test_with_its_judge_killed_the_gate_refuses_writes_and_goes_on(upstream, tmp
             judge.process.kill()
             judge.process.wait()
             assert [served.ask(stream=True).choices[0].message.content for _ in range(2)] == [REFUSAL, "Hello."]
+
+
+def test_stream_text_keeps_the_text_before_a_blocked_call(upstream):
+    upstream.script = [BAD, say("No.")]
+    with as_command(DESK, "--engine", "none", "--upstream", upstream.url, "--now", NOW, "--stream-text") as served:
+        completion = served.ask(stream=True)
+    assert (completion.choices[0].message.content, calls_of(completion)) == ("DRAFT\n\nNo.", [])

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from itertools import product
 
 import openai
 import pytest
@@ -10,6 +11,7 @@ from jevact_dsl import Gate
 from jevact_dsl.conversation import FEEDBACK_HEADER
 from jevact_dsl.language import parse_policy
 from jevact_dsl.testing import ScriptedJudge, say, user
+from tests.server.apis import APIS
 from tests.server.harness import DESK, calls_of
 from tests.support.llama_server import llama_server
 
@@ -73,3 +75,21 @@ def test_a_real_llama_cpp_server(serve):
         assert served.metric("jevact_steps_total", outcome="released") == 2
         with pytest.raises(openai.BadRequestError, match="context size"):
             served.ask(True, messages=[user("Hello. " * 5000)])
+
+
+def test_each_api_of_a_real_llama_cpp_server(serve):
+    """Its replies can be checked, and a stream loses no event, whether its text is held or not."""
+    greeting = [user("Say hello.")]
+    settings = {
+        "extra_body": {"temperature": 0, "stop": [".", "!"], "stop_sequences": [".", "!"], "cache_prompt": False}
+    }
+    with llama_server("--jinja") as url:
+        for api, stream_text in product(APIS, (False, True)):
+            served = serve(upstream=url, stream_text=stream_text)
+            client = api.client(served.url, served.http)
+            whole = api.ask(client, False, greeting, **settings)
+            events = list(api.resource(client).create(**api.request(greeting), stream=True, **settings))
+            direct = api.resource(api.client(url.removesuffix("/v1"), served.http))
+            assert len(events) == len(list(direct.create(**api.request(greeting), stream=True, **settings)))
+            assert whole.text.strip()
+            assert served.metric("jevact_steps_total", outcome="passed") == 2
