@@ -8,10 +8,11 @@ from contextlib import closing
 
 import pytest
 
-from jevact_dsl.judge import SCOPES, JudgeError, Part, Question, State, Usage
+from jevact_dsl.judge import SCOPES, JudgeError, Part, Question, State, Usage, check_reply
 from jevact_dsl.judge.conformance import TOLERANCE, answers_each_question_on_its_own, check_judge, takes_any_text
 from jevact_dsl.judge.recording import Recorder
 from jevact_engines import generative, recorded
+from jevact_engines.generative.stated import REPLY_SCHEMA
 from tests.engines.hash_judge import AGREED, EXCHANGE, MOOD, QUESTIONS
 from tests.engines.mock_server import Overlap
 from tests.engines.providers import stated, text_of
@@ -144,13 +145,18 @@ def test_what_a_server_cannot_do_is_learnt_once(serve, connect, refused):
     assert ("response_format" in server.posts[0]) == ("response_format" not in refused)
 
 
-@pytest.mark.parametrize(("owner", "bounds"), [("llamacpp", (2, 4, 1000)), ("openai", (None, None, None))])
-def test_only_an_inference_server_gets_a_schema_that_fits_the_questions(serve, connect, owner, bounds):
-    server = serve(without_logprobs, models=owned_by(owner))
-    connect(server, logprobs=False).answer(EXCHANGE, QUESTIONS)
-    answers = server.posts[0]["response_format"]["json_schema"]["schema"]["properties"]["answers"]
-    reason = answers["items"]["properties"]["reason"]
-    assert (answers.get("minItems"), answers.get("maxItems"), reason.get("maxLength")) == bounds
+def test_only_an_inference_server_gets_a_schema_that_fits_the_questions(serve, connect):
+    def schema(owner):
+        server = serve(without_logprobs, models=owned_by(owner))
+        connect(server, logprobs=False).answer(EXCHANGE, {"mood": MOOD, **OPINION})
+        return server.posts[0]["response_format"]["json_schema"]["schema"]
+
+    assert schema("openai") == REPLY_SCHEMA
+    entries = [entry["properties"] for entry in schema("llamacpp")["properties"]["answers"]["prefixItems"]]
+    assert [(e["question"]["enum"], e["option"]["enum"], e["reason"]["maxLength"]) for e in entries] == [
+        ([1], ["calm", "angry", "other"], 0),
+        ([2], ["yes"], 1000),
+    ]
 
 
 def test_a_gateway_that_refuses_cache_marks_gets_plain_text(serve, stack):
@@ -256,4 +262,4 @@ def test_against_llama_cpp():
         assert reply.usage.tokens_reused > reply.usage.tokens_read > 0
         assert not reply.notes
         with closing(generative.load("smol", base_url=url, logprobs=False, request_timeout=120)) as by_stating:
-            assert 0 <= by_stating.answer(EXCHANGE, ONE).probabilities["agreed"][1] <= 1
+            assert check_reply(by_stating.answer(EXCHANGE, QUESTIONS), QUESTIONS).usage.tokens_read > 0

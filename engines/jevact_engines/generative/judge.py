@@ -77,7 +77,7 @@ class GenerativeJudge(RemoteJudge[ChatClient]):
 
     async def _stated(self, client: ChatClient, state: State, questions: Mapping[str, Question]) -> Reply:
         prompt = stated.write_prompt(state, questions)
-        schema = _bounded_schema(questions) if self._runs_the_model else stated.REPLY_SCHEMA
+        schema = _exact_schema(questions) if self._runs_the_model else stated.REPLY_SCHEMA
         request = ChatRequest(prompt.changing, prompt.instructions, cache_groups(prompt.stable), schema, steady=True)
         usage, may_retry = Usage(), True
         while True:
@@ -130,16 +130,21 @@ class GenerativeJudge(RemoteJudge[ChatClient]):
             raise JudgeError(f"{cut}, or set `context_tokens` in the engine's profile to {cut.kept * 3 // 4}") from cut
 
 
-def _bounded_schema(questions: Mapping[str, Question]) -> dict[str, Any]:
-    """A small model may add entries until its time is up. Inference servers enforce bounds at no cost to the cache."""
-    schema = deepcopy(stated.REPLY_SCHEMA)
-    answers, asked = schema["properties"]["answers"], questions.values()
-    answers |= {"minItems": len(asked), "maxItems": sum(1 if q.is_yes_no else len(q.options) for q in asked)}
-    entry = answers["items"]["properties"]
-    entry["question"]["enum"] = list(range(1, len(asked) + 1))
-    entry["option"]["enum"] = sorted({defuse(option.name) for question in asked for option in question.options})
-    entry["reason"]["maxLength"] = _REASON_CHARACTERS
-    return schema
+def _exact_schema(questions: Mapping[str, Question]) -> dict[str, Any]:
+    """One entry for each question, in order: left free, a small model may add entries until its time is up.
+
+    An inference server enforces this while it decodes, so a schema that varies costs its cache nothing.
+    """
+    entries = []
+    for number, question in enumerate(questions.values(), 1):
+        entry = deepcopy(stated.REPLY_SCHEMA["properties"]["answers"]["items"])
+        options = ["yes"] if question.is_yes_no else [defuse(option.name) for option in question.options]
+        entry["properties"]["question"]["enum"] = [number]
+        entry["properties"]["option"]["enum"] = options
+        entry["properties"]["reason"]["maxLength"] = _REASON_CHARACTERS if question.guidance else 0
+        entries.append(entry)
+    answers = {"type": "array", "prefixItems": entries, "minItems": len(entries), "maxItems": len(entries)}
+    return {**stated.REPLY_SCHEMA, "properties": {"answers": answers}}
 
 
 def _read_stated(completion: Completion, questions: Mapping[str, Question]) -> Reply:

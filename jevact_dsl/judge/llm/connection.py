@@ -59,8 +59,12 @@ def _openai(server: Server, name: str, extra_body: _Body, stack: AsyncExitStack)
 
     client = openai_client(server)
     stack.push_async_callback(client.close)
-    # Ollama reads only `max_tokens`. A model that refuses it says so, and the client then uses the newer name.
-    profile = OpenAIModelProfile(openai_chat_supports_max_completion_tokens=server.is_the_makers)
+    profile = OpenAIModelProfile(
+        # Ollama reads only `max_tokens`. A model that refuses it says so, and the client then uses the newer name.
+        openai_chat_supports_max_completion_tokens=server.is_the_makers,
+        # A schema goes as it is written, since other servers take more of JSON Schema than OpenAI does.
+        json_schema_transformer=None,
+    )
     settings = OpenAIChatModelSettings(extra_body=extra_body)
     return CompatibleModel(name, provider=OpenAIProvider(openai_client=client), profile=profile, settings=settings)
 
