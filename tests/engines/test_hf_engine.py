@@ -62,6 +62,7 @@ def exchange(agent, user):
 
 
 def test_conforms(judge):
+    judge.warm()
     check_judge(judge)
     assert judge.scopes == {"last_exchange", "user_messages", "last_message"}
 

@@ -76,6 +76,10 @@ def test_replicas_judge_and_count_tokens_as_the_engine_does(served):
     assert served.check(GOOD, history("Refund " + "a" * 1000))["verdict"] == "allow"
 
 
+def test_a_replica_is_warm_before_its_first_check(served):
+    assert f"process {replica_for(served, opening(0))} warm" in served.check(GOOD, opening(0))["notes"]
+
+
 def test_a_second_server_joins_the_cluster(served):
     [raylet] = [process for process in processes_of(served) if process.name() == "raylet"]
     [address] = [word.partition("=")[2] for word in raylet.cmdline() if word.startswith("--gcs-address=")]

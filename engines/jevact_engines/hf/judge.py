@@ -2,11 +2,12 @@
 
 import re
 import threading
-from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from jevact_dsl.judge import SCOPES, Judge, JudgeError, Question, Reply, State, Thresholds, Usage
+from cachetools import LRUCache
+
+from jevact_dsl.judge import SCOPES, Judge, JudgeError, Part, Question, Reply, State, Thresholds, Usage
 from jevact_engines.hf.model import Model
 from jevact_engines.hf.prompt import SHORTENED, write_prompt
 from jevact_engines.labels import LETTERS, labels
@@ -24,6 +25,8 @@ class _Work:
 
 
 class InstructionJudge(Judge):
+    """Answers narrow questions from the answer logits of a local instruction model."""
+
     # A whole conversation with its policy is far beyond what such a model reads well.
     scopes = SCOPES - {"all"}
 
@@ -34,7 +37,7 @@ class InstructionJudge(Judge):
         # One pass already uses every core.
         self._lock = threading.Lock()
         # Sibling calls, and a proposal sent again, ask the same of the same exchange.
-        self._answers: OrderedDict[tuple[tuple[int, ...], int], tuple[float, ...]] = OrderedDict()
+        self._answers: LRUCache[tuple[tuple[int, ...], int], tuple[float, ...]] = LRUCache(_REMEMBERED_PROMPTS)
 
     def answer(self, state: State, questions: Mapping[str, Question]) -> Reply:
         work = _Work()
@@ -44,6 +47,9 @@ class InstructionJudge(Judge):
         except (RuntimeError, MemoryError) as error:
             raise JudgeError(f"{self.name} failed: {str(error).strip() or 'out of memory'}") from error
         return Reply(answers, work.usage, tuple(sorted(work.notes)))
+
+    def warm(self) -> None:
+        self.answer(State((Part("User", "Yes, please."),), scope="last_exchange"), {"trial": Question("Is it agreed?")})
 
     def _decide(self, state: State, question: Question, work: _Work) -> tuple[float, ...]:
         """With more options than letters, each group is weighed by how its best option fares against the others'."""
@@ -70,8 +76,6 @@ class InstructionJudge(Judge):
         else:
             work.usage += Usage(tokens_read=len(prompt.ids))
             self._answers[key] = self._model.choose(prompt.ids, labels(question))
-            if len(self._answers) > _REMEMBERED_PROMPTS:
-                self._answers.popitem(last=False)
         return self._answers[key]
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from jevact_dsl.judge import Judge, JudgeError, Question, Reply, State, Usage, check_reply
+from jevact_dsl.judge import Judge, JudgeError, Part, Question, Reply, State, Usage, check_reply
 from jevact_engines.kev.cache import PrefixCache
 from jevact_engines.kev.encoding import Encoder, Prefix
 from jevact_engines.kev.head import Head
@@ -18,6 +18,8 @@ _Result = TypeVar("_Result")
 
 
 class KevJudge(Judge):
+    """Answers questions with Kev, reading only the part of a state that its cache does not hold."""
+
     context_tokens: int
 
     def __init__(
@@ -50,6 +52,14 @@ class KevJudge(Judge):
         # A check of this state reports whatever goes wrong, and is worth dropping the cache for; this is not.
         with suppress(JudgeError, MemoryError), self._turns.request(math.inf) as turn:
             self._read(self._encoder.prefix(State(state.body)), turn, wanted=lambda: closings == self._closings)
+
+    def warm(self) -> None:
+        """Kernels are compiled and tuned for each kind of pass: a first one, a later one, and several questions."""
+        turn = Part("User", "Is order 17 on its way? " * 8)
+        turns = self.runtime.pass_tokens // self.count_tokens(turn.rendered) + 1
+        for count in (1, 4):
+            self.answer(State((turn,) * turns), {str(number): Question("Is it?") for number in range(count)})
+        self.cache.clear()
 
     def close(self) -> None:
         """Ends the prefetches under way, which could otherwise keep every core busy for a minute."""

@@ -31,6 +31,15 @@ def test_a_conversation_is_read_once(load):
     assert judge.answer(state(6), QUESTIONS).usage.tokens_reused == tokens(judge, *state(2).body)
 
 
+def test_warming_runs_each_kind_of_pass_and_leaves_no_trace(load):
+    judge, passes = load(128), set()
+    run = judge.runtime.run
+    judge.runtime.run = lambda past, rows: passes.add((past.length > 0, len(rows) > 1)) or run(past, rows)
+    judge.warm()
+    assert (passes, judge.cache.bytes) == ({(False, False), (True, False), (True, True)}, 0)
+    assert judge.answer(state(2), QUESTIONS) == load(128).answer(state(2), QUESTIONS)
+
+
 def test_another_conversation_reuses_the_policy(load):
     judge = load(512)
     judge.answer(state(6), QUESTIONS)

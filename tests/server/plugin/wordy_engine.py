@@ -11,6 +11,10 @@ from jevact_dsl.judge import Engine, Judge, Reply
 class Wordy(Judge):
     context_tokens = 100
     prefetches = True
+    heat = "cold"
+
+    def warm(self):
+        self.heat = "warm"
 
     def count_tokens(self, text):
         return len(text.split()) // 2
@@ -22,7 +26,7 @@ class Wordy(Judge):
                 marker.write_text(str(os.getpid()))
                 time.sleep(60)
         given = (1, 0) if "Don't" in state.text else (0, 1)
-        return Reply(dict.fromkeys(questions, given), notes=(f"process {os.getpid()}",))
+        return Reply(dict.fromkeys(questions, given), notes=(f"process {os.getpid()} {self.heat}",))
 
 
 def load():
