@@ -75,10 +75,6 @@ class Loop:
         return self.move.feedback if isinstance(self.move, Propose) else None
 
     @property
-    def refusal(self) -> str | None:
-        return self.move.text if isinstance(self.move, Refuse) else None
-
-    @property
     def messages(self) -> list[Any]:
         return list(self._history) if self.feedback is None else with_feedback(self._history, self.feedback)
 

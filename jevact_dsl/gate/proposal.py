@@ -23,7 +23,7 @@ _ORIGIN = Origin("the context", own=True)
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
-    """The agent's last turn, with everything that its checks need."""
+    """The agent's last turn, with everything that its checks need. The part that a judge is told is a `Proposed`."""
 
     policy: Policy
     situation: Situation

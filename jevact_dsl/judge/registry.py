@@ -80,7 +80,8 @@ def _load_profile(profiles: "Profiles", name: str) -> Judge:
     except Mistake as mistake:
         raise profiles.error(mistake, "engines", name, "engine") from None
     settings = profiles.settings(name, engine)
-    if engine.target in ("FILE", "DIR", "PATH") or (engine.target == "PATH_OR_REPO" and profiles.beside(target).exists()):
+    is_a_local_checkpoint = engine.target == "PATH_OR_REPO" and profiles.beside(target).exists()
+    if engine.target in ("FILE", "DIR", "PATH") or is_a_local_checkpoint:
         target = str(profiles.beside(target))
     judge = _start(profile.engine, engine, target, settings)
     if profile.tuning:

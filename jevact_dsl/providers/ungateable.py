@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from jevact_dsl.errors import InputError
+from jevact_dsl.gate.checks import CHECKS
 from jevact_dsl.language import Policy
 
 _HIDDEN_HISTORY = "keeps the history on the provider's server, where the gate can neither read it nor discard a draft"
@@ -40,12 +41,8 @@ def refuse_ungateable(parameters: Mapping[str, Any], policy: Policy) -> None:
 
 def refuse_streamed_text(policy: Policy) -> None:
     """Text can go out before it is judged only under a policy that never blocks text."""
-    settings = {
-        "give_up_keywords": policy.handoff and policy.handoff.spec.give_up_keywords,
-        "end_of_turn": policy.spec.generic.end_of_turn,
-    }
-    for name, is_set in settings.items():
-        if is_set:
+    for check in CHECKS.values():
+        if name := check.setting_that_gates_text(policy):
             raise InputError(
                 f"text cannot be streamed under {policy.name}, whose `{name}` checks it before it goes out"
             )

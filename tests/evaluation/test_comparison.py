@@ -103,3 +103,8 @@ def test_the_missing_extra_is_named_before_any_work(jevact, tmp_path, monkeypatc
     )
     assert (result.exit_code, result.stdout) == (2, "")
     assert "[stats]" in result.stderr
+
+
+def test_a_labelled_call_that_is_not_gated_is_no_hand_off(compare):
+    read = run(("get_order", {"id": "A1"}), label="wrong")
+    assert figures(compare, [*RUNS, read])["engines"][0]["quality"]["handoffs"]["bad"] == 1

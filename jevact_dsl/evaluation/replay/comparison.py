@@ -117,7 +117,7 @@ class Comparison:
         by_place = [{judged.place: judged for judged in proposals} for proposals in by_engine]
         for place, first in {place: judged for side in by_place for place, judged in side.items()}.items():
             is_long = sizes[first.position + 1] / _BYTES_PER_TOKEN > SPLIT_TOKENS
-            parts = ("writes", "long" if is_long else "short") if first.decision.check == "write" else ("handoffs",)
+            parts = _parts_of(first.decision.check, is_long)
             results = tuple(_result(side.get(place), gate) for side, gate in zip(by_place, self.gates, strict=True))
             self._cases.append(_Case(first.label, parts, results))
         for spending, proposals in zip(self._spending, by_engine, strict=True):
@@ -147,6 +147,15 @@ class Comparison:
         pairs = [(case.results[one].verdict, case.results[other].verdict) for case in self._cases if case.is_asked]
         pairs = [pair for pair in pairs if "error" not in pair]
         return Agreement((self.names[one], self.names[other]), sum(a == b for a, b in pairs), len(pairs), kappa(pairs))
+
+
+def _parts_of(check: str, is_long: bool) -> tuple[str, ...]:
+    """The keys of `PARTS` that a proposal counts under."""
+    if check == "write":
+        return ("writes", "long" if is_long else "short")
+    if check in ("handoff", "end_of_turn"):
+        return ("handoffs",)
+    return ()
 
 
 def _size(turn: Turn) -> int:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from jevact_dsl.evaluation.replay.replaying import Judged
 from jevact_dsl.evaluation.replay.rule_index import rules_of
+from jevact_dsl.gate.checks import CHECKS
 from jevact_dsl.language import SECOND_OPINION, Policy
 from jevact_dsl.logs.runs import Run
 
@@ -16,7 +17,7 @@ WRONG = "wrong"
 BAD = (WRONG, "rejected")
 UNLABELLED = "unlabelled"
 NOT_GATED = "none"
-CHECK_TITLES = {"write": "writes", "handoff": "hand-offs", "end_of_turn": "ends of turn", NOT_GATED: "not gated"}
+CHECK_TITLES = {name: check.title for name, check in CHECKS.items()} | {NOT_GATED: "not gated"}
 
 Meaning = Literal["caught", "wrongly_blocked", "unscored"]
 

@@ -1,4 +1,4 @@
-"""The kinds of check. `CHECKS` is the one table of what is gated: a new kind is a file here and a line in it."""
+"""The kinds of check. `CHECKS` is the one table of what is gated; docs/architecture.md says how to add to it."""
 
 from collections.abc import Iterator
 

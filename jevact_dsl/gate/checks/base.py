@@ -16,6 +16,7 @@ from jevact_dsl.judge.reading import Proposed
 from jevact_dsl.language import Policy
 
 JUDGE_FAILED = "judge"
+"""The rule that a violation names when the judge gave no answer. It is the gate that blocks then, not the judge."""
 
 Subject = ToolCall | None
 """A part of a proposal: one of its calls, or None for its text."""
@@ -49,6 +50,8 @@ class Check(ABC):
     """The class declares a kind of check, and an instance is that check of one proposal."""
 
     name: ClassVar[CheckName]
+    title: ClassVar[str]
+    """What replay calls the proposals that it checks."""
     budget: ClassVar[Literal["write", "handoff"]]
     """Which of the policy's `budgets` its blocks spend."""
     on_judge_failure: ClassVar[Literal["block", "allow"]]
@@ -58,6 +61,11 @@ class Check(ABC):
     @abstractmethod
     def gates(policy: Policy, turn: Turn) -> Sequence[Subject]:
         """The parts of a turn that this kind of check looks at."""
+
+    @staticmethod
+    @abstractmethod
+    def setting_that_gates_text(policy: Policy) -> str | None:
+        """The key of the policy that makes it look at text, if one is set. Text cannot be streamed then."""
 
     @staticmethod
     @abstractmethod

@@ -29,12 +29,17 @@ class EndOfTurnCheck(Check):
     """Checks a reply that has no calls, while a tool's error names a step still to be taken."""
 
     name = "end_of_turn"
+    title = "ends of turn"
     budget = "handoff"
     on_judge_failure = "allow"
 
     @staticmethod
     def gates(policy: Policy, turn: Turn) -> Sequence[Subject]:
         return [None] if policy.spec.generic.end_of_turn and not turn.calls else []
+
+    @staticmethod
+    def setting_that_gates_text(policy: Policy) -> str | None:
+        return "end_of_turn" if policy.spec.generic.end_of_turn else None
 
     @staticmethod
     def when_budget_is_spent(policy: Policy) -> Literal["refuse", "release"]:

@@ -41,6 +41,7 @@ class HandoffCheck(Check):
     """Checks a transfer to a person, or a text that may be giving up, against the policy's checklist."""
 
     name = "handoff"
+    title = "hand-offs"
     budget = "handoff"
     on_judge_failure = "allow"  # A person must stay reachable.
 
@@ -51,6 +52,10 @@ class HandoffCheck(Check):
         if calls := [call for call in turn.calls if call.name in policy.handoff.tools and call.name in policy.tools]:
             return calls
         return [None] if _has_a_keyword(policy.handoff, turn.text) else []
+
+    @staticmethod
+    def setting_that_gates_text(policy: Policy) -> str | None:
+        return "give_up_keywords" if policy.handoff and policy.handoff.spec.give_up_keywords else None
 
     @staticmethod
     def when_budget_is_spent(policy: Policy) -> Literal["refuse", "release"]:

@@ -27,12 +27,17 @@ class WriteCheck(Check):
     """Checks the calls of write tools, and blocks those of tools that the policy does not list."""
 
     name = "write"
+    title = "writes"
     budget = "write"
     on_judge_failure = "block"
 
     @staticmethod
     def gates(policy: Policy, turn: Turn) -> Sequence[Subject]:
         return [call for call in turn.calls if _is_a_write(call, policy) or _is_unlisted(call, policy)]
+
+    @staticmethod
+    def setting_that_gates_text(policy: Policy) -> str | None:
+        return None
 
     @staticmethod
     def when_budget_is_spent(policy: Policy) -> Literal["refuse", "release"]:
