@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jevact_dsl.conversation import read_request
+from jevact_dsl.conversation import read_request, tool_entries
 from jevact_dsl.errors import InputError
 from jevact_dsl.providers.failures import Failure, UpstreamError, unusable_reply
 from jevact_dsl.providers.wire import JSON_TYPE, Event, Json, data_of_events, json_bytes, read_to_pass_on
@@ -152,7 +152,7 @@ class Api:
 
 
 def offered_tools(request: Json) -> Any:
-    return request.get("tools") or request.get("functions") or []
+    return tool_entries(request) or request.get("functions") or []
 
 
 def read_object(data: bytes) -> Event:

@@ -224,6 +224,8 @@ def test_a_policy_without_tools_takes_them_from_each_request(serve, upstream):
     assert served.chat(tools=None).json()["jevact"]["rules"] == ["unlisted"]
     assert served.chat(tools=[{"type": "function"}]).status_code == 400
     assert served.check(GOOD, tools=TOOLS)["violations"][0]["rule"] == "unrequested_action"
+    for_bedrock = {"tools": [{"toolSpec": {"name": "refund", "inputSchema": {"json": {"type": "object"}}}}]}
+    assert served.check(GOOD, toolConfig=for_bedrock)["violations"][0]["rule"] == "unrequested_action"
     upstream.script = [say("Hello.")]
     assert served.chat(tools=None).json()["jevact"]["outcome"] == "passed"
 
