@@ -5,7 +5,7 @@
 
 The runs are in $JEVACT_TEST_DATA/corpus. The sample is split by customer, which keeps all the runs of a task together
 although editions of the benchmark number their tasks differently. Prompts and questions are improved on the `seen`
-half. The `unseen` half is only reported.
+half. The `unseen` half is only reported, and it alone has saved answers.
 """
 
 import argparse
