@@ -10,6 +10,7 @@ from pydantic import BaseModel, NonNegativeInt, StrictFloat, ValidationError
 from jevact_dsl.judge import JudgeError, Question, Reply, State, Usage, check_reply, defuse
 from jevact_dsl.judge.llm.connection import openai_client
 from jevact_dsl.judge.llm.servers import Server, origin, refusal
+from jevact_dsl.judge.protocol import partial_reply
 from jevact_engines.generative.stated import write_prompt
 from jevact_engines.labels import option_lines
 from jevact_engines.remote import RemoteJudge, batches, cache_groups, joined
@@ -62,12 +63,15 @@ class DecisionsJudge(RemoteJudge[openai.AsyncOpenAI]):
     async def _answer(self, client: openai.AsyncOpenAI, state: State, questions: Mapping[str, Question]) -> Reply:
         # The API takes no choice of one option.
         reply = Reply({name: (1.0,) for name, question in questions.items() if len(question.options) == 1})
-        for _ in range(2):
-            unanswered = {name: question for name, question in questions.items() if name not in reply.probabilities}
-            for batch in batches(unanswered, _MOST_QUESTIONS):
-                reply = joined([reply, await self._ask(client, state, batch)])
-        if missing := [name for name in questions if name not in reply.probabilities]:
-            raise JudgeError(f"{self.name} failed twice: it refused {missing[0]!r}, or gave no usable answer to it")
+        try:
+            for _ in range(2):
+                unanswered = {name: asked for name, asked in questions.items() if name not in reply.probabilities}
+                for batch in batches(unanswered, _MOST_QUESTIONS):
+                    reply = joined([reply, await self._ask(client, state, batch)])
+            if missing := [name for name in questions if name not in reply.probabilities]:
+                raise JudgeError(f"{self.name} failed twice: it refused {missing[0]!r}, or gave no usable answer to it")
+        except JudgeError as error:
+            return partial_reply(reply, questions, error)
         return reply
 
     async def _ask(self, client: openai.AsyncOpenAI, state: State, questions: Mapping[str, Question]) -> Reply:

@@ -1,6 +1,7 @@
 """The engine `files:DIR`: each request is a prompt in a file, and any chat model's reply a file beside it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import PositiveInt
@@ -36,8 +37,13 @@ class FilesJudge(Judge):
         try:
             reply = read_reply(read_text(answer_file), questions)
         except JudgeError as error:
-            raise JudgeError(f"{answer_file}: {error}; replace or delete the file") from None
-        return Reply(reply.probabilities, Usage(len(prompt) // _CHARACTERS_IN_A_TOKEN), reasons=reply.reasons)
+            raise JudgeError(_unusable(answer_file, str(error))) from None
+        failure = reply.failure and _unusable(answer_file, reply.failure)
+        return replace(reply, usage=Usage(len(prompt) // _CHARACTERS_IN_A_TOKEN), failure=failure)
+
+
+def _unusable(answer_file: Path, why: str) -> str:
+    return f"{answer_file}: {why}; replace or delete the file"
 
 
 def load(folder: str, /, *, context_tokens: PositiveInt = 32_000) -> Judge:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from jevact_dsl.judge import Engine, Judge, JudgeError, Question, Reply, State
+from jevact_dsl.judge.protocol import partial_reply
 from jevact_dsl.judge.recording import Recording, answer_keys, text_key
 
 _ADVICE = "the policy, the conversation or the clock differs from the recorded run; add to it with --record"
@@ -20,11 +21,12 @@ class RecordedJudge(Judge):
 
     def answer(self, state: State, questions: Mapping[str, Question]) -> Reply:
         keys = answer_keys(state, questions)
-        missing = self._recording.lacks(keys)
-        # A run that was recorded without the second opinion still gives its other answers.
-        if missing and (len(missing) == len(keys) or not all(questions[name].guidance for name in missing)):
-            raise JudgeError(f"{self._path} holds no answer to {missing[0]!r} here: {_ADVICE}")
-        return self._recording.reply({name: key for name, key in keys.items() if name not in missing})
+        reply = self._recording.reply(keys)
+        if missing := self._recording.lacks(keys):
+            # A run that was recorded without the second opinion still gives its other answers.
+            error = JudgeError(f"{self._path} holds no answer to {missing[0]!r} here: {_ADVICE}")
+            return partial_reply(reply, questions, error)
+        return reply
 
     async def aanswer(self, state: State, questions: Mapping[str, Question]) -> Reply:
         return self.answer(state, questions)

@@ -95,6 +95,7 @@ def joined(replies: Sequence[Reply]) -> Reply:
         sum((reply.usage for reply in replies), Usage()),
         tuple(dict.fromkeys(note for reply in replies for note in reply.notes)),
         {name: reason for reply in replies for name, reason in reply.reasons.items()},
+        next((reply.failure for reply in replies if reply.failure), None),
     )
 
 

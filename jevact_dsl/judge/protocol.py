@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -79,6 +79,8 @@ class Reply:
     """What the decision should say about how the state was read. Never conversation text."""
     reasons: Mapping[str, str] = field(default_factory=dict)
     """By id, for questions with `guidance`: why, in the judge's own words."""
+    failure: str | None = None
+    """Why questions with `guidance` are left out, if the judge answered all the others."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +145,7 @@ def check_reply(reply: Reply, questions: Mapping[str, Question]) -> Reply:
     for name, question in questions.items():
         given = reply.probabilities.get(name)
         if given is None:
-            raise JudgeError(f"the judge left out the answer to {name!r}")
+            raise JudgeError(reply.failure or f"the judge left out the answer to {name!r}")
         if (
             len(given) != len(question.options)
             or not all(isinstance(p, int | float) and 0 <= p <= 1 for p in given)
@@ -151,3 +153,14 @@ def check_reply(reply: Reply, questions: Mapping[str, Question]) -> Reply:
         ):
             raise JudgeError(f"the judge's answer to {name!r} is not a probability for each option")
     return reply
+
+
+def partial_reply(reply: Reply, questions: Mapping[str, Question], error: JudgeError) -> Reply:
+    """The answers given before an error, if only open questions lack one. Otherwise it raises the error.
+
+    A write is blocked when its rules' questions go unanswered, and a missing second opinion must not cost it that.
+    """
+    closed = {name for name, question in questions.items() if not question.guidance}
+    if not closed or not closed <= reply.probabilities.keys():
+        raise error
+    return replace(reply, failure=str(error))

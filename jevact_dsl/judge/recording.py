@@ -21,7 +21,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 from jevact_dsl import limits
 from jevact_dsl.errors import EngineError, JudgeError
 from jevact_dsl.files import read_bytes, user_path
-from jevact_dsl.judge.protocol import Judge, Question, Reply, Usage, check_reply
+from jevact_dsl.judge.protocol import Judge, Question, Reply, Usage, check_reply, partial_reply
 from jevact_dsl.judge.state import State
 from jevact_dsl.judge.traits import Traits
 from jevact_dsl.judge.wrappers import JudgeWrapper
@@ -95,7 +95,8 @@ class Recording:
         return [name for name, key in keys.items() if key not in self._entries]
 
     def reply(self, keys: Mapping[str, str]) -> Reply:
-        """The answers, with the usage and notes of the requests that first gave them."""
+        """The answers that it holds, with the usage and notes of the requests that first gave them."""
+        keys = {name: key for name, key in keys.items() if key in self._entries}
         entries = {id(entry): entry for entry in (self._entries[key] for key in keys.values())}.values()
         return Reply(
             {name: self._entries[key].answers[key] for name, key in keys.items()},
@@ -136,14 +137,20 @@ class Recorder(JudgeWrapper):
         keys = answer_keys(state, questions)
         if new := {name: questions[name] for name in self._recording.lacks(keys)}:
             started = time.perf_counter()
-            self._save_reply(self.inner.answer(state, new), new, keys, started)
+            try:
+                self._save_reply(self.inner.answer(state, new), new, keys, started)
+            except JudgeError as error:
+                return partial_reply(self._recording.reply(keys), questions, error)
         return self._recording.reply(keys)
 
     async def aanswer(self, state: State, questions: Mapping[str, Question]) -> Reply:
         keys = answer_keys(state, questions)
         if new := {name: questions[name] for name in self._recording.lacks(keys)}:
             started = time.perf_counter()
-            self._save_reply(await self.inner.aanswer(state, new), new, keys, started)
+            try:
+                self._save_reply(await self.inner.aanswer(state, new), new, keys, started)
+            except JudgeError as error:
+                return partial_reply(self._recording.reply(keys), questions, error)
         return self._recording.reply(keys)
 
     def count_tokens(self, text: str) -> int:
@@ -162,11 +169,14 @@ class Recorder(JudgeWrapper):
             raise
 
     def _save_reply(self, reply: Reply, asked: Mapping[str, Question], keys: Mapping[str, str], started: float) -> None:
-        check_reply(reply, asked)
-        answers = {keys[name]: reply.probabilities[name] for name in asked}
-        reasons = {keys[name]: reply.reasons[name] for name in asked if name in reply.reasons}
+        """Raises `JudgeError` for an open question that was left out, once the other answers are saved."""
+        given = {name: q for name, q in asked.items() if name in reply.probabilities or not q.guidance}
+        check_reply(reply, given or asked)
+        answers = {keys[name]: reply.probabilities[name] for name in given}
+        reasons = {keys[name]: reply.reasons[name] for name in given if name in reply.reasons}
         seconds = time.perf_counter() - started
         self._save(_Entry(answers=answers, usage=reply.usage, seconds=seconds, notes=reply.notes, reasons=reasons))
+        check_reply(reply, asked)
 
     def _save(self, entry: _Entry) -> None:
         with self._lock:

@@ -16,6 +16,7 @@ from jevact_dsl.judge.llm.client import (
     UnusableReplyError,
 )
 from jevact_dsl.judge.llm.servers import Server, may_pass
+from jevact_dsl.judge.protocol import partial_reply
 from jevact_engines.generative import first_token, stated
 from jevact_engines.labels import LETTERS
 from jevact_engines.remote import RemoteJudge, cache_groups, joined
@@ -69,7 +70,10 @@ class GenerativeJudge(RemoteJudge[ChatClient]):
             replies += await self._by_logprobs(client, state, narrow)
         answered = joined(replies).probabilities
         if rest := {name: question for name, question in questions.items() if name not in answered}:
-            replies.append(await self._stated(client, state, rest))
+            try:
+                replies.append(await self._stated(client, state, rest))
+            except JudgeError as error:
+                return partial_reply(joined(replies), questions, error)
         if tried and not self._owes_logprobs:
             # Only now is it clear that the fault was not in the state, such as its length.
             self._may_try_logprobs = False
@@ -79,18 +83,24 @@ class GenerativeJudge(RemoteJudge[ChatClient]):
         prompt = stated.write_prompt(state, questions)
         schema = _exact_schema(questions) if self._runs_the_model else stated.REPLY_SCHEMA
         request = ChatRequest(prompt.changing, prompt.instructions, cache_groups(prompt.stable), schema, steady=True)
-        usage, may_retry = Usage(), True
+        usage, may_retry, reply = Usage(), True, Reply({})
         while True:
             try:
                 completion = await self._complete(client, request)
                 usage += _usage(completion)
-                return replace(_read_stated(completion, questions), usage=usage)
+                reply = _read_stated(completion, questions)
+                if reply.failure:
+                    raise UnusableReplyError(reply.failure)
+                return replace(reply, usage=usage)
             except UnusableReplyError as error:
                 if not may_retry:
-                    raise JudgeError(f"{self.name} failed twice: {error}") from error
+                    twice = JudgeError(f"{self.name} failed twice: {error}")
+                    return partial_reply(replace(reply, usage=usage), questions, twice)
                 # The note joins the one message, since Ollama would drop an earlier message to make room.
                 text = f"{prompt.changing}\n\nYou have replied to this once. {stated.retry_note(error)}"
                 request, may_retry = replace(request, text=text), False
+            except JudgeError as error:
+                return partial_reply(replace(reply, usage=usage), questions, error)
 
     async def _by_logprobs(self, client: ChatClient, state: State, questions: Mapping[str, Question]) -> list[Reply]:
         """Leaves out the questions that the model did not answer with its first token."""
