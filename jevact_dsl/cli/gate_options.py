@@ -72,7 +72,8 @@ class GateOptions:
         from jevact_dsl.language import load_policy
 
         loaded = load_policy(policy, self.tools) if isinstance(policy, str) else policy
-        name = self.engine or configured_engine() or (default_engine if loaded.has_questions else None)
+        needs_a_judge = bool(loaded.scopes) if self.reviewer else loaded.has_questions
+        name = self.engine or configured_engine() or (default_engine if needs_a_judge else None)
         if judge is None and name and Arm.read(self.arm).needs_a_judge:
             judge = load_judge(name)
         reviewer: str | Judge | None = self.reviewer

@@ -70,9 +70,9 @@ class Gate:
         sink = audit_sink(audit)
         judge, self._engine_was_chosen = choose_judge(engine, chosen_arm)
         if not self._engine_was_chosen:
-            require_engine(policy, has_reviewer=reviewer is not None)
+            require_engine(policy, has_reviewer=bool(reviewer))
         chosen_reviewer = choose_reviewer(reviewer, judge, chosen_arm)
-        chosen_tuning = choose_tuning(tuning, judge, policy)
+        chosen_tuning = choose_tuning(tuning, judge, chosen_reviewer, policy)
         self._runner = Runner(policy, judge, chosen_reviewer, chosen_tuning, chosen_arm, shadow, sink, audit_text)
         require_answers(policy, judge, self.cutoffs)
         require_opinions(policy, chosen_reviewer)

@@ -51,6 +51,7 @@ class Tuning(Section):
     thresholds: Annotated[dict[str, Threshold], _Empty] = Field({}, description="The same, by question.")
     calibration: Calibration | None = Field(None, description="Applied to the answers that rules use.")
     second_opinion: OpinionThreshold | None = Field(None, description="The second opinion's threshold.")
+    reviewer: str | None = Field(None, description="The engine whose opinions that threshold was fitted to.")
 
 
 def load_tuning(path: str | Path) -> Tuning:

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from jevact_dsl import Gate
+from jevact_dsl import Gate, InputError
 from jevact_dsl.evaluation.tuning import tune
 from jevact_dsl.judge import Reply
 from tests.evaluation import shop
@@ -74,6 +74,18 @@ def test_tuning_moves_the_threshold_into_the_budget(policy):
     tuned.write(policy.parent / "tuning.yaml")
     gate = Gate(policy, Opinionated(), tuning=policy.parent / "tuning.yaml")
     assert [bool(gate.check(opined(p, None)["messages"], now=shop.NOW).advice) for p in (0.6, 0.8)] == [False, True]
+
+    other = Opinionated()
+    other.name = "another"
+    with pytest.raises(InputError, match=r"second opinion of .*, not another"):
+        Gate(policy, Opinionated(), reviewer=other, tuning=policy.parent / "tuning.yaml")
+
+
+def test_a_reviewer_that_is_all_the_policy_needs_spares_the_default_judge(jevact, policy):
+    runs = shop.write_runs(policy.parent, RUNS[:1])
+    policy.write_text("version: 1\ntools: tools.json\nwrites: {'*': }\nsecond_opinion: {on_flag: block}\n")
+    result = jevact("replay", policy, runs, "--reviewer", shop.recorded(policy, runs, Opinionated()))
+    assert result.exit_code == 0 and "engine none, reviewer recorded:" in result.stdout
 
 
 def test_tuning_leaves_the_threshold_when_there_are_few_labels(jevact, policy):

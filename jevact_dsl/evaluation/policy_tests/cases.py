@@ -10,7 +10,6 @@ from typing import Any
 from jevact_dsl.conversation import Conversation, read_conversation
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.policy_tests.answers import (
-    Distribution,
     askable,
     distribution,
     question_for,
@@ -20,6 +19,7 @@ from jevact_dsl.evaluation.policy_tests.format import CaseSpec, ExpectSpec, Suit
 from jevact_dsl.evaluation.policy_tests.messages import Script, Scripts
 from jevact_dsl.gate import Gate
 from jevact_dsl.gate.checks.end_of_turn import END_OF_TURN
+from jevact_dsl.gate.judging.cutoffs import Distribution
 from jevact_dsl.language import (
     SECOND_OPINION,
     Code,

@@ -68,8 +68,10 @@ def tune_on(
     if (spec := gate.policy.spec.second_opinion) is None:
         return tuned
     opinion = fit_opinion(cases, held_out, spec.threshold, budget if spec.on_flag == "block" else advice_budget)
-    threshold = opinion.after.threshold if opinion and opinion.after else None
-    return replace(tuned, tuning=tuned.tuning.model_copy(update={"second_opinion": threshold}), opinion=opinion)
+    if opinion and opinion.after:
+        fitted = {"second_opinion": opinion.after.threshold, "reviewer": gate.reviewer.name}
+        tuned = replace(tuned, tuning=tuned.tuning.model_copy(update=fitted))
+    return replace(tuned, opinion=opinion)
 
 
 def _tune_questions(

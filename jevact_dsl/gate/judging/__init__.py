@@ -1,1 +1,1 @@
-"""The gate's dealings with its judge: choosing it, putting questions to it, and cutoffs its answers."""
+"""The gate's dealings with its judge: choosing it, putting questions to it, and reading its answers."""

@@ -66,7 +66,7 @@ def require_opinions(policy: Policy, reviewer: Judge) -> None:
         )
 
 
-def choose_tuning(tuning: str | Path | Tuning | None, judge: Judge, policy: Policy) -> Tuning:
+def choose_tuning(tuning: str | Path | Tuning | None, judge: Judge, reviewer: Judge, policy: Policy) -> Tuning:
     source = tuning or judge.tuning_file
     if source is None:
         return Tuning.model_construct()
@@ -80,6 +80,11 @@ def choose_tuning(tuning: str | Path | Tuning | None, judge: Judge, policy: Poli
         raise InputError(
             f"the tuning was made for the engine {chosen.engine}, not {judge.name}; "
             "run `jevact tune`, or delete its `engine:` line if they are the same judge"
+        )
+    if chosen.second_opinion and "all" in reviewer.scopes and chosen.reviewer not in (None, reviewer.name):
+        raise InputError(
+            f"the tuning was made for the second opinion of {chosen.reviewer}, not {reviewer.name}; "
+            "run `jevact tune`, or delete its `reviewer:` line if they are the same model"
         )
     if unused := _unused_entries(chosen, policy):
         # Not an error, so that a question can be deleted from a policy before its judge is tuned again.

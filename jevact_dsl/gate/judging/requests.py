@@ -80,7 +80,10 @@ class JudgeRequests:
     def prepare(self, questions: Sequence[JudgeQuestion], proposed: Proposed) -> list[JudgeRequest]:
         """The requests that the judges can read. To explain a check, the states of the others are written too."""
         self._sent = []
-        for batch in self._batches([_worded(asked, proposed) for asked in questions]):
+        worded = [_worded(asked, proposed) for asked in questions]
+        waiting = self._batches(worded)
+        while waiting:
+            batch = waiting.pop(0)
             is_readable = self.can_ask(batch[0])
             if not (is_readable or self._proposal.explain):
                 continue
@@ -89,6 +92,10 @@ class JudgeRequests:
             except JudgeError as error:
                 if is_readable:
                     self.error = str(error)
+                if any(asked.is_opinion for asked in batch):
+                    # The opinion needs all of the prose and the conversation, and the rules' questions may need less.
+                    others = {asked.id for asked in batch if not asked.is_opinion}
+                    waiting = self._batches([asked for asked in worded if asked.id in others]) + waiting
                 continue
             if self._proposal.explain:
                 self.states.append(request.state)
