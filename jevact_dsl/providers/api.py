@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from jevact_dsl.conversation import read_request, tool_entries
+from jevact_dsl.conversation.fields import list_field
 from jevact_dsl.errors import InputError
 from jevact_dsl.providers.failures import Failure, UpstreamError, unusable_reply
-from jevact_dsl.providers.wire import JSON_TYPE, Event, Json, data_of_events, json_bytes, read_to_pass_on
+from jevact_dsl.providers.wire import JSON_TYPE, Event, Json, data_of_events, field, json_bytes, read_to_pass_on
 
 _UP_TO_A_BLANK_LINE = re.compile(rb".*(\n\n|\r\r|\n\r\n)", re.DOTALL)
+_WITH_TOOLS = ("additional_tools", "tool_search_output")
 
 
 class Draft(ABC):
@@ -152,7 +154,19 @@ class Api:
 
 
 def offered_tools(request: Json) -> Any:
-    return tool_entries(request) or request.get("functions") or []
+    """The request's tools. In the Responses API, items of the input can add more, or list some again."""
+    listed, items = tool_entries(request) or request.get("functions") or [], request.get("input")
+    if not (isinstance(listed, list) and isinstance(items, list)):
+        return listed
+    added = [tool for item in items if field(item, "type") in _WITH_TOOLS for tool in list_field(item, "tools")]
+    if not added:
+        return listed
+    latest = {}
+    for entry in (*listed, *added):
+        is_namespace = field(entry, "type") == "namespace"
+        for tool in list_field(entry, "tools") if is_namespace else [entry]:
+            latest[str(field(entry, "name") or entry), str(field(tool, "name"))] = tool
+    return list(latest.values())
 
 
 def read_object(data: bytes) -> Event:

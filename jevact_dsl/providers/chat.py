@@ -35,7 +35,7 @@ class WholeDraft(Draft):
     def accepted(self, report: Json) -> Json:
         message = self._choice["message"]
         if report["attempts"] > 1:
-            message = _without_bound_thinking(message, self._request, self._completion.get("model"))
+            message = _without_bound_thinking(message, self._request.get("thinking"), self._completion.get("model"))
         return {**self._completion, "choices": [{**self._choice, "message": message}], "jevact": report}
 
     def refused(self, text: str, report: Json) -> Json:
@@ -139,7 +139,9 @@ class ChatStream(Stream):
             chunk = {**chunk, "id": self._id}
         if (choice := _only_choice(chunk)) is None:
             return chunk
-        delta = _without_bound_thinking(_delta(choice), self._request, chunk.get("model"))
+        # Clients would join a second signature to that of the attempt that opened the message, whatever the setting.
+        setting = None if self._continues else self._request.get("thinking")
+        delta = _without_bound_thinking(_delta(choice), setting, chunk.get("model"))
         if self._continues:
             # Clients join every text of a delta to the one before, the role included.
             delta = {key: value for key, value in delta.items() if key != "role"}
@@ -170,15 +172,15 @@ def _is_no_call(entry: tuple[str, Any]) -> bool:
     return isinstance(value, str) and key not in CALL_KEYS
 
 
-def _without_bound_thinking(message: Json, request: Json, model: Any) -> Json:
+def _without_bound_thinking(message: Json, setting: Any, model: Any) -> Json:
     """A retry's message or delta, without the signed thinking that gateways to Claude add to it."""
-    if not binds_thinking(request.get("thinking"), model):
+    if not binds_thinking(setting, model):
         return message
     kept = {key: value for key, value in message.items() if key != "thinking_blocks"}
     if isinstance(details := kept.get("reasoning_details"), list):
         kept["reasoning_details"] = [detail for detail in details if not is_claudes(detail, model)]
     if isinstance(own := kept.get("provider_specific_fields"), dict):
-        kept["provider_specific_fields"] = _without_bound_thinking(own, request, model)
+        kept["provider_specific_fields"] = _without_bound_thinking(own, setting, model)
     return kept
 
 

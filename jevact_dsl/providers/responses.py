@@ -4,16 +4,22 @@ import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from jevact_dsl.conversation.arguments import read_arguments
 from jevact_dsl.conversation.fields import Fields, fields_of, require_object
+from jevact_dsl.conversation.formats import message_pieces
+from jevact_dsl.conversation.formats.base import Call
 from jevact_dsl.providers import chat
 from jevact_dsl.providers.api import Api, Draft, Stream, read_named_events, read_object
-from jevact_dsl.providers.failures import Failure, unusable_reply
+from jevact_dsl.providers.failures import Failure, UpstreamError, unusable_reply
 from jevact_dsl.providers.reasoning import PLACEHOLDER, binds_thinking, is_claudes, needs_reasoning_back
-from jevact_dsl.providers.wire import Json, field, named_event_bytes
+from jevact_dsl.providers.wire import JSON_TYPE, Json, field, json_bytes, named_event_bytes
 
 ENDINGS = ("response.completed", "response.incomplete")
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ITEM_EVENTS = ("response.output_item.done", "response.output_item.added")
+_STOPPED_EARLY = ("incomplete", "failed", "cancelled")
+# Where the calls that are not functions have their arguments.
+_OTHER_ARGUMENTS = ("input", "action", "actions", "operation")
 # The other fields may hold the draft, or echo the feedback.
 _ENVELOPE = ("object", "created_at", "model", "parallel_tool_calls", "tool_choice", "tools", "metadata", "usage")
 # The provider has run these tools of its own before text can follow them.
@@ -30,23 +36,39 @@ def as_proposal(items: Sequence[Any], *, cut: bool) -> list[Any]:
 def _judged(item: Any, cut: bool) -> Any:
     """A call that the model may not have finished shows as cut off, even if none of its arguments had come."""
     fields = fields_of(item) or {}
-    unfinished = fields.get("status") == "incomplete" or (cut and fields.get("status") != "completed")
-    if fields.get("type") == "function_call" and unfinished:
+    if not (fields.get("status") == "incomplete" or (cut and fields.get("status") != "completed")):
+        return item
+    if fields.get("type") in ("function_call", "mcp_approval_request"):
         return chat.as_proposal({"function_call": dict(fields)}, cut=True)["function_call"]
+    for piece in message_pieces(item):
+        if isinstance(piece, Call) and not piece.hosted:
+            # Free text, a command or a patch has no closing bracket to show that it is complete.
+            return {"type": "function_call", "call_id": piece.id, "name": piece.name, "arguments": "{"}
     return item
 
 
 def streamed_items(events: Sequence[Any], output: Sequence[Any]) -> list[Any]:
     """The final output, and any other item that the events announce: a caller may act on either."""
-    items = list(output)
-    known = set(map(_identity, items))
     parsed = [require_object(event, "an event") for event in events]
-    for kind in _ITEM_EVENTS:
-        for item in (event["item"] for event in parsed if event.get("type") == kind and event.get("item")):
-            if _identity(item) not in known:
-                known.add(_identity(item))
-                items.append(item)
-    return items
+    done, begun = (
+        [event["item"] for event in parsed if event.get("type") == kind and event.get("item")] for kind in _ITEM_EVENTS
+    )
+    items = list(output)
+    # Some servers give several calls one id, so an item of the output stands for one event, with the same arguments.
+    unmatched = list(map(_content, items))
+    for item in done:
+        if (content := _content(item)) in unmatched:
+            unmatched.remove(content)
+        else:
+            items.append(item)
+    ended = set(map(_identity, items))
+    unfinished = (require_object(item, "an item") for item in begun if _identity(item) not in ended)
+    return [*items, *({**item, "status": "incomplete"} for item in unfinished)]
+
+
+def _content(item: Any) -> tuple[Any, ...]:
+    fields = fields_of(item) or {}
+    return _identity(item), read_arguments(fields.get("arguments")), *map(fields.get, _OTHER_ARGUMENTS)
 
 
 def _identity(item: Any) -> tuple[str, ...]:
@@ -113,13 +135,14 @@ class ResponsesDraft(Draft):
         if not isinstance(output, list):
             raise unusable_reply("its `output` is not a list")
         self._items = streamed_items(self.events, output)
-        self.proposal = as_proposal(self._items, cut=self._response.get("status") == "incomplete")
+        self.proposal = as_proposal(self._items, cut=self._response.get("status") in _STOPPED_EARLY)
         self.usage = self._response.get("usage")
 
     def accepted(self, report: Json) -> Json | list[Json]:
         response = {**self._response, "jevact": report}
         if report["attempts"] > 1 and (output := response.get("output")):
-            response["output"] = [item for item in output if not _is_bound(item, self._request, response.get("model"))]
+            setting, model = self._request.get("thinking"), response.get("model")
+            response["output"] = [item for item in output if not _is_bound(item, setting, model)]
         if not self.events:
             return response
         return [{**event, "response": response} if event["type"] in ENDINGS else event for event in self.events]
@@ -169,11 +192,7 @@ class ResponsesStream(Stream):
             if self._continues:
                 return None
         if isinstance(index := event.get("output_index"), int):
-            if (
-                self._is_retry
-                and index not in self._dropped
-                and _is_bound(event.get("item"), self._request, self._model)
-            ):
+            if index not in self._dropped and self._drops(event.get("item")):
                 self._dropped.append(index)
             if index in self._dropped:
                 return None
@@ -191,11 +210,17 @@ class ResponsesStream(Stream):
             self._next_number = number + 1
         return event
 
+    def _drops(self, item: Any) -> bool:
+        # Claude takes no other thinking beside that of the attempt that opened the response, whatever the setting.
+        setting = None if self._continues else self._request.get("thinking")
+        return self._is_retry and _is_bound(item, setting, self._model)
+
     def _as_shown(self, response: Json, is_final: bool) -> Json:
         """Under the first attempt's id the provider keeps a draft that may yet be blocked, and an id cannot change."""
         self._id = self._id or _new_id()
         if is_final and self._continues:
-            response = {**response, "output": [*self._earlier_items, *(response.get("output") or self._items.values())]}
+            own = [item for item in response.get("output") or self._items.values() if not self._drops(item)]
+            response = {**response, "output": [*self._earlier_items, *own]}
         return {**response, "id": self._id}
 
     def _is_free_of_calls(self, event: Json) -> bool:
@@ -217,9 +242,9 @@ def _item_id(event: Json) -> str:
     return str(event.get("item_id") or field(event, "item", "id"))
 
 
-def _is_bound(item: Any, request: Json, model: Any) -> bool:
+def _is_bound(item: Any, setting: Any, model: Any) -> bool:
     is_signed = field(item, "type") == "reasoning" and is_claudes(item, model)
-    return is_signed and binds_thinking(request.get("thinking"))
+    return is_signed and binds_thinking(setting)
 
 
 def _wants_json(request: Json) -> bool:
@@ -231,8 +256,12 @@ def _final_response(events: list[Json]) -> Json:
     if len(endings) == 1 and isinstance(endings[0], dict):
         return endings[0]
     last = events[-1] if events else {}
-    cause = field(last, "response", "error", "message") or last.get("message")
-    raise unusable_reply(f"the model failed: {cause}" if cause else "its stream ended before the model had finished")
+    error = last if last.get("type") == "error" else field(last, "response", "error")
+    if field(error, "message"):
+        # Agents act on the code, such as `context_length_exceeded`.
+        fields = {key: error.get(key) for key in ("message", "code", "param")}
+        raise UpstreamError(502, [JSON_TYPE], json_bytes({"error": {**fields, "type": "server_error"}}))
+    raise unusable_reply("its stream ended before the model had finished")
 
 
 RESPONSES = Api(

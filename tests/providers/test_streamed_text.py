@@ -85,14 +85,15 @@ def test_the_refusal_continues_the_stream(connect, upstream, api):
     assert "did not see" in upstream.seen[2].body[api.key][-1]["content"]
 
 
-def test_reasoning_goes_out_only_with_text_and_only_if_it_can_be_sent_back(connect, upstream, api):
+@pytest.mark.parametrize("thinking", [{"type": "adaptive"}, {"type": "enabled", "budget_tokens": 1024}], ids=str)
+def test_reasoning_goes_out_only_with_text_and_only_if_it_can_be_sent_back(connect, upstream, api, thinking):
     claude = {"model": "claude-opus-5-5"}
     upstream.script = [
         {**WRONG, **claude, "thinking": "FIRST"},
         {**SILENT, **claude, "thinking": "SECOND"},
         {**RIGHT, **claude, "thinking": "THIRD"},
     ]
-    said = api.ask(connect(api, stream_text=True), True, HISTORY)
+    said = api.ask(connect(api, stream_text=True), True, HISTORY, extra_body={"thinking": thinking})
     assert [thought in repr(said) for thought in ("FIRST", "SECOND", "THIRD")] == [True, False, False]
     assert said.calls == [REFUND]
 
