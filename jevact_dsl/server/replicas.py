@@ -40,17 +40,20 @@ class _Description:
     traits: Traits
     prefetches: bool
     tuning_file: Path | None
+    reviewer: str | None
     timeout: float
 
 
 class _Replica:
     """The judge in one Ray process. Its errors are returned, since Ray would wrap a raised one in a traceback."""
 
-    def __init__(self, engine: str, folder: Path, local: bool) -> None:
+    def __init__(self, engine: str, folder: Path, profiles: str | None, local: bool) -> None:
         if local:
             keep_replica_on_loopback()
         if folder.is_dir():
             os.chdir(folder)
+        if profiles:
+            os.environ["JEVACT_CONFIG"] = profiles
         self._judge = load_judge(engine)
         self._judge.warm()
 
@@ -59,7 +62,7 @@ class _Replica:
         while isinstance(layer, JudgeWrapper) and not isinstance(layer, Timeout):
             layer = layer.inner
         timeout = layer.seconds if isinstance(layer, Timeout) else DEFAULT_TIMEOUT
-        return _Description(Traits.of(judge), judge.prefetches, judge.tuning_file, timeout)
+        return _Description(Traits.of(judge), judge.prefetches, judge.tuning_file, judge.reviewer, timeout)
 
     async def answer(self, state: State, questions: Mapping[str, Question]) -> Reply | JevactError:
         try:
@@ -87,6 +90,7 @@ class ReplicatedJudge(Judge):
         self.seconds += described.timeout
         self.name = described.traits.name
         self.prefetches, self.tuning_file = described.prefetches, described.tuning_file
+        self.reviewer = described.reviewer
 
     def answer(self, state: State, questions: Mapping[str, Question]) -> Reply:
         reply: Reply = self._submit("answer", _session(state), state, dict(questions)).result()
@@ -154,10 +158,11 @@ def replicated_judge(
         request_router_config=RequestRouterConfig(**_ROUTER),
         logging_config={"enable_access_log": False},
     )(_Replica)
+    application = deployment.bind(engine, Path.cwd(), os.environ.get("JEVACT_CONFIG"), not joins_cluster())
     try:
         try:
             # With no route, Serve's own HTTP port is not a way round the key.
-            handle = serve.run(deployment.bind(engine, Path.cwd(), not joins_cluster()), name=name, route_prefix=None)
+            handle = serve.run(application, name=name, route_prefix=None)
         except RuntimeError as error:
             raise EngineError(f"the replicas did not start: {_cause(name)}") from error
         judge = ReplicatedJudge(handle, replicas)

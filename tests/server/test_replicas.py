@@ -80,14 +80,27 @@ def test_a_replica_is_warm_before_its_first_check(served):
     assert f"process {replica_for(served, opening(0))} warm" in served.check(GOOD, opening(0))["notes"]
 
 
-def test_a_second_server_joins_the_cluster(served):
+def settings_to_join(served):
     [raylet] = [process for process in processes_of(served) if process.name() == "raylet"]
     [address] = [word.partition("=")[2] for word in raylet.cmdline() if word.startswith("--gcs-address=")]
     assert address.startswith("127.0.0.1:")
     settings = {
         name: value for name, value in raylet.environ().items() if name.startswith(("RAY_AUTH", "RAY_ENABLE_W"))
     }
-    joining = {**settings, **WORDY, "RAY_ADDRESS": address}
+    return {**settings, **WORDY, "RAY_ADDRESS": address}
+
+
+def test_a_profiles_reviewer_gives_the_opinion_outside_the_replicas(served, tmp_path):
+    (tmp_path / "jevact.yaml").write_text("version: 1\nengines:\n  reviewed: {engine: wordy, reviewer: wordy}\n")
+    (tmp_path / "policy.yaml").write_text("version: 1\nreads: [get_order]\nwrites:\n  refund:\nsecond_opinion: true\n")
+    arguments = tmp_path / "policy.yaml", "--tools", DESK / "tools.json", "--engine", "reviewed", "--replicas", 1
+    environment = {**settings_to_join(served), "JEVACT_CONFIG": str(tmp_path / "jevact.yaml")}
+    with as_command(*arguments, "--replica-cpus", 0.25, **environment) as second:
+        assert replica_for(second, opening(0)) == second.process.pid
+
+
+def test_a_second_server_joins_the_cluster(served):
+    joining = settings_to_join(served)
     with as_command(*ON_RAY, 1, "--engine", "wordy", "--replica-cpus", 0.25, **joining) as second:
         replica = psutil.Process(replica_for(second, opening(0)))
         assert replica in processes_of(served)
