@@ -66,8 +66,8 @@ def count_calls(replies: Iterable[tuple[int, int]]) -> tuple[int, int]:
 def as_proposal(draft: Any, answers: Collection[str], cut: bool, raw_arguments: Mapping[Any, str]) -> Any:
     """A framework's message as the gate should judge it.
 
-    Calls of the tools in `answers` run nothing, so they are the agent's text. `cut` says that the model ran out of
-    tokens, and `raw_arguments` has, by call id, the text that the framework completed with brackets of its own.
+    Calls of the tools in `answers` run nothing, so they are the agent's text. `cut` says that the model was stopped
+    early, and `raw_arguments` has, by call id, the text that the framework completed with brackets of its own.
     """
     if not (answers or cut or raw_arguments):
         return draft

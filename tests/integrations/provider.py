@@ -21,6 +21,8 @@ class Reply:
     status: int = 200
     cut: bool = False
     """Whether the model ran out of tokens."""
+    filtered: bool = False
+    """Whether it was a content filter that cut the reply."""
     dropped: bool = False
     """Whether the connection closes before the body is whole."""
     model: str | None = None
@@ -59,6 +61,8 @@ def chat(reply, number, stream):
     elif reply.thinking and reply.model:
         reasoning = {"reasoning_content": reply.thinking}
     finish = "length" if reply.cut else "tool_calls" if calls else "stop"
+    if reply.filtered:
+        finish = "content_filter"
     if not stream:
         message = {"role": "assistant", "content": reply.text or None, **({"tool_calls": calls} if calls else {})}
         choices = [{"index": 0, "message": message | reasoning, "finish_reason": finish}]
@@ -116,7 +120,7 @@ def messages(reply, number, stream):
     message["usage"] = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
     ending = {"stop_reason": "tool_use" if reply.calls else "end_turn", "stop_sequence": None}
     if reply.cut:
-        ending["stop_reason"] = "max_tokens"
+        ending["stop_reason"] = "refusal" if reply.filtered else "max_tokens"
     if not stream:
         content = [{**block, key: json.loads(text or "{}") if key == "input" else text} for block, key, text in blocks]
         return {**message, "content": content, **ending}

@@ -116,14 +116,15 @@ def test_cut_off_arguments_are_blocked_and_not_completed(drive, run, provider, g
 
 
 @every_way
-def test_a_call_cut_off_before_its_arguments_is_not_one_without_any(drive, run, provider, tmp_path):
+@pytest.mark.parametrize("filtered", [False, True])
+def test_a_call_cut_off_before_its_arguments_is_not_one_without_any(drive, run, provider, tmp_path, filtered):
     write_policy(tmp_path)
     (tmp_path / "tools.json").write_text(json.dumps([{"name": "refund", "input_schema": {"type": "object"}}]))
     (tmp_path / "policy.yaml").write_text("{version: 1, name: shop, tools: tools.json, writes: {refund: }}")
-    provider.play(Reply(calls=[("refund", "")], cut=True), DONE)
+    provider.play(Reply(calls=[("refund", "")], cut=True, filtered=filtered), DONE)
     steps = []
     # Some frameworks end the run on such a reply, before the gate sees it.
-    with suppress(agents.ModelBehaviorError, openai.LengthFinishReasonError):
+    with suppress(agents.ModelBehaviorError, openai.LengthFinishReasonError, openai.ContentFilterFinishReasonError):
         drive(run, provider.url, Gate(tmp_path / "policy.yaml", "none"), on_step=steps.append)
     assert "passed" not in [step.outcome for step in steps]
     assert run.ran == []

@@ -165,7 +165,7 @@ class _Step:
                 "wrap the model first, then add `with_structured_output` or a parser"
             )
         answers = self._attempts.unchecked(self._model.answers)
-        return as_proposal(draft, answers, _ran_out_of_tokens(draft), watcher.cut_off_arguments())
+        return as_proposal(draft, answers, _was_cut(draft), watcher.cut_off_arguments())
 
     def _note_shown(self, draft: AIMessage, relay: TextRelay | None) -> None:
         if relay is None:
@@ -205,10 +205,12 @@ class _Step:
         return message.model_copy(update={"content": content, "response_metadata": metadata})
 
 
-def _ran_out_of_tokens(message: AIMessage) -> bool:
-    """Each provider's package reports it under its own API's key."""
-    reasons = {str(message.response_metadata.get(key)).lower() for key in ("finish_reason", "stop_reason", "status")}
-    return not reasons.isdisjoint(("length", "incomplete", *OUT_OF_TOKENS))
+def _was_cut(message: AIMessage) -> bool:
+    """Whether the token limit or a content filter stopped the model. Each provider's package uses its API's words."""
+    keys = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+    reasons = {str(message.response_metadata.get(key)).lower() for key in keys}
+    filtered = ("content_filter", "content_filtered", "guardrail_intervened", "refusal", "safety")
+    return not reasons.isdisjoint(("length", "incomplete", *OUT_OF_TOKENS, *filtered))
 
 
 def _graph_context() -> Any:

@@ -144,7 +144,8 @@ class _Step:
 
     async def review(self, draft: ModelResponse) -> None:
         self._drafts.append(draft)
-        proposal = as_proposal(draft, self._answers, draft.finish_reason == "length", {})
+        was_cut = draft.finish_reason in ("length", "content_filter", "error")
+        proposal = as_proposal(draft, self._answers, was_cut, {})
         await self.attempts.areview(proposal, draft.usage)
 
     def response(self, move: Deliver | Refuse) -> ModelResponse:
