@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from jevact_dsl.language.search.terms import Filed, Sought, file_text, number_term
@@ -11,6 +12,7 @@ from jevact_dsl.language.search.terms import Filed, Sought, file_text, number_te
 _BREAK = " | "
 # Listing where each word stands costs about as much as this many scans.
 _SCANS_BEFORE_LISTING = 128
+_SHORT_TEXT = 40
 
 
 class Index(NamedTuple):
@@ -24,11 +26,23 @@ class Index(NamedTuple):
         """`data` is a text or JSON. A tool writes its numbers in fewer ways than a person does."""
         filed = Filed([], [])
         for scalar in dict.fromkeys(_scalars(data)):
-            if isinstance(scalar, str):
-                file_text(scalar, filed, by_program=by_program)
-            else:
+            if not isinstance(scalar, str):
                 filed.certain.extend((term := number_term(Decimal(str(scalar))), term.removeprefix("=")))
+            elif len(scalar) <= _SHORT_TEXT:
+                certain, possible = _terms_of_a_short_text(scalar, by_program)
+                filed.certain.extend(certain)
+                filed.possible.extend(possible)
+            else:
+                file_text(scalar, filed, by_program=by_program)
         return Index(*(_BREAK.join(dict.fromkeys(terms)) for terms in filed))
+
+
+@lru_cache(4096)
+def _terms_of_a_short_text(text: str, by_program: bool) -> Filed:
+    """Field names, statuses and dates come again in result after result."""
+    filed = Filed([], [])
+    file_text(text, filed, by_program=by_program)
+    return filed
 
 
 def _scalars(data: Any) -> Iterator[str | int | float | Decimal]:
