@@ -2,7 +2,7 @@
 
 python -m tests.benchmarks.kev_speed FOLDER {torch,onnx,int8} [--conversations N] [--lock FILE]
 
-`torch` and `onnx` measure that runtime against the baseline, for about 35 minutes on two cores. `int8` measures it
+`torch` and `onnx` measure that runtime against the baseline, for about 25 minutes on two cores. `int8` measures it
 against fp32 on one write. FOLDER keeps the weights (5 GB) and the results, so a run goes on from the last whole
 conversation, and `--conversations 0` only prints them. On a shared machine, `--lock` is held a few minutes at a time.
 """
