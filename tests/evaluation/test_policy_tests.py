@@ -15,7 +15,7 @@ timezone: America/New_York
 on_unknown: allow
 reads: [get_order]
 records:
-  order: {from: get_order, key: item.order_id, shape: {order_id: str, placed: time, total: number}}
+  order: {from: get_order, key: item.order_id, shape: {order_id: str, item: str, placed: time, total: number}}
 questions:
   confirmed: {ask: "Did the user agree?", bad_if: no, sees: last_exchange}
 writes:
@@ -81,7 +81,7 @@ def run(jevact, folder):
 
 
 LARGE = "{call: get_order, args: {order_id: A1}, result: {<<: *order, total: 500}}"
-THIN = "{use: hello}, {call: get_order, args: {order_id: A1}, result: {order_id: A1}}"
+THIN = "{use: hello}, {call: get_order, args: {order_id: A1}, result: {order_id: A1, item: hat}}"
 FAILED = '{call: get_order, args: {order_id: A1}, error: \'{"order_id": "A1", "total": 1}\'}'
 TWO = f"{{agent: Here goes., calls: [{REFUND}, {SHIP}]}}"
 
