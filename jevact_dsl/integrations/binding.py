@@ -16,9 +16,6 @@ from jevact_dsl.providers.ungateable import refuse_streamed_text
 
 Time = datetime | str | None
 
-BETWEEN_DRAFTS = "\n\n"
-"""In a stream, it follows the text of a draft that was discarded."""
-
 
 @dataclass(frozen=True, slots=True)
 class StepReport:

@@ -12,6 +12,9 @@ from jevact_dsl.errors import InputError
 from jevact_dsl.providers.failures import Failure, UpstreamError, unusable_reply
 from jevact_dsl.providers.wire import JSON_TYPE, Event, Json, data_of_events, field, json_bytes, read_to_pass_on
 
+BETWEEN_DRAFTS = "\n\n"
+"""In a stream, it follows the text of a draft that was discarded."""
+
 _UP_TO_A_BLANK_LINE = re.compile(rb".*(\n\n|\r\r|\n\r\n)", re.DOTALL)
 _WITH_TOOLS = ("additional_tools", "tool_search_output")
 
@@ -76,7 +79,12 @@ class Stream(ABC):
     def discard(self, draft: Draft) -> bytes:
         """Ends an attempt that did not pass. The client gets only the rest of any text that it has begun to get."""
         held = draft.events[self._shown :] if self._shown else ()
-        rest = self._write_with_text([event for event in held if self._is_of_shown_text(event)])
+        events = [event for event in held if self._is_of_shown_text(event)]
+        if events:
+            last_text = [event for event in (*draft.events[: self._shown], *events) if self._text_in(event)][-1]
+            after = next((place + 1 for place, event in enumerate(events) if event is last_text), 0)
+            events[after:] = self._with_break(last_text, events[after:])
+        rest = self._write_with_text(events)
         self._is_retry, self._continues = True, bool(self.shown_text)
         self._begin_attempt()
         return rest
@@ -93,6 +101,10 @@ class Stream(ABC):
         end = found.end() if found else 0
         whole, self._unread[:end] = bytes(self._unread[:end]), b""
         return whole
+
+    def _with_break(self, last_text: Json, closing: list[Json]) -> list[Json]:
+        """The events that close a discarded attempt's text, with `BETWEEN_DRAFTS` added to that text."""
+        return closing
 
     def _write_with_text(self, events: list[Json]) -> bytes:
         self.shown_text += "".join(map(self._text_in, events))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from jevact_dsl.providers.api import Api, Draft, Stream, read_object
+from jevact_dsl.providers.api import BETWEEN_DRAFTS, Api, Draft, Stream, read_object
 from jevact_dsl.providers.chat_fragments import CALL_KEYS, joined_fields
 from jevact_dsl.providers.failures import Failure, unusable_reply
 from jevact_dsl.providers.reasoning import PLACEHOLDER, binds_thinking, is_claudes, needs_reasoning_back
@@ -146,7 +146,7 @@ class ChatStream(Stream):
             # Clients join every text of a delta to the one before, the role included.
             delta = {key: value for key, value in delta.items() if key != "role"}
         if self._needs_a_break and (text := self._text_in(chunk)):
-            delta, self._needs_a_break = {**delta, "content": f"\n\n{text}"}, False
+            delta, self._needs_a_break = {**delta, "content": BETWEEN_DRAFTS + text}, False
         return {**chunk, "choices": [{**choice, "delta": delta}]}
 
     def _is_free_of_calls(self, event: Json) -> bool:

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from jevact_dsl.providers.api import Api, Draft, Stream, read_named_events, read_object
+from jevact_dsl.providers.api import BETWEEN_DRAFTS, Api, Draft, Stream, read_named_events, read_object
 from jevact_dsl.providers.failures import Failure, unusable_reply
 from jevact_dsl.providers.reasoning import PLACEHOLDER, binds_thinking, needs_reasoning_back
 from jevact_dsl.providers.wire import Json, field, named_event_bytes
@@ -108,6 +108,10 @@ class MessagesStream(Stream):
         if kind not in _OF_A_BLOCK or (index := self._indexes[event["index"]]) == event["index"]:
             return event
         return None if index is None else {**event, "index": index}
+
+    def _with_break(self, last_text: Json, closing: list[Json]) -> list[Json]:
+        delta = {"type": "text_delta", "text": BETWEEN_DRAFTS}
+        return [{"type": "content_block_delta", "index": last_text["index"], "delta": delta}, *closing]
 
     def _add_block(self) -> None:
         self._indexes.append(self._blocks_written)

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from typing import Any
 
 from jevact_dsl.conversation.arguments import read_arguments
@@ -9,7 +10,7 @@ from jevact_dsl.conversation.fields import Fields, fields_of, require_object
 from jevact_dsl.conversation.formats import message_pieces
 from jevact_dsl.conversation.formats.base import Call
 from jevact_dsl.providers import chat
-from jevact_dsl.providers.api import Api, Draft, Stream, read_named_events, read_object
+from jevact_dsl.providers.api import BETWEEN_DRAFTS, Api, Draft, Stream, read_named_events, read_object
 from jevact_dsl.providers.failures import Failure, UpstreamError, unusable_reply
 from jevact_dsl.providers.reasoning import PLACEHOLDER, binds_thinking, is_claudes, needs_reasoning_back
 from jevact_dsl.providers.wire import JSON_TYPE, Json, field, json_bytes, named_event_bytes
@@ -166,6 +167,7 @@ class ResponsesStream(Stream):
         self._next_index = self._next_number = 0
         self._id = ""
         self._model: Any = None
+        self._has_break = False
         super().__init__(request)
 
     def _begin_attempt(self) -> None:
@@ -204,11 +206,25 @@ class ResponsesStream(Stream):
             self._items[_item_id(event)] = event["item"]
         if self.shown_text and isinstance(event.get("response"), dict):
             event = {**event, "response": self._as_shown(event["response"], event["type"] in ENDINGS)}
-        if self._is_retry:
+        if self._is_retry or self._has_break:
             event = {**event, "sequence_number": self._next_number}
         if isinstance(number := event.get("sequence_number"), int):
             self._next_number = number + 1
         return event
+
+    def _with_break(self, last_text: Json, closing: list[Json]) -> list[Json]:
+        """The events that close a text repeat the whole of it, as a text, as a part and as an item."""
+        self._has_break = True
+        events = [{**last_text, "delta": BETWEEN_DRAFTS}, *(deepcopy(dict(event)) for event in closing)]
+        place = last_text.get("content_index", 0)
+        for event in events:
+            if _item_id(event) != _item_id(last_text) or event.get("content_index", place) != place:
+                continue
+            parts = [part for at, part in enumerate(field(event, "item", "content") or ()) if at == place]
+            for holder in (event, event.get("part"), *parts):
+                if isinstance(holder, dict) and isinstance(holder.get("text"), str):
+                    holder["text"] += BETWEEN_DRAFTS
+        return events
 
     def _drops(self, item: Any) -> bool:
         # Claude takes no other thinking beside that of the attempt that opened the response, whatever the setting.

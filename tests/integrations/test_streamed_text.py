@@ -136,16 +136,10 @@ def read(request, provider, run, gate, shown):
     return lambda: reader(model(provider.url), run, gate, shown.append)
 
 
-@pytest.fixture
-def gap(request):
-    """What follows a discarded draft's text. The Agents SDK has a message for each draft instead."""
-    return "" if "agents" in request.node.callspec.id else "\n\n"
-
-
-def test_a_revision_continues_the_stream_and_the_blocked_call_never_arrives(read, gap, provider, run, shown):
+def test_a_revision_continues_the_stream_and_the_blocked_call_never_arrives(read, provider, run, shown):
     provider.play(LOOKUP, HASTY, RIGHT, DONE)
     stored = read()
-    assert "".join(shown) == stored == f"{HASTY.text}{gap}{RIGHT.text}{DONE.text}"
+    assert "".join(shown) == stored == f"{HASTY.text}\n\n{RIGHT.text}{DONE.text}"
     assert HASTY.text[:24] in shown
     assert (run.refunds, run.leaks) == ([40], [])
     retry, next_step = map(json.dumps, provider.requests[2:])
@@ -153,17 +147,17 @@ def test_a_revision_continues_the_stream_and_the_blocked_call_never_arrives(read
     assert (next_step.count(HASTY.text), next_step.count(RIGHT.text), "77777" in next_step) == (1, 1, False)
 
 
-def test_the_refusal_follows_the_text_that_has_gone_out(read, gap, provider, run, shown):
+def test_the_refusal_follows_the_text_that_has_gone_out(read, provider, run, shown):
     provider.play(LOOKUP, HASTY, Reply(calls=HASTY.calls), HASTY)
     stored = read()
-    assert "".join(shown) == stored == f"{HASTY.text}{gap}{HASTY.text}{gap}{REFUSAL}"
+    assert "".join(shown) == stored == f"{HASTY.text}\n\n{HASTY.text}\n\n{REFUSAL}"
     assert (run.refunds, run.leaks) == ([], [])
 
 
-def test_a_revision_needs_no_text(read, gap, provider, run, shown):
+def test_a_revision_needs_no_text(read, provider, run, shown):
     provider.play(LOOKUP, HASTY, Reply(calls=RIGHT.calls), DONE)
     stored = read()
-    assert "".join(shown) == stored == f"{HASTY.text}{gap}{DONE.text}"
+    assert "".join(shown) == stored == f"{HASTY.text}\n\n{DONE.text}"
     assert run.refunds == [40]
 
 
@@ -383,7 +377,7 @@ def test_the_agents_sdk_gets_one_response_for_a_step(kind, provider, run, gate, 
     numbers = [event.sequence_number for event in events]
     assert numbers == sorted(set(numbers))
     final = events[-1].response
-    assert [item.content[0].text for item in final.output] == [HASTY.text, DONE.text]
+    assert [item.content[0].text for item in final.output] == [f"{HASTY.text}\n\n", DONE.text]
     assert final.usage.input_tokens == 2 * INPUT_TOKENS
     for event in events:
         if event.type == "response.output_item.done":

@@ -24,9 +24,8 @@ RIGHT = {**GOOD, "content": "Refunding 50."}
 SILENT = {**BAD, "content": None}
 
 
-def read_together(api, *texts):
-    """Only a Chat Completions message has no separate parts for them."""
-    return ("\n\n" if api is COMPLETIONS else "").join(texts)
+def read_together(*texts):
+    return "\n\n".join(texts)
 
 
 def pausing(api, message, rest):
@@ -69,7 +68,7 @@ def test_the_revision_continues_the_stream(connect, upstream, api, asynchronous)
     upstream.script = [WRONG, SILENT, RIGHT]
     client = connect(api, asynchronous=asynchronous, stream_text=True)
     said = asyncio.run(api.aask(client, HISTORY)) if asynchronous else api.ask(client, True, HISTORY)
-    text = read_together(api, WRONG["content"], RIGHT["content"])
+    text = read_together(WRONG["content"], RIGHT["content"])
     assert (said.text, "".join(map(api.text_of, said.events)), said.calls) == (text, text, [REFUND])
     assert (said.report["outcome"], "987654" in repr(said)) == ("revised", False)
     for retry in upstream.seen[1:]:
@@ -80,7 +79,7 @@ def test_the_revision_continues_the_stream(connect, upstream, api, asynchronous)
 def test_the_refusal_continues_the_stream(connect, upstream, api):
     upstream.script = [SILENT, SILENT, WRONG]
     said = api.ask(connect(api, stream_text=True), True, HISTORY)
-    assert (said.text, said.calls) == (read_together(api, WRONG["content"], REFUSAL), [])
+    assert (said.text, said.calls) == (read_together(WRONG["content"], REFUSAL), [])
     assert (said.report["outcome"], "987654" in repr(said)) == ("refused", False)
     assert "did not see" in upstream.seen[2].body[api.key][-1]["content"]
 
@@ -190,7 +189,10 @@ def test_however_the_bytes_are_cut_all_text_and_no_call_goes_out_unjudged(api, t
         )
         return "".join(pieces)
 
-    assert text_in(unjudged) == read_together(api, *filter(None, texts[: blocks + 1]))
+    written = list(filter(None, texts[: blocks + 1]))
+    # In the other APIs the blank line closes a draft's text, so it waits for the verdict.
+    assert text_in(unjudged) == (read_together(*written) if api is COMPLETIONS else "".join(written))
+    assert text_in(sent) in (read_together(*written), read_together(*written, ""))
     assert (b"refund" in unjudged, b"refund" in sent, b"987654" in sent) == (False, True, False)
 
 

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 
-from jevact_dsl.integrations.binding import BETWEEN_DRAFTS
+from jevact_dsl.providers.api import BETWEEN_DRAFTS
 from jevact_dsl.providers.messages import THINKING
 
 REASONING = (*THINKING, "reasoning")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pydantic_ai import messages as ai
 
-from jevact_dsl.integrations.binding import BETWEEN_DRAFTS
+from jevact_dsl.providers.api import BETWEEN_DRAFTS
 
 
 class PartRelay:
