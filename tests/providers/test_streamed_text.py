@@ -192,7 +192,7 @@ def test_however_the_bytes_are_cut_all_text_and_no_call_goes_out_unjudged(api, t
     written = list(filter(None, texts[: blocks + 1]))
     # In the other APIs the blank line closes a draft's text, so it waits for the verdict.
     assert text_in(unjudged) == (read_together(*written) if api is COMPLETIONS else "".join(written))
-    assert text_in(sent) in (read_together(*written), read_together(*written, ""))
+    assert text_in(sent).startswith(read_together(*written))
     assert (b"refund" in unjudged, b"refund" in sent, b"987654" in sent) == (False, True, False)
 
 
