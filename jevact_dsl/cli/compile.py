@@ -13,7 +13,7 @@ from jevact_dsl.authoring.compiler.file_model import FileModel
 from jevact_dsl.authoring.compiler.model import Model
 from jevact_dsl.authoring.compiler.output_folder import OutputFolder
 from jevact_dsl.cli.compile_output import file_pair, print_report, print_usage, print_waiting
-from jevact_dsl.cli.gate_options import now_option
+from jevact_dsl.cli.gate_options import now_option, tool_files_option
 from jevact_dsl.cli.logs import Logs
 from jevact_dsl.cli.output import format_option, say, say_json, warn
 from jevact_dsl.cli.tune_output import print_tuned
@@ -35,13 +35,7 @@ def _read_price(text: str) -> float:
 
 @click.command("compile")
 @click.argument("prose")
-@click.option(
-    "--tools",
-    required=True,
-    multiple=True,
-    metavar="FILE",
-    help="OpenAI, Anthropic or MCP tool schemas. May be repeated.",
-)
+@tool_files_option
 @click.option("--logs", multiple=True, metavar="RUNS", help="Recorded runs. The model sees excerpts. May be repeated.")
 @click.option("--llm", required=True, metavar="LLM", help=f"{_LLMS}.")
 @click.option("-o", "--output", required=True, type=click.Path(file_okay=False, path_type=Path), help="The folder.")
@@ -63,7 +57,7 @@ def _read_price(text: str) -> float:
 @format_option
 def command(
     prose: str,
-    tools: tuple[str, ...],
+    tool_files: tuple[str, ...],
     logs: tuple[str, ...],
     llm: str,
     output: Path,
@@ -85,7 +79,7 @@ def command(
         raise InputError("--engine tunes the policy on logs; add --logs")
     engine = engine or (configured_engine() if logs else None)
     folder = OutputFolder(output, force=force)
-    compilation = Compilation.of(prose, tools, folder, now)
+    compilation = Compilation.of(prose, tool_files, folder, now)
     for name, tool in compilation.checks.tools.items():
         if tool.fault:
             warn(f"warning: {name}: {tool.fault}; until that is corrected it can only be a read")

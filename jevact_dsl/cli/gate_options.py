@@ -28,6 +28,15 @@ def _read_tool_files(
 now_option = click.option(
     "--now", metavar="TIME", help="The clock, such as 2025-01-31T14:30; without a zone, in the policy's."
 )
+tool_files_option = click.option(
+    "--tools",
+    "tool_files",
+    required=True,
+    multiple=True,
+    metavar="FILE",
+    help="OpenAI, Anthropic or MCP tool schemas. May be repeated.",
+)
+"""For the commands that write a policy, which copy the files."""
 tools_option = click.option(
     "--tools",
     metavar="FILE",

@@ -5,19 +5,13 @@ from shlex import quote
 
 import click
 
+from jevact_dsl.cli.gate_options import tool_files_option
 from jevact_dsl.cli.output import format_option, say, say_json, warn
 from jevact_dsl.errors import InputError
 
 
 @click.command("init")
-@click.option(
-    "--tools",
-    "tool_files",
-    required=True,
-    multiple=True,
-    metavar="FILE",
-    help="OpenAI, Anthropic or MCP tool schemas. May be repeated.",
-)
+@tool_files_option
 @click.option(
     "--logs", multiple=True, metavar="RUNS", help="Recorded runs, for the shapes of records. May be repeated."
 )
