@@ -131,7 +131,7 @@ def _failed(written: Written) -> bool:
 
 
 def _words(data: Any) -> list[str]:
-    return _WORD.findall(" ".join(scalars_in(data)))
+    return _WORD.findall(" ".join(map(str, scalars_in(data))))
 
 
 def _mentions(data: Any, names: set[str]) -> bool:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from jevact_dsl.language.history.calls import unsure_about
     from jevact_dsl.language.history.outcomes import is_error
     from jevact_dsl.language.history.queries import is_page_position, is_page_size
-    from jevact_dsl.language.history.words import Words, scalars_in, tokens_of
+    from jevact_dsl.language.history.words import Words, tokens_of
     from jevact_dsl.language.policy.checklists import GIVING_UP, PROBLEM, SOLVED
     from jevact_dsl.language.policy.generic import UNREQUESTED_ACTION
     from jevact_dsl.language.policy.loading import load_policy, load_tools, parse_policy
@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from jevact_dsl.language.runtime.frame import Frame, Situation
     from jevact_dsl.language.runtime.logic import Asked, Doubt, Formula, Truth, combine, leaves, substitute
     from jevact_dsl.language.runtime.values import Cause, Unknown, Value
+    from jevact_dsl.language.search.index import scalars_in
     from jevact_dsl.language.syntax.diagnostics import (
         Code,
         Diagnostic,
@@ -74,7 +75,7 @@ _EXPORTS = {
     "history.calls": "unsure_about",
     "history.outcomes": "is_error",
     "history.queries": "is_page_position is_page_size",
-    "history.words": "Words scalars_in tokens_of",
+    "history.words": "Words tokens_of",
     "policy.checklists": "GIVING_UP PROBLEM SOLVED",
     "policy.generic": "UNREQUESTED_ACTION",
     "policy.loading": "load_policy load_tools parse_policy",
@@ -89,6 +90,7 @@ _EXPORTS = {
     "runtime.frame": "Frame Situation",
     "runtime.logic": "Asked Doubt Formula Truth combine leaves substitute",
     "runtime.values": "Cause Unknown Value",
+    "search.index": "scalars_in",
     "syntax.diagnostics": "Code Diagnostic DiagnosticReport Mistake PolicyError nearest suggest",
     "syntax.parser": "KEYWORDS",
     "syntax.source": "SourceFile Span",

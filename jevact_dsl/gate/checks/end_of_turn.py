@@ -105,4 +105,4 @@ class EndOfTurnCheck(Check):
 
 def _demands(turn: Turn) -> bool:
     """The value is read too, since JSON's escapes run into the words beside them."""
-    return any(map(_DEMAND.search, [turn.text, *scalars_in(turn.result and turn.result.value)]))
+    return any(map(_DEMAND.search, [turn.text, *map(str, scalars_in(turn.result and turn.result.value))]))

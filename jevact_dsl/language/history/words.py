@@ -1,12 +1,11 @@
 """Whether a value occurs in what the user wrote or the tools returned."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
 from itertools import accumulate
-from typing import Any
 
 from jevact_dsl.conversation import Role, Turn
 from jevact_dsl.language.functions.signature import Function, Overload
@@ -49,18 +48,6 @@ class Words:
         while start >= 0 and not (start in self._edges and start + len(joined) in self._edges):
             start = self._joined.find(joined, start + 1)
         return start >= 0
-
-
-def scalars_in(data: Any) -> Iterator[str]:
-    if isinstance(data, dict):
-        for key, inner in data.items():
-            yield key
-            yield from scalars_in(inner)
-    elif isinstance(data, list):
-        for inner in data:
-            yield from scalars_in(inner)
-    elif data is not None:
-        yield str(data)
 
 
 def _index_of(turn: Turn) -> Index:

@@ -25,7 +25,7 @@ class Index(NamedTuple):
     def of(data: Any, *, by_program: bool) -> "Index":
         """`data` is a text or JSON. A tool writes its numbers in fewer ways than a person does."""
         filed = Filed([], [])
-        for scalar in dict.fromkeys(_scalars(data)):
+        for scalar in dict.fromkeys(scalars_in(data)):
             if not isinstance(scalar, str):
                 filed.certain.extend((term := number_term(Decimal(str(scalar))), term.removeprefix("=")))
             elif len(scalar) <= _SHORT_TEXT:
@@ -45,13 +45,15 @@ def _terms_of_a_short_text(text: str, by_program: bool) -> Filed:
     return filed
 
 
-def _scalars(data: Any) -> Iterator[str | int | float | Decimal]:
+def scalars_in(data: Any) -> Iterator[str | int | float | Decimal]:
+    """Each key and each single value, in order. Whatever is not a number is given as text."""
     if isinstance(data, dict):
-        yield from data
-        data = list(data.values())
-    if isinstance(data, list | tuple):
+        for key, inner in data.items():
+            yield key
+            yield from scalars_in(inner)
+    elif isinstance(data, list | tuple):
         for inner in data:
-            yield from _scalars(inner)
+            yield from scalars_in(inner)
     elif type(data) in (int, float, Decimal):
         yield data
     elif data is not None:
