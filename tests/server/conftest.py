@@ -6,8 +6,15 @@ from jevact_dsl import Gate, load_policy
 from jevact_dsl.server.settings import Settings
 from jevact_dsl.testing import ScriptedJudge
 from tests.server.apis import APIS
-from tests.server.harness import DESK, NOW, in_thread
+from tests.server.harness import DESK, NOW, in_thread, wait_for_stopping_servers
 from tests.server.scripted_upstream import scripted_upstream
+
+
+@pytest.fixture(autouse=True)
+def alone_in_the_process(request):
+    """An earlier test's server, while it stops, would run this test's patches and write to its log."""
+    if {"monkeypatch", "caplog", "capsys", "capfd"}.intersection(request.fixturenames):
+        wait_for_stopping_servers()
 
 
 @pytest.fixture

@@ -109,6 +109,14 @@ def _http(url):
     return httpx2.Client(base_url=url, timeout=60, trust_env=False, verify=False)
 
 
+_stopping = []
+
+
+def wait_for_stopping_servers():
+    while _stopping:
+        _stopping.pop().join(60)
+
+
 @contextmanager
 def in_thread(gate, settings, reload=None, audit=None):
     server = http_server(create_app(gate, settings, reload, audit))
@@ -126,8 +134,9 @@ def in_thread(gate, settings, reload=None, audit=None):
         with _http(url) as http:
             yield Served(url, http, stop=stop)
     finally:
-        # It closes its socket within a fifth of a second, which no test need wait for.
+        # It takes a fifth of a second to stop, which most tests need not wait for.
         server.should_exit = True
+        _stopping.append(thread)
         gate.close()
 
 
