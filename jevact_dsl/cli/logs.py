@@ -15,7 +15,7 @@ from jevact_dsl.cli.output import one_line
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.evaluation.replay.replaying import Replayed, Unfit, sample_runs
-from jevact_dsl.files import STDIN, user_path
+from jevact_dsl.files import STDIN, parse_json, user_path
 from jevact_dsl.logs.files import log_files
 from jevact_dsl.logs.runs import Problem, Run, read_runs
 
@@ -33,6 +33,12 @@ jobs_option = click.option(
     default=1,
     metavar="N",
     help="Judge N runs at a time. This pays with a judge behind a server.",
+)
+context_option = click.option(
+    "--context",
+    metavar="JSON",
+    callback=lambda _context, _parameter, text: None if text is None else parse_json(text, "--context"),
+    help="The facts that the policy's `context` declares, for the runs that have none.",
 )
 
 
@@ -53,11 +59,13 @@ class Logs:
     paths: Sequence[str]
     sample: int | None = None
     seed: int = 0
+    context: Any = None
+    """For the runs that have none."""
     problems: list[Problem] = field(default_factory=list)
     _causes: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
-        runs = read_runs(self.paths)
+        runs = read_runs(self.paths, context=self.context)
         self.runs = sample_runs(runs, self.sample, self.seed) if self.sample else runs
 
     def check_outputs(self, outputs: Iterable[tuple[str | None, str]], recording: str | None) -> None:

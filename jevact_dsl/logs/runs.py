@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
@@ -92,14 +92,22 @@ def place_of(turn: Turn, call: ToolCall | None) -> tuple[int, int | None]:
     return call.message, sum(other.message == call.message for other in turn.calls[: call.index])
 
 
-def read_runs(paths: Iterable[str | Path], *, conversations: bool = True) -> Iterator[Run | Problem]:
+def read_runs(
+    paths: Iterable[str | Path], *, conversations: bool = True, context: Any = None
+) -> Iterator[Run | Problem]:
     """The runs in files, folders and `-`, one at a time, with a Problem in the place of each that cannot be used.
 
     A path that does not exist raises InputError at once. `conversations=False` is for callers that need outcomes
     alone: messages may then be absent, and are not read.
     """
     sources = log_files(paths)
-    return (found for given, files in sources.items() for found in _runs_at(given, files, conversations))
+    found = (each for given, files in sources.items() for each in _runs_at(given, files, conversations))
+    return (
+        replace(each, context=context)
+        if isinstance(each, Run) and each.context is None and context is not None
+        else each
+        for each in found
+    )
 
 
 def _runs_at(given: str, files: list[str], conversations: bool) -> Iterator[Run | Problem]:
