@@ -11,8 +11,10 @@ import click
 
 from jevact_dsl.cli.gate_options import GateOptions, gate_options, now_option
 from jevact_dsl.cli.logs import Logs, jobs_option, sample_option, seed_option
+from jevact_dsl.cli.marks import marks_option, report_unmatched
 from jevact_dsl.cli.output import format_option, say_json
 from jevact_dsl.cli.replay_output import print_findings, settings_of
+from jevact_dsl.evaluation.marks import Marks
 from jevact_dsl.evaluation.replay.findings import Findings, NamedGate
 from jevact_dsl.evaluation.replay.replaying import Replayed, replay_runs
 from jevact_dsl.files import StagedFiles
@@ -24,6 +26,7 @@ from jevact_dsl.language import load_policy
 @click.argument("runs", nargs=-1, required=True)
 @gate_options
 @now_option
+@marks_option
 @click.option("--decisions", metavar="FILE", help="Write a JSON line for each gated call or text; - prints them alone.")
 @click.option("--report", metavar="FILE", help="Write an HTML page with each block in its conversation.")
 @click.option("--against", metavar="POLICY", help="List the verdicts that differ from this earlier policy's.")
@@ -37,6 +40,7 @@ def command(
     runs: Sequence[str],
     options: GateOptions,
     now: str | None,
+    marks: Marks,
     decisions: str | None,
     report: str | None,
     against: str | None,
@@ -59,7 +63,7 @@ def command(
     with ExitStack() as stack:
         findings = _findings(stack, policy, options, against, compare, for_report=report is not None)
         files = stack.enter_context(StagedFiles())
-        replayed = replay_runs(findings.gates, logs.runs, now=now, jobs=jobs)
+        replayed = replay_runs(findings.gates, marks.apply(logs.runs), now=now, jobs=jobs)
         for found in logs.follow(replayed):
             findings.add(found)
             if decisions == "-":
@@ -72,9 +76,10 @@ def command(
 
         write_report(report, findings, settings=settings, problems=logs.problems)
     if decisions != "-" and as_json:
-        say_json({**findings.to_dict(), "problems": logs.problems_as_dicts()})
+        say_json({**findings.to_dict(), "marks": marks.to_dict(), "problems": logs.problems_as_dicts()})
     elif decisions != "-":
         print_findings(findings, settings)
+    report_unmatched(marks, is_sample=sample is not None)
     logs.finish(findings.judge_failures)
 
 

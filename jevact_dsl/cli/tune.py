@@ -7,9 +7,11 @@ import click
 from jevact_dsl.cli.gate_options import GateOptions, now_option, tools_option
 from jevact_dsl.cli.judge_options import engine_option, record_option, reviewer_option
 from jevact_dsl.cli.logs import Logs, jobs_option, sample_option, seed_option
+from jevact_dsl.cli.marks import marks_option, report_unmatched
 from jevact_dsl.cli.output import format_option, say, say_json
 from jevact_dsl.cli.tune_output import print_tuned
 from jevact_dsl.conversation import Tool
+from jevact_dsl.evaluation.marks import Marks
 from jevact_dsl.evaluation.replay.replaying import replay_runs
 from jevact_dsl.evaluation.tuning import ADVICE_BUDGET, BUDGET, MIN_CASES, tune_on
 from jevact_dsl.judge.tuning import Tuning
@@ -35,6 +37,7 @@ def _read_budget(text: str) -> float:
 @record_option
 @tools_option
 @now_option
+@marks_option
 @click.option(
     "--budget",
     metavar="SHARE",
@@ -72,6 +75,7 @@ def command(
     record: str | None,
     tools: dict[str, Tool] | None,
     now: str | None,
+    marks: Marks,
     budget: float,
     advice_budget: float,
     min_cases: int,
@@ -89,12 +93,13 @@ def command(
     options = GateOptions(engine, reviewer, record=record)
     # The empty tuning takes the place of a profile's, which may be the very file that is yet to be written.
     with options.gate(loaded, tuning=Tuning()) as gate:
-        replayed = logs.follow(replay_runs([gate], logs.runs, now=now, jobs=jobs, ask_everything=True))
+        replayed = logs.follow(replay_runs([gate], marks.apply(logs.runs), now=now, jobs=jobs, ask_everything=True))
         tuned = tune_on(gate, replayed, budget=budget, advice_budget=advice_budget, min_cases=min_cases, seed=seed)
     tuned.write(output)
     if as_json:
-        say_json({**tuned.to_dict(), "problems": logs.problems_as_dicts()})
+        say_json({**tuned.to_dict(), "marks": marks.to_dict(), "problems": logs.problems_as_dicts()})
     else:
         print_tuned(tuned)
         say(f"\nWrote {output}.")
+    report_unmatched(marks, is_sample=sample is not None)
     logs.finish(tuned.judge_failures)

@@ -45,10 +45,24 @@ def test_replay_counts_advice_apart_from_blocks_and_counts_by_run(jevact, policy
     runs = shop.write_runs(policy.parent, RUNS)
     command = "replay", policy, runs, "--engine", shop.recorded(policy, runs, Opinionated())
     found = json.loads(jevact(*command, "--format", "json").stdout)
-    assert found["totals"]["write"]["wrong"] == {"total": 3, "blocked": 1, "advised": 1, "errors": 0}
-    assert found["totals"]["write"]["correct"] == {"total": 2, "blocked": 0, "advised": 1, "errors": 0}
-    assert found["failed_runs"] == {"total": 3, "blocked": 1, "advised": 1}
-    assert found["solved_runs"] == {"total": 3, "blocked": 0, "advised": 1}
+    assert found["totals"]["write"]["wrong"] == {
+        "total": 3,
+        "blocked": 1,
+        "advised": 1,
+        "errors": 0,
+        "held": 0,
+        "shadow": 0,
+    }
+    assert found["totals"]["write"]["correct"] == {
+        "total": 2,
+        "blocked": 0,
+        "advised": 1,
+        "errors": 0,
+        "held": 0,
+        "shadow": 0,
+    }
+    assert found["failed_runs"] == {"total": 3, "blocked": 1, "advised": 1, "held": 0}
+    assert found["solved_runs"] == {"total": 3, "blocked": 0, "advised": 1, "held": 0}
 
     lines = [json.loads(line) for line in jevact(*command, "--decisions", "-").stdout.splitlines()]
     assert (lines[0]["verdict"], lines[0]["advised"][0]["rule"]) == ("allow", "second_opinion")

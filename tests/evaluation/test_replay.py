@@ -137,7 +137,9 @@ def test_responses_items_are_placed_as_labels_place_them(replayed):
 
 def test_a_labelled_call_that_is_not_gated_stays_in_the_totals(replayed):
     found = summary(replayed([run(("get_order", {"id": "A1"}), label="wrong")], "--format", "json"))
-    assert found["totals"] == {"none": {"wrong": {"total": 1, "blocked": 0, "advised": 0, "errors": 0}}}
+    assert found["totals"] == {
+        "none": {"wrong": {"total": 1, "blocked": 0, "advised": 0, "errors": 0, "held": 0, "shadow": 0}}
+    }
 
 
 def test_a_rule_in_shadow_is_counted_but_blocks_nothing(replayed, tmp_path):
@@ -200,7 +202,14 @@ class TestFaults:
         found = summary(
             replayed([*runs, "{"], "--format", "json", "--decisions", tmp_path / "d", engine=engine, code=3)
         )
-        assert found["totals"]["write"]["wrong"] == {"total": 2, "blocked": 1, "advised": 0, "errors": 1}
+        assert found["totals"]["write"]["wrong"] == {
+            "total": 2,
+            "blocked": 1,
+            "advised": 0,
+            "errors": 1,
+            "held": 0,
+            "shadow": 0,
+        }
         assert sum(row["caught"] for row in found["rules"]) == 1
         first = json.loads((tmp_path / "d").read_text().splitlines()[0])
         assert (first["verdict"], first["violations"]) == ("error", [])
@@ -210,7 +219,14 @@ class TestFaults:
         write_policy(tmp_path, POLICY + "context: {customer: str}\n")
         runs = [run(refund(), label="wrong"), run(refund(), label="wrong", context={"customer": "C1"})]
         result = replayed(runs, "--format", "json", code=2)
-        assert summary(result)["totals"]["write"]["wrong"] == {"total": 1, "blocked": 0, "advised": 0, "errors": 0}
+        assert summary(result)["totals"]["write"]["wrong"] == {
+            "total": 1,
+            "blocked": 0,
+            "advised": 0,
+            "errors": 0,
+            "held": 0,
+            "shadow": 0,
+        }
         assert "`context`" in result.stderr
 
     @pytest.mark.parametrize("option", ["--decisions", "--report"])

@@ -17,10 +17,11 @@ class Change:
     call: int | None
     tool: str | None
     label: str | None
+    id: str
     before: ReplayVerdict
     after: ReplayVerdict
     rules: tuple[str, ...]
-    """The rules that block it, under whichever policy does."""
+    """The rules that block or hold it now or, if it is now allowed, those that did."""
 
 
 @dataclass
@@ -41,9 +42,9 @@ class Changes:
             if "error" in (was, now):
                 self.not_compared += 1
             elif was != now:
-                blocked = (new if now == "block" else old)[place]
-                rules = tuple(dict.fromkeys(violation.rule for violation in blocked.violations))
-                self.found.append(Change(**blocked.identity(), before=was, after=now, rules=rules))
+                stopped = (old if now == "allow" else new)[place]
+                rules = tuple(dict.fromkeys(flag.rule for flag in (*stopped.violations, *stopped.holds)))
+                self.found.append(Change(**stopped.identity(), before=was, after=now, rules=rules))
 
     def by_label(self, after: ReplayVerdict) -> Counter[str]:
         return Counter(change.label or UNLABELLED for change in self.found if change.after == after)
@@ -52,6 +53,7 @@ class Changes:
         return {
             "policy": self.against,
             "newly_blocked": dict(self.by_label("block")),
+            "newly_held": dict(self.by_label("hold")),
             "newly_allowed": dict(self.by_label("allow")),
             "not_compared": self.not_compared,
             "changes": [{name: getattr(change, name) for name in Change.__slots__} for change in self.found],

@@ -5,13 +5,14 @@ import random
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from jevact_dsl.conversation import ToolCall, Turn
+from jevact_dsl.evaluation.replay.ids import decision_id
 from jevact_dsl.gate import Decision, Gate, Violation
 from jevact_dsl.gate.checks import JUDGE_FAILED
 from jevact_dsl.gate.proposal import Moment, Only, read_now
@@ -21,7 +22,9 @@ from jevact_dsl.testing import ScriptedJudge
 
 DECISIONS_FORMAT = 1
 
-ReplayVerdict = Literal["allow", "block", "error"]
+ReplayVerdict = Literal["allow", "block", "hold", "error"]
+Outcome = Literal["blocked", "held", "error", "advised", "shadow", "allowed"]
+"""What became of a proposal. With `shadow` it went through, and only rules in shadow spoke against it."""
 
 # Stands in for the clock only where nothing reads it.
 _ANY_TIME = datetime(2000, 1, 1)
@@ -38,6 +41,11 @@ class Judged:
     """None for a text."""
     decision: Decision
     now: datetime
+
+    @property
+    def id(self) -> str:
+        """It names this call or text under any policy, and wherever its run is kept."""
+        return decision_id(self.run, self.position, self.call)
 
     @property
     def turn(self) -> Turn:
@@ -61,15 +69,35 @@ class Judged:
         return [v for v in self.decision.violations if (v.by, v.rule) != ("gate", JUDGE_FAILED)]
 
     @property
+    def holds(self) -> list[Violation]:
+        """The rules for which it would wait for a person."""
+        return [Violation(h.rule, h.tool, h.call, "code", h.message) for h in getattr(self.decision, "holds", ())]
+
+    @property
     def flags(self) -> list[Violation]:
-        """Everything that was said against it: violations, then advice, then what only shadow rules found."""
-        return [*self.violations, *self.decision.advised, *self.decision.shadow]
+        """Everything that was said against it: violations, holds, advice, then what only shadow rules found."""
+        return [*self.violations, *self.holds, *self.decision.advised, *self.decision.shadow]
 
     @property
     def verdict(self) -> ReplayVerdict:
         if self.violations:
             return "block"
+        if self.holds:
+            return "hold"
         return "allow" if self.decision.judge_error is None else "error"
+
+    @property
+    def outcome(self) -> Outcome:
+        match self.verdict:
+            case "block":
+                return "blocked"
+            case "hold":
+                return "held"
+            case "error":
+                return "error"
+        if self.decision.advised:
+            return "advised"
+        return "shadow" if self.decision.shadow else "allowed"
 
     def explained(self, policy: Policy) -> Decision:
         """The check again, with traces, and without the judge. Explaining every check would be quadratic in a run."""
@@ -78,7 +106,8 @@ class Judged:
 
     def identity(self) -> dict[str, Any]:
         message, call = self.place
-        return {"run": self.run.id, "message": message, "call": call, "tool": self.tool, "label": self.label}
+        place = {"run": self.run.id, "message": message, "call": call}
+        return {**place, "tool": self.tool, "label": self.label, "id": self.id}
 
     def to_dict(self) -> dict[str, Any]:
         """A line of `--decisions`."""
@@ -89,6 +118,7 @@ class Judged:
             "check": self.decision.check,
             "verdict": self.verdict,
             "violations": [{**v, "call": call} for v in decision["violations"] if self.verdict == "block"],
+            "holds": [{**asdict(hold), "call": call} for hold in self.holds],
             "shadow": [{**v, "call": call} for v in decision["shadow"]],
             "advised": [{**v, "call": call} for v in decision["advised"]],
             "unknown": [{"rule": unknown.rule, "why": unknown.why} for unknown in self.decision.unknown],

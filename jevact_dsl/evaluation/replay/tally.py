@@ -1,12 +1,12 @@
 """The counts of a replay, by label and by rule. They take the same room however long the log is."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import asdict, dataclass, field
 from itertools import groupby
 from typing import Any, Literal
 
-from jevact_dsl.evaluation.replay.replaying import Judged
+from jevact_dsl.evaluation.replay.replaying import Judged, Outcome
 from jevact_dsl.evaluation.replay.rule_index import rules_of
 from jevact_dsl.gate.checks import CHECKS
 from jevact_dsl.language import SECOND_OPINION, Policy
@@ -39,6 +39,22 @@ class Count:
     """Allowed, with the second opinion's advice against them."""
     errors: int = 0
     """Proposals on which the judge failed. They are never counted as blocked."""
+    held: int = 0
+    shadow: int = 0
+    """Allowed with no advice, where a rule in shadow would have stepped in."""
+
+    @property
+    def let_through(self) -> int:
+        """Those that nothing delayed, whatever the rules in shadow found."""
+        return self.total - self.blocked - self.held - self.advised - self.errors
+
+    def add(self, outcome: Outcome) -> None:
+        self.total += 1
+        self.blocked += outcome == "blocked"
+        self.held += outcome == "held"
+        self.advised += outcome == "advised"
+        self.shadow += outcome == "shadow"
+        self.errors += outcome == "error"
 
 
 @dataclass(slots=True)
@@ -48,12 +64,16 @@ class RunCount:
     total: int = 0
     blocked: int = 0
     advised: int = 0
-    """Advised, and not blocked."""
+    """Advised, and neither blocked nor held."""
+    held: int = 0
+    """Held, and not blocked."""
 
     def add(self, proposals: list[Judged]) -> None:
         self.total += 1
         if any(judged.verdict == "block" for judged in proposals):
             self.blocked += 1
+        elif any(judged.verdict == "hold" for judged in proposals):
+            self.held += 1
         elif any(judged.decision.advised for judged in proposals):
             self.advised += 1
 
@@ -66,8 +86,9 @@ class RuleCount:
     rule: str
     shadow: bool = False
     advises: bool = False
+    holds: bool = False
     blocked: int = 0
-    """For a rule that is in shadow or only advises, what it would have blocked."""
+    """The calls that it spoke against. They were blocked only if `mode` is empty, and so for the next counts."""
     caught: int = 0
     wrongly_blocked: int = 0
     alone: int = 0
@@ -81,7 +102,11 @@ class RuleCount:
     @property
     def mode(self) -> str:
         """Empty for a rule that blocks."""
-        return "advice" if self.advises else "shadow" if self.shadow else ""
+        if self.advises:
+            return "advice"
+        if self.shadow:
+            return "shadow"
+        return "hold" if self.holds else ""
 
     @property
     def is_quiet(self) -> bool:
@@ -121,6 +146,7 @@ class Tally:
     spending: Spending = field(default_factory=Spending)
     by_tool: Counter[str | None] = field(default_factory=Counter)
     judge_errors: Counter[str] = field(default_factory=Counter)
+    _unblocked: Counter[str | None] = field(default_factory=Counter)
     _counts: defaultdict[tuple[str, str], Count] = field(default_factory=lambda: defaultdict(Count))
     _rules: dict[tuple[str | None, str], RuleCount] = field(default_factory=dict)
 
@@ -140,7 +166,7 @@ class Tally:
         gated = {judged.place for judged in proposals}
         for label in run.labels:
             if (label.message, label.call) not in gated:
-                self._counts[NOT_GATED, label.label].total += 1
+                self._counts[NOT_GATED, label.label].add("allowed")
 
     def _count_run(self, run: Run, proposals: list[Judged]) -> None:
         if run.solved:
@@ -152,24 +178,24 @@ class Tally:
                 self.failed_runs.add([judged for judged in proposals if judged.place == min(writes)])
 
     def _count(self, judged: Judged) -> None:
-        count = self._counts[judged.decision.check, judged.label or UNLABELLED]
-        count.total += 1
-        count.blocked += judged.verdict == "block"
-        count.advised += bool(judged.decision.advised)
-        count.errors += judged.verdict == "error"
+        outcome = judged.outcome
+        self._counts[judged.decision.check, judged.label or UNLABELLED].add(outcome)
         self.by_tool[judged.tool] += 1
+        self._unblocked[judged.tool] += outcome != "blocked"
         self.spending.add(judged.decision.usage)
         if (cause := judged.decision.judge_error) is not None:
             is_kept = cause in self.judge_errors or len(self.judge_errors) < _JUDGE_ERRORS_KEPT
             self.judge_errors[cause if is_kept else "other causes"] += 1
 
     def _count_rules(self, judged: Judged) -> None:
-        enforced = {violation.rule for violation in judged.violations}
+        held = {hold.rule for hold in judged.holds}
+        enforced = held | {violation.rule for violation in judged.violations}
         meaning = meaning_of_block(judged.label)
         for name in {flag.rule for flag in judged.flags}:
             rule = self._rule(judged.tool, name)
             rule.advises = name == SECOND_OPINION and bool(judged.decision.advised)
             rule.shadow = name not in enforced and not rule.advises
+            rule.holds |= name in held
             rule.blocked += 1
             rule.caught += meaning == "caught"
             rule.wrongly_blocked += meaning == "wrongly_blocked"
@@ -195,6 +221,35 @@ class Tally:
     @property
     def has_advice(self) -> bool:
         return any(count.advised for count in self._counts.values())
+
+    @property
+    def has_holds(self) -> bool:
+        return any(count.held for count in self._counts.values())
+
+    def summed(self, check: str | None = None, labels: Container[str] | None = None) -> Count:
+        """The proposals of one check, or of all, that have one of these labels, or any."""
+        chosen = [
+            count
+            for (its_check, label), count in self._counts.items()
+            if check in (None, its_check) and (labels is None or label in labels)
+        ]
+        return Count(**{name: sum(getattr(count, name) for count in chosen) for name in Count.__slots__})
+
+    @property
+    def unanswered_rules(self) -> list[RuleCount]:
+        """The rules that were never judged, since the engine does not answer their questions."""
+        return [r for r in self.rules if r.unasked and r.is_quiet and r.unasked >= self._unblocked[r.tool]]
+
+    @property
+    def untried_rules(self) -> list[RuleCount]:
+        """The rules that were never judged, since the runs hold no call of their tool."""
+        return [rule for rule in self.rules if not self.by_tool[rule.tool]]
+
+    @property
+    def tools_without_rules(self) -> dict[str, int]:
+        """The gated tools of which only the arguments are checked, each with its number of calls."""
+        with_rules = {tool for tool, _ in rules_of(self.policy)} | set(self.policy.reviewed_tools)
+        return {tool: self.by_tool[tool] for tool in sorted(self.policy.writes) if tool not in with_rules}
 
     @property
     def totals(self) -> dict[str, dict[str, Count]]:
@@ -229,6 +284,7 @@ class Tally:
                 for check, counts in self.totals.items()
             },
             "rules": [{**asdict(rule), "checked": self.by_tool[rule.tool]} for rule in self.rules],
+            "tools_without_rules": self.tools_without_rules,
             "usage": asdict(self.spending),
             "judge_errors": dict(self.judge_errors),
         }

@@ -1,0 +1,41 @@
+"""The id of a replayed decision. It is made from what the log says, so it outlasts edits of the policy."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from jevact_dsl.conversation import ToolCall, Turn
+from jevact_dsl.logs.runs import Run
+
+ID_LENGTH = 12
+
+_MEMO_KEY = "digest for decision ids"
+
+
+def decision_id(run: Run, position: int, call: ToolCall | None) -> str:
+    """The id of one call of the turn at `position`, or of its text.
+
+    Later turns play no part, so a conversation that has gone on since an earlier export keeps its ids. Nor does the
+    place of the run in its file, which stands in for the name of a run that has none.
+    """
+    turns = run.conversation.turns
+    name = None if run.id == run.origin else run.id
+    about = [name, run.task, run.trial, run.agent, run.now_at(turns[position].message), run.context]
+    return _digest([about, _history_digest(turns, position), None if call is None else call.index])[:ID_LENGTH]
+
+
+def _history_digest(turns: Sequence[Turn], position: int) -> str:
+    """Each turn keeps the digest of the history up to it, so all the ids of a run take one pass."""
+    start = position
+    while start >= 0 and _MEMO_KEY not in turns[start].memo:
+        start -= 1
+    digest: str = turns[start].memo[_MEMO_KEY] if start >= 0 else ""
+    for turn in turns[start + 1 : position + 1]:
+        calls = [[call.name, call.id, call.arguments, call.raw_arguments] for call in turn.calls]
+        digest = turn.memo[_MEMO_KEY] = _digest([digest, turn.role, turn.text, calls])
+    return digest
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
