@@ -163,7 +163,7 @@ class ResponsesStream(Stream):
     def __init__(self, request: Json) -> None:
         self._earlier_items: list[Json] = []
         self._items: dict[str, Json] = {}
-        """Those of this attempt that the client has, by id."""
+        """Those of this attempt that the client has, by the upstream's id."""
         self._next_index = self._next_number = 0
         self._id = ""
         self._model: Any = None
@@ -174,6 +174,7 @@ class ResponsesStream(Stream):
         super()._begin_attempt()
         self._earlier_items += self._items.values()
         self._items = {}
+        self._new_ids: dict[str, str] = {}
         self._first_index = self._next_index
         self._dropped: list[int] = []
 
@@ -203,7 +204,11 @@ class ResponsesStream(Stream):
             if moved != index:
                 event = {**event, "output_index": moved}
         if isinstance(event.get("item"), dict):
-            self._items[_item_id(event)] = event["item"]
+            item = self._items[_item_id(event)] = self._with_own_id(event["item"])
+            if item is not event["item"]:
+                event = {**event, "item": item}
+        if "item_id" in event and (new_id := self._new_ids.get(_item_id(event))):
+            event = {**event, "item_id": new_id}
         if self.shown_text and isinstance(event.get("response"), dict):
             event = {**event, "response": self._as_shown(event["response"], event["type"] in ENDINGS)}
         if self._is_retry or self._has_break:
@@ -211,6 +216,13 @@ class ResponsesStream(Stream):
         if isinstance(number := event.get("sequence_number"), int):
             self._next_number = number + 1
         return event
+
+    def _with_own_id(self, item: Json) -> Json:
+        """Some servers give every reply's items the same ids, and clients refuse a response in which two share one."""
+        if _identity(item) not in map(_identity, self._earlier_items):
+            return item
+        prefix = str(item.get("id") or "msg").partition("_")[0]
+        return {**item, "id": self._new_ids.setdefault(str(item.get("id")), f"{prefix}_{uuid.uuid4().hex}")}
 
     def _with_break(self, last_text: Json, closing: list[Json]) -> list[Json]:
         """The events that close a text repeat the whole of it, as a text, as a part and as an item."""
@@ -236,7 +248,7 @@ class ResponsesStream(Stream):
         self._id = self._id or _new_id()
         if is_final and self._continues:
             own = [item for item in response.get("output") or self._items.values() if not self._drops(item)]
-            response = {**response, "output": [*self._earlier_items, *own]}
+            response = {**response, "output": [*self._earlier_items, *map(self._with_own_id, own)]}
         return {**response, "id": self._id}
 
     def _is_free_of_calls(self, event: Json) -> bool:

@@ -136,6 +136,19 @@ def test_a_response_that_may_hold_a_blocked_draft_is_not_named(connect, upstream
     assert [event.sequence_number for event in said.events] == list(range(len(said.events)))
 
 
+@pytest.mark.parametrize("last", [RIGHT, WRONG], ids=["revised", "refused"])
+def test_items_keep_ids_of_their_own_when_the_upstream_uses_one_again(connect, upstream, last):
+    attempts = [{**message, "thinking": "Hm.", "model": "gpt"} for message in (WRONG, WRONG, last)]
+    upstream.script = [RESPONSES.stream(RESPONSES.events(message, number=1)) for message in attempts]
+    said = RESPONSES.ask(connect(RESPONSES, stream_text=True), True, HISTORY)
+    assert said.text.startswith(read_together(*(message["content"] for message in attempts)))
+    ids = [item.id for item in said.final.output]
+    assert len(set(ids)) == len(ids) == 7
+    for event in said.events:
+        if hasattr(event, "output_index"):
+            assert (event.item.id if hasattr(event, "item") else event.item_id) == ids[event.output_index]
+
+
 @pytest.mark.parametrize(
     ("api", "closing"), [(RESPONSES, "response.output_item.done"), (MESSAGES, "content_block_stop")], ids=repr
 )
