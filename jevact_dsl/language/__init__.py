@@ -24,15 +24,27 @@ if TYPE_CHECKING:
     from jevact_dsl.language.policy.checklists import GIVING_UP, PROBLEM, SOLVED
     from jevact_dsl.language.policy.generic import UNREQUESTED_ACTION
     from jevact_dsl.language.policy.loading import load_policy, load_tools, parse_policy
-    from jevact_dsl.language.policy.model import Checklist, ChecklistStep, Handoff, Policy, Rule, RuleSet, ToolSource
+    from jevact_dsl.language.policy.model import (
+        REPLY,
+        Checklist,
+        ChecklistStep,
+        Handoff,
+        Policy,
+        Quota,
+        Rule,
+        RuleSet,
+        ToolSource,
+    )
     from jevact_dsl.language.policy.spec import (
         OTHER_PROBLEM,
         SECOND_OPINION,
         VERSION,
         HandoffSpec,
         Names,
+        OnFail,
         OpinionThreshold,
         QuestionSpec,
+        QuotaSpec,
         RecordSpec,
         ResultSpec,
         RuleSpec,
@@ -44,9 +56,10 @@ if TYPE_CHECKING:
     )
     from jevact_dsl.language.runtime.conversion import Origin, converter
     from jevact_dsl.language.runtime.display import in_words, shorten, to_json
-    from jevact_dsl.language.runtime.expression import Expression, Trace
+    from jevact_dsl.language.runtime.expression import Expression, Template, Trace
     from jevact_dsl.language.runtime.frame import Frame, Situation
     from jevact_dsl.language.runtime.logic import Asked, Doubt, Formula, Truth, combine, leaves, substitute
+    from jevact_dsl.language.runtime.notice import Notice
     from jevact_dsl.language.runtime.values import Cause, Unknown, Value
     from jevact_dsl.language.search.index import scalars_in
     from jevact_dsl.language.syntax.diagnostics import (
@@ -79,16 +92,17 @@ _EXPORTS = {
     "policy.checklists": "GIVING_UP PROBLEM SOLVED",
     "policy.generic": "UNREQUESTED_ACTION",
     "policy.loading": "load_policy load_tools parse_policy",
-    "policy.model": "Checklist ChecklistStep Handoff Policy Rule RuleSet ToolSource",
+    "policy.model": "REPLY Checklist ChecklistStep Handoff Policy Quota Rule RuleSet ToolSource",
     "policy.spec": (
         "OTHER_PROBLEM SECOND_OPINION VERSION HandoffSpec Names QuestionSpec RecordSpec ResultSpec RuleSpec "
-        "OpinionThreshold RulesSpec StepSpec Threshold Version check_version"
+        "OnFail OpinionThreshold QuotaSpec RulesSpec StepSpec Threshold Version check_version"
     ),
     "runtime.conversion": "Origin converter",
     "runtime.display": "in_words shorten to_json",
-    "runtime.expression": "Expression Trace",
+    "runtime.expression": "Expression Template Trace",
     "runtime.frame": "Frame Situation",
     "runtime.logic": "Asked Doubt Formula Truth combine leaves substitute",
+    "runtime.notice": "Notice",
     "runtime.values": "Cause Unknown Value",
     "search.index": "scalars_in",
     "syntax.diagnostics": "Code Diagnostic DiagnosticReport Mistake PolicyError nearest suggest",

@@ -21,6 +21,7 @@ from jevact_dsl.language.syntax.nodes import Node
 from jevact_dsl.language.syntax.source import Span
 from jevact_dsl.language.typecheck.checker import TypeChecker
 from jevact_dsl.language.typecheck.scope import NameScope
+from jevact_dsl.language.typecheck.session import Use
 from jevact_dsl.language.typecheck.shapes import shape_type
 from jevact_dsl.language.typecheck.terms import Input, Term, applied, parts_of
 from jevact_dsl.language.typecheck.types import Type, list_of
@@ -37,10 +38,11 @@ class Records:
     tools: frozenset[str]
     lasting: bool
     """Whether the records depend on the turns alone, and not on the clock or the context."""
+    context_uses: frozenset[Use]
 
     def one(self, checker: TypeChecker, node: Node) -> Term:
         name, key = self.kind.name, self.reader.key
-        checker.session.used.add(("record", name))
+        self._note_use(checker)
         if len(node.parts) != len(key):
             usage = f"{name}({', '.join(part.text for part in key)})"
             wanted = "1 key" if len(key) == 1 else f"{len(key)} keys"
@@ -51,8 +53,11 @@ class Records:
         return checker.apply(function, [checker.check(part) for part in node.parts], node.span)
 
     def every(self, checker: TypeChecker, span: Span) -> Term:
-        checker.session.used.add(("record", self.kind.name))
+        self._note_use(checker)
         return Input(list_of(self.type), span, self._all)
+
+    def _note_use(self, checker: TypeChecker) -> None:
+        checker.session.used |= {("record", self.kind.name), *self.context_uses}
 
     def _looked_up_type(self, *given: Type) -> Type:
         for declared, type_ in zip(self.reader.key, given, strict=True):
@@ -169,4 +174,5 @@ def build_records(
     lookups = [tool for tool in tools if tool in reads]
     kind = RecordKind(name, [applied(part.term)[1:] for part in key], each is not None, lookups)
     lasting = not used & {("input", "now"), ("input", "context")}
-    return Records(kind, type_, reader, outcomes, frozenset(tools), lasting)
+    context_uses = frozenset(use for use in used if use[0] == "context")
+    return Records(kind, type_, reader, outcomes, frozenset(tools), lasting, context_uses)

@@ -10,8 +10,9 @@ from jevact_dsl.language.history.records import Records, build_records
 from jevact_dsl.language.policy.checklists import build_handoff, check_handoff_names
 from jevact_dsl.language.policy.generic import UNREQUESTED_ACTION, with_unrequested_action
 from jevact_dsl.language.policy.model import Handoff, RuleSet
+from jevact_dsl.language.policy.notices import build_notice
 from jevact_dsl.language.policy.questions import QuestionTerms
-from jevact_dsl.language.policy.rule_sets import RuleSetBuilder
+from jevact_dsl.language.policy.rule_sets import RuleSetBuilder, RulesSection, call_scope, reply_scope
 from jevact_dsl.language.policy.spec import SECOND_OPINION, PolicySpec
 from jevact_dsl.language.policy.tool_kinds import sort_tools, uncounted_writes
 from jevact_dsl.language.policy.toolbox import Toolbox
@@ -24,7 +25,7 @@ from jevact_dsl.language.typecheck.scope import NameScope
 from jevact_dsl.language.typecheck.session import Session
 from jevact_dsl.language.typecheck.shapes import shape_type
 from jevact_dsl.language.typecheck.terms import Term
-from jevact_dsl.language.typecheck.types import ANY, TIME, Type, owned
+from jevact_dsl.language.typecheck.types import ANY, STR, TIME, Type, owned
 
 
 class PolicyBuilder:
@@ -45,9 +46,15 @@ class PolicyBuilder:
         for name in spec.questions:
             self._names.claim(name, "shared question", ("questions", name))
         self.writes = {tool: self._write(tool) for tool in self.kinds.writes}
+        self.read_rules = self._read_rules()
+        self.replies = self._replies()
         self.handoff = self._handoff()
         self.misnamed = self.kinds.misnamed | uncounted_writes(self.kinds, toolbox, session)
         self.reviewed_tools = self._reviewed_tools()
+        gated = [*self.writes, *self.read_rules, *self.kinds.handoffs]
+        in_notices = self._checker.within(call_scope(self._checker.scope, gated, toolbox))
+        self.refusal = build_notice("refusal", spec, in_notices)
+        self.holding = build_notice("holding", spec, in_notices)
         self._check_what_is_unused()
 
     def _read_defines(self) -> list[Define]:
@@ -100,7 +107,28 @@ class PolicyBuilder:
         return Pages(records, TypeChecker(self._session, scope).test(*path, "more_if"), frozenset(tools)).all
 
     def _rule_set_builder(self, tools: Sequence[str]) -> RuleSetBuilder:
-        return RuleSetBuilder(tools, self._spec, self._checker, self._names, self._toolbox)
+        checker = self._checker.within(call_scope(self._checker.scope, tools, self._toolbox))
+        return RuleSetBuilder(tools, self._spec, checker, self._names)
+
+    def _read_rules(self) -> dict[str, RuleSet]:
+        built = {tool: self._rule_set_builder([tool]).build(own) for tool, own in self.kinds.read_sections.items()}
+        return {tool: rules for tool, rules in built.items() if rules.rules}
+
+    def _replies(self) -> RuleSet | None:
+        if (spec := self._spec.replies) is None:
+            return None
+        # Elsewhere, `reply` is free for a policy's own use. These two would be values of that name here too.
+        rivals = [
+            ("define", define.key) for define in self._defines if define.name == "reply" and not define.parameters
+        ]
+        rivals += [("questions", name) for name in self._spec.questions if name == "reply"]
+        for path in rivals:
+            self._session.complain(Code.NAME_CLASH, path, "under `replies`, `reply` is the agent's text", "rename this")
+        names = self._names.copy()
+        names.taken["reply"] = "the agent's text"
+        builder = RuleSetBuilder([], self._spec, self._checker.within(reply_scope(self._checker.scope)), names)
+        rules = builder.build([RulesSection(("replies",), spec)])
+        return rules if rules.rules else None
 
     def _write(self, tool: str) -> RuleSet:
         rules = self._rule_set_builder([tool]).build(self.kinds.writes[tool])
@@ -130,9 +158,12 @@ class PolicyBuilder:
         warn = not session.report.has_errors
         scope = NameScope(self._checker.scope, for_defines=True)
         scope.give("args", Type("map", element=ANY), lambda _: None)
+        if self._spec.replies is not None:
+            scope.give("reply", STR, lambda _: None)
         checker, used = self._checker.within(scope), set(session.used)
         # Which tool's derives an unused question would see is not known.
-        session.excused.update(name for rules in self.writes.values() for name in rules.derives)
+        sections = [*self._spec.writes.values(), *self._spec.reads.values(), *filter(None, [self._spec.replies])]
+        session.excused.update(name for section in sections for name in section.derive)
         unused = [("record", name, ("records", name)) for name in self._spec.records]
         for define in self._defines:
             unused.append(("define", define.name, ("define", define.key)))

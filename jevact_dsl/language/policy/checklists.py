@@ -22,11 +22,15 @@ def build_handoff(
     def checklist(tools: Sequence[str]) -> Checklist:
         builder = builder_for(tools)
         rules = builder.build([RulesSection(_PATH, spec)])
-        steps = tuple(_step(step, position, builder.facts) for position, step in enumerate(spec.checklist))
-        return Checklist(rules, steps, builder.facts.test(*_PATH, "allow_if") if spec.allow_if else None)
+        with builder.facts.session.tracking() as used:
+            steps = tuple(_step(step, position, builder.facts) for position, step in enumerate(spec.checklist))
+            allow_if = builder.facts.test(*_PATH, "allow_if") if spec.allow_if else None
+        rules = replace(rules, context_fields=rules.context_fields | builder.context_fields(used))
+        return Checklist(rules, steps, allow_if)
 
     text = checklist(tools)
-    without_a_call = replace(text.rules, rules=tuple(rule for rule in text.rules.rules if not rule.uses_arguments))
+    for_text = tuple(rule for rule in text.rules.rules if not rule.uses_arguments and rule.on_fail != "hold")
+    without_a_call = replace(text.rules, rules=for_text)
     return Handoff(spec, {tool: checklist([tool]) for tool in tools}, replace(text, rules=without_a_call))
 
 

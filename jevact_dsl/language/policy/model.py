@@ -8,13 +8,17 @@ from typing import Any
 
 from jevact_dsl.conversation import Tool
 from jevact_dsl.language.history.outcomes import CallOutcomes
-from jevact_dsl.language.policy.spec import HandoffSpec, OnUnknown, PolicySpec, QuestionSpec, Sees, StepSpec
+from jevact_dsl.language.policy.spec import HandoffSpec, OnFail, OnUnknown, PolicySpec, QuestionSpec, Sees, StepSpec
 from jevact_dsl.language.runtime.expression import Expression, Template
+from jevact_dsl.language.runtime.notice import Notice
 from jevact_dsl.language.syntax.diagnostics import Diagnostic
 from jevact_dsl.language.typecheck.types import Type
 
 ToolSource = str | Path | list[Any] | Mapping[str, Any]
 """A JSON file of tool schemas, its content, or tools by name."""
+
+REPLY = "(reply)"
+"""Stands for replies where rules are listed by tool. No provider allows brackets in a tool's name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,16 +35,40 @@ class Rule:
     uses_arguments: bool
     question_messages: Mapping[str, Template] = field(default_factory=dict)
     """What its questions say when they fail it, which serves where it has no message."""
+    on_fail: OnFail = "block"
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    """A compiled limit on what the calls of some tools may add up to, across conversations."""
+
+    name: str
+    patterns: tuple[str, ...]
+    """The names and globs of its key under `writes`. Their tools share it."""
+    per: Expression | None
+    """A single value or a list of them. None is one quota for all."""
+    within: Expression | None
+    """A duration. None is for ever."""
+    amount: Expression | None
+    """None is 1 for each call."""
+    max: Expression
+    message: Template | None
+    on_fail: OnFail
+    shadow: bool
+    source: str | None
 
 
 @dataclass(frozen=True, slots=True)
 class RuleSet:
-    """Everything that applies to the calls of one tool."""
+    """Everything that applies to the calls of one tool, or to replies."""
 
     derives: Mapping[str, Expression]
     questions: Mapping[str, QuestionSpec]
     rules: tuple[Rule, ...]
     read_if: tuple[Expression, ...] = ()
+    quotas: tuple[Quota, ...] = ()
+    context_fields: frozenset[str] = frozenset()
+    """The top-level fields of `context` that it needs. Those of shadow rules are left out, as these never block."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +98,7 @@ class Handoff:
     spec: HandoffSpec
     tools: Mapping[str, Checklist]
     text: Checklist
-    """For giving up in words. It lacks the rules that need a call's arguments."""
+    """For giving up in words. It lacks the rules that need a call: for its arguments, or to hold it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +117,12 @@ class Policy:
     needs_tools: bool = field(repr=False)
     """Whether it still waits for its tool schemas. Such a policy can be validated, but cannot gate."""
     reads: frozenset[str] = field(repr=False)
+    read_rules: Mapping[str, RuleSet] = field(repr=False)
+    """For the reads that have rules."""
     writes: Mapping[str, RuleSet] = field(repr=False)
+    replies: RuleSet | None = field(repr=False)
+    refusal: Notice = field(repr=False)
+    holding: Notice = field(repr=False)
     handoff: Handoff | None = field(repr=False)
     reviewed_tools: frozenset[str] = field(repr=False)
     """Those whose calls get a second opinion."""
@@ -113,15 +146,18 @@ class Policy:
     @property
     def rule_sets(self) -> list[RuleSet]:
         checklists = list(self.handoff.tools.values()) or [self.handoff.text] if self.handoff else []
-        return [*self.writes.values(), *(checklist.rules for checklist in checklists)]
+        handoffs = [checklist.rules for checklist in checklists]
+        return [*self.writes.values(), *self.read_rules.values(), *handoffs, *([self.replies] if self.replies else [])]
 
     @property
     def rules_by_tool(self) -> dict[str | None, RuleSet]:
-        """The tool is None for giving up in words."""
-        found: dict[str | None, RuleSet] = dict(self.writes.items())
+        """The tool is None for giving up in words, and `REPLY` for replies."""
+        found: dict[str | None, RuleSet] = dict([*self.writes.items(), *self.read_rules.items()])
         if handoff := self.handoff:
             found |= {tool: checklist.rules for tool, checklist in handoff.tools.items()}
             found[None] = handoff.text.rules
+        if self.replies:
+            found[REPLY] = self.replies
         return found
 
     @property
@@ -138,4 +174,17 @@ class Policy:
     def has_questions(self) -> bool:
         """Whether a verdict can depend on a judge. Advice changes none."""
         opinion = self.spec.second_opinion
-        return bool(self.scopes) or (opinion is not None and opinion.on_flag == "block")
+        return bool(self.scopes) or (opinion is not None and opinion.on_flag != "advise")
+
+    @property
+    def can_hold(self) -> bool:
+        """Whether a verdict can be `hold`."""
+        if self.spec.second_opinion is not None and self.spec.second_opinion.on_flag == "hold":
+            return True
+        checks: list[Rule | Quota] = [rule for rules in self.rule_sets for rule in rules.rules]
+        checks += [quota for rules in self.writes.values() for quota in rules.quotas]
+        return any(check.on_fail == "hold" and not check.shadow for check in checks)
+
+    @property
+    def has_quotas(self) -> bool:
+        return any(rules.quotas for rules in self.writes.values())

@@ -13,6 +13,7 @@ OTHER_PROBLEM = "other"
 SECOND_OPINION = "second_opinion"
 
 OnUnknown = Literal["block", "allow"]
+OnFail = Literal["block", "hold"]
 Sees = Literal["all", "last_exchange", "user_messages", "last_message"]
 
 
@@ -65,7 +66,7 @@ _Options = Annotated[
 
 
 class Sourced(Section):
-    """The keys that rules, questions and checklist steps have in common."""
+    """The keys that rules, quotas, questions and checklist steps have in common."""
 
     source: str | None = Field(None, description="The passage of the prose that this enforces.")
     shadow: bool = Field(False, description="Log a failure, and never block for it.")
@@ -108,6 +109,7 @@ class RuleSpec(Sourced):
     require: _Expression = Field(description="What must be true for the call to run.")
     message: str | None = Field(None, description="Feedback for the agent. May hold {placeholders}.")
     on_unknown: OnUnknown | None = Field(None, description="Overrides the policy's `on_unknown`.")
+    on_fail: OnFail = Field("block", description="With `hold`, a call that fails the rule waits for a person.")
 
 
 def _long_form(rule: Any) -> Any:
@@ -127,10 +129,37 @@ class RulesSpec(Section):
     rules: Annotated[dict[str, _Rule], _Empty] = Field({}, description="Named conditions. A false one blocks.")
 
 
+class QuotaSpec(Sourced):
+    """A limit on what calls may add up to, across conversations."""
+
+    per: Annotated[list[_Expression], Field(min_length=1), BeforeValidator(_listed, list[str] | str)] | None = Field(
+        None, description="Whose quota it is: a value, or a list of them. Without it there is one for all."
+    )
+    within: _Expression | None = Field(None, description="How far back calls count, as in days(30). Default: for ever.")
+    amount: _Expression | None = Field(None, description="What one call adds. The default is 1.")
+    max: _Expression = Field(description="The most that the amounts may add up to, this call's included.")
+    message: str | None = Field(None, description="Feedback for the agent. May hold {placeholders}.")
+    on_fail: OnFail = Field("block", description="With `hold`, a call over the quota waits for a person.")
+
+
 class WriteSpec(RulesSpec):
     """What applies to the calls of a tool that changes something."""
 
     read_if: _Expression | None = Field(None, description="A call for which this is true counts as a read.")
+    quotas: Annotated[dict[str, QuotaSpec], _Empty] = Field(
+        {}, description="Named limits across conversations, which the tools of this entry share."
+    )
+
+
+def _as_sections(reads: Any) -> Any:
+    """A list of tools is short for entries that have no rules."""
+    names = _listed(reads)
+    if isinstance(names, list) and all(type(name) in (str, int, float) for name in names):
+        return dict.fromkeys(map(str, names))
+    return reads
+
+
+_Reads = dict[str, Annotated[RulesSpec, BeforeValidator(_or_empty, json_schema_input_type=RulesSpec | None)]]
 
 
 class RecordSpec(Section):
@@ -212,7 +241,7 @@ class SecondOpinionSpec(Section):
 
     tools: Names = Field(["*"], description="The writes to ask about. A hand-off tool is included only when named.")
     threshold: OpinionThreshold = Field(0.5, description="The probability of a mistake from which a call is flagged.")
-    on_flag: Literal["advise", "block"] = Field(
+    on_flag: Literal["advise", "block", "hold"] = Field(
         "advise", description="`advise` gives the agent the reason once, and lets it send the call again."
     )
 
@@ -242,10 +271,17 @@ class PolicySpec(Section):
     refusal: str = Field(
         "I'm sorry, but I can't carry out that action.",
         min_length=1,
-        description="What the user is told in place of a refused write.",
+        description="What the user is told in place of a refused proposal. May hold {placeholders}.",
+    )
+    holding: str = Field(
+        "That needs a person's approval before I can go ahead.",
+        min_length=1,
+        description="What the user is told while a call waits for a person. May hold {placeholders}.",
     )
     context: Annotated[dict[str, Any], _Empty] = Field({}, description="Shapes of the facts the application supplies.")
-    reads: Names = Field([], description="Tools, or globs, that change nothing.")
+    reads: Annotated[_Reads, BeforeValidator(_as_sections, json_schema_input_type=list[str] | str | _Reads | None)] = (
+        Field({}, description="Tools, or globs, that change nothing: a list, or entries with rules as under `writes`.")
+    )
     results: Annotated[dict[str, ResultSpec], _Empty] = Field({}, description="How tools report, by tool or glob.")
     records: Annotated[dict[str, RecordSpec], _Empty] = Field({}, description="Typed views of the tool results.")
     define: _Expressions = Field({}, description="Helpers for every tool, as `name(parameter, ...): expression`.")
@@ -255,6 +291,7 @@ class PolicySpec(Section):
     writes: Annotated[
         dict[str, Annotated[WriteSpec, BeforeValidator(_or_empty, json_schema_input_type=WriteSpec | None)]], _Empty
     ] = Field({}, description="Rules by tool, glob or comma-separated tools. Those for one tool add up.")
+    replies: RulesSpec | None = Field(None, description="Rules for any text that would reach the user, as `reply`.")
     handoff: HandoffSpec | None = Field(None, description="What must hold before the agent gives up.")
     second_opinion: Annotated[
         SecondOpinionSpec | None, BeforeValidator(_switched, json_schema_input_type=SecondOpinionSpec | bool | None)

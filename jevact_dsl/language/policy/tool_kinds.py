@@ -6,11 +6,12 @@ from typing import NamedTuple
 from jevact_dsl.conversation import Tool
 from jevact_dsl.language.history import HISTORY_FUNCTIONS
 from jevact_dsl.language.policy.rule_sets import RulesSection
-from jevact_dsl.language.policy.spec import PolicySpec
+from jevact_dsl.language.policy.spec import PolicySpec, RulesSpec, WriteSpec
 from jevact_dsl.language.policy.tool_names import is_respelt, names_a_server, resembles
-from jevact_dsl.language.policy.toolbox import Toolbox
+from jevact_dsl.language.policy.toolbox import Toolbox, patterns_in
 from jevact_dsl.language.syntax.diagnostics import Code, DiagnosticReport
 from jevact_dsl.language.syntax.source import Span
+from jevact_dsl.language.syntax.yaml_document import Document
 from jevact_dsl.language.typecheck.session import Session
 
 _LIST_IT = "list it under `reads`, `writes` or `handoff.tools`"
@@ -20,6 +21,8 @@ class ToolKinds(NamedTuple):
     """The tools of each kind. One that the policy gives no kind is unlisted."""
 
     reads: frozenset[str]
+    read_sections: dict[str, list[RulesSection]]
+    """For the reads that an entry says something about."""
     writes: dict[str, list[RulesSection]]
     handoffs: list[str]
     misnamed: dict[str, str]
@@ -39,8 +42,11 @@ def sort_tools(spec: PolicySpec, toolbox: Toolbox, session: Session) -> ToolKind
                 report.add(Code.TOOL_KIND, span, message, "list it once, and check the globs", about=tool)
         return tools
 
-    for position, pattern in enumerate(spec.reads):
-        sort(pattern, document.value("reads", position).span, "read")
+    read_sections: dict[str, list[RulesSection]] = {}
+    for patterns, entry in spec.reads.items():
+        for name in sort(patterns, _place_of_read(patterns, document), "read"):
+            if entry.derive or _has_rules(entry):
+                read_sections.setdefault(name, []).append(RulesSection(("reads", patterns), entry))
     writes: dict[str, list[RulesSection]] = {}
     for patterns, section in spec.writes.items():
         for name in sort(patterns, document.key("writes", patterns).span, "write"):
@@ -55,6 +61,7 @@ def sort_tools(spec: PolicySpec, toolbox: Toolbox, session: Session) -> ToolKind
         if name in misnamed:
             kinds.pop(name, None)
             writes.pop(name, None)
+            read_sections.pop(name, None)
             _warn_of_misnaming(name, misnamed[name], at_writes, report)
         elif name in kinds:
             continue
@@ -76,7 +83,18 @@ def sort_tools(spec: PolicySpec, toolbox: Toolbox, session: Session) -> ToolKind
             place = document.value("tools").span if spec.tools else at_writes
             report.add(Code.BAD_SCHEMA, place, f"{name}: {tool.fault}", f"correct it; until then {effect}", about=name)
     reads = frozenset(tool for tool, kind in kinds.items() if kind == "read")
-    return ToolKinds(reads, writes, [tool for tool, kind in kinds.items() if kind == "hand-off"], misnamed)
+    handoffs = [tool for tool, kind in kinds.items() if kind == "hand-off"]
+    return ToolKinds(reads, read_sections, writes, handoffs, misnamed)
+
+
+def _place_of_read(patterns: str, document: Document) -> Span:
+    if isinstance(listed := document.data["reads"], list):
+        return document.value("reads", [str(name) for name in listed].index(patterns)).span
+    return document.keys.get(("reads", patterns), document.value("reads")).span
+
+
+def _has_rules(entry: RulesSpec) -> bool:
+    return bool(entry.rules or entry.questions or (isinstance(entry, WriteSpec) and entry.quotas))
 
 
 def uncounted_writes(kinds: ToolKinds, toolbox: Toolbox, session: Session) -> dict[str, str]:
@@ -88,7 +106,7 @@ def uncounted_writes(kinds: ToolKinds, toolbox: Toolbox, session: Session) -> di
         for name, sections in kinds.writes.items():
             if name not in toolbox.tools or (function, name) in session.used:
                 continue
-            tool, own = toolbox.tools[name], _patterns(*(str(section.path[-1]) for section in sections))
+            tool, own = toolbox.tools[name], patterns_in(*(str(section.path[-1]) for section in sections))
             if is_respelt(tool, asked) or (resembles(tool, asked) and any(fnmatchcase(asked, p) for p in own)):
                 found[name] = asked
                 _warn_of_misnaming(name, asked, session.document.key("writes").span, session.report)
@@ -103,10 +121,10 @@ def _warn_of_misnaming(tool: str, pattern: str, place: Span, report: DiagnosticR
 
 def _misnamed(spec: PolicySpec, toolbox: Toolbox, kinds: dict[str, str]) -> dict[str, str]:
     """A tool that the policy spells out is as the policy says. One that only a glob takes in may still be misnamed."""
-    entries = [(_patterns(key), bool(section.rules or section.questions)) for key, section in spec.writes.items()]
+    entries = [(patterns_in(key), _has_rules(section)) for key, section in spec.writes.items()]
     if spec.handoff:
-        entries.append((_patterns(*spec.handoff.tools), True))
-    spelt_out = {*_patterns(*spec.reads), *(pattern for patterns, _ in entries for pattern in patterns)}
+        entries.append((patterns_in(*spec.handoff.tools), True))
+    spelt_out = {*patterns_in(*spec.reads), *(pattern for patterns, _ in entries for pattern in patterns)}
     found = {}
     for patterns, has_rules in entries:
         for pattern in patterns:
@@ -125,7 +143,3 @@ def _stands_for(tool: Tool, pattern: str, is_present: bool, is_listed_read: bool
     if is_present:
         return is_respelt(tool, pattern) and not names_a_server(pattern)
     return is_respelt(tool, pattern) or (not is_listed_read and resembles(tool, pattern))
-
-
-def _patterns(*keys: str) -> list[str]:
-    return [pattern.strip() for key in keys for pattern in key.split(",")]

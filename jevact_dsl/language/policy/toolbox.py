@@ -16,6 +16,11 @@ from jevact_dsl.language.typecheck.argument_types import argument_type
 from jevact_dsl.language.typecheck.types import Type, join_loosely
 
 
+def patterns_in(*keys: str) -> list[str]:
+    """The names and globs in keys such as `refund, cancel_*`."""
+    return [pattern.strip() for key in keys for pattern in key.split(",")]
+
+
 @dataclass(eq=False)
 class Toolbox:
     """Expands tool names and globs, and converts a call's arguments to the types that its schema declares."""
@@ -31,7 +36,7 @@ class Toolbox:
     def expand(self, patterns: str, span: Span) -> list[str]:
         """The tools that comma-separated names and globs stand for."""
         found: list[str] = []
-        for pattern in map(str.strip, patterns.split(",")):
+        for pattern in patterns_in(patterns):
             matches = (
                 [pattern] if pattern in self.tools else [name for name in self.tools if fnmatchcase(name, pattern)]
             )

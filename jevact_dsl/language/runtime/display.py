@@ -10,6 +10,8 @@ from typing import Any
 from jevact_dsl.language.runtime.logic import Doubt, Formula, leaves
 from jevact_dsl.language.runtime.values import EXACT, Choice, Unknown, Value
 
+UNKNOWN_IN_WORDS = "(unknown)"
+
 _JSON_VALUES = 2_000
 _TEXT_LENGTH = 400
 
@@ -58,7 +60,7 @@ def scalar_text(value: Value, zone: tzinfo) -> str:
 def in_words(value: Value, zone: tzinfo) -> str:
     """A value inside a sentence: one line, and of bounded length, whoever wrote it."""
     if isinstance(value, Unknown):
-        return "(unknown)"
+        return UNKNOWN_IN_WORDS
     if type(value) is tuple and not any(type(element) in (tuple, dict) for element in value):
         text = ", ".join(in_words(element, zone) for element in value[:_TEXT_LENGTH]) or "none"
     elif type(value) in (tuple, dict):

@@ -46,6 +46,7 @@ class Code(StrEnum):
     SILENCE_SETTLES = "silence-settles"
     UNLISTED_TOOL = "unlisted-tool"
     BAD_SCHEMA = "bad-schema"
+    PLAIN_BRACES = "plain-braces"
 
 
 _WARNINGS = {
@@ -55,6 +56,7 @@ _WARNINGS = {
     Code.SILENCE_SETTLES,
     Code.UNLISTED_TOOL,
     Code.BAD_SCHEMA,
+    Code.PLAIN_BRACES,
 }
 
 

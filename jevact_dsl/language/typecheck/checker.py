@@ -17,7 +17,7 @@ from jevact_dsl.language.syntax.diagnostics import Code, Mistake
 from jevact_dsl.language.syntax.nodes import Node
 from jevact_dsl.language.syntax.source import Span
 from jevact_dsl.language.typecheck.hints import condition_help, refuse_slips, unknown_name_help
-from jevact_dsl.language.typecheck.scope import NameScope
+from jevact_dsl.language.typecheck.scope import Given, NameScope
 from jevact_dsl.language.typecheck.session import Session
 from jevact_dsl.language.typecheck.terms import (
     Apply,
@@ -60,7 +60,15 @@ class TypeChecker:
 
     def expression(self, *path: str | int) -> Expression:
         """The value that the policy gives at a path."""
-        return Expression(self.unjudged(self.session.syntax_at(*path)))
+        return Expression(self.value(self.session.syntax_at(*path)))
+
+    def value(self, node: Node) -> Term:
+        """A whole expression, in which no question may stand."""
+        try:
+            return self.unjudged(node)
+        except Mistake as mistake:
+            self.session.report.note(mistake, node.span)
+            return mistaken(node.span)
 
     def test(self, *path: str | int, may_ask: bool = False) -> Expression:
         return Expression(self.condition(self.session.syntax_at(*path), may_ask=may_ask), is_condition=True)
@@ -157,9 +165,14 @@ class TypeChecker:
                 help = f"write {inner.text}(key).{node.text} for one record, or {inner.text}.all for all of them"
                 raise Mistake(Code.UNKNOWN_FIELD, f"`{inner.text}` is a kind of record", help, name_span)
             return every(self, node.span)
-        subject = self.unjudged(inner)
+        subject = self._input(inner, node.text) or self.unjudged(inner)
         _check_field(subject.type, node.text, name_span)
         return self.apply(access.field(node.text, name_span), [subject], node.span)
+
+    def _input(self, node: Node, field: object) -> Term | None:
+        """The input that a node names, if any, noted as a use of just this field."""
+        given = self.scope.value(node.text) if node.form == "name" else None
+        return given(self, node.span, field) if isinstance(given, Given) and isinstance(field, str) else None
 
     def _call(self, node: Node) -> Term:
         if invoke := self.scope.call(node.text):
@@ -179,7 +192,9 @@ class TypeChecker:
         if node.text == "not":
             return self.apply(OPERATORS["not"], [self.condition(node.parts[0], may_ask=True)], node.span)
         refuse_slips(node)
-        operands = [self.check(part) for part in node.parts]
+        first, *others = node.parts
+        indexed = self._input(first, others[0].value) if node.text == "[]" else None
+        operands = [indexed or self.check(first), *map(self.check, others)]
         if node.text in ("==", "!=") and operands[1].type.kind == "choice":
             operands.reverse()
         if node.text in ("==", "!=", "in", "not in") and operands[0].type.kind == "choice":

@@ -16,6 +16,22 @@ Resolve = Callable[["TypeChecker", Span], Term]
 Invoke = Callable[["TypeChecker", Node], Term]
 
 
+WHOLE = "*"
+
+
+@dataclass(frozen=True, slots=True)
+class Given:
+    """An input of the check, such as `args` or `context`. It notes each use, and which field the use reads."""
+
+    name: str
+    type: Type
+    read: Evaluator
+
+    def __call__(self, checker: "TypeChecker", span: Span, field: str = WHOLE) -> Term:
+        checker.session.used.update([("input", self.name), (self.name, field)])
+        return Input(self.type, span, self.read)
+
+
 @dataclass(eq=False)
 class NameScope:
     """The values and functions that can be named in one place, on top of those of the parent scope."""
@@ -39,11 +55,7 @@ class NameScope:
         return next((scope.calls[name] for scope in self.chain() if name in scope.calls), None)
 
     def give(self, name: str, type_: Type, read: Evaluator) -> None:
-        def resolve(checker: "TypeChecker", span: Span) -> Term:
-            checker.session.used.add(("input", name))
-            return Input(type_, span, read)
-
-        self.values[name] = resolve
+        self.values[name] = Given(name, type_, read)
 
     def declare(self, name: str, type_: Type, slot: Slot | None = None) -> Slot:
         """Adds a variable, whose value the frame will hold under the slot."""

@@ -12,7 +12,10 @@ from jevact_dsl.language.syntax.source import Span
 from jevact_dsl.language.syntax.yaml_document import Document
 
 Use = tuple[str, str]
-"""A kind of name, and the name: `("record", "order")`, `("input", "now")`, `("calls", "refund")`."""
+"""A kind of name, and the name: `("record", "order")`, `("input", "now")`, `("calls", "refund")`.
+
+A field of an input is noted under the input's name, as in `("context", "customer")`.
+"""
 
 # Each call of a define is checked afresh, so a chain of them can multiply.
 _TERMS_IN_A_POLICY = 200_000
