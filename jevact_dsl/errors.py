@@ -23,3 +23,7 @@ class JudgeError(JevactError):
     """A judge or another model failed, timed out or gave an unusable reply."""
 
     exit_code = 3
+
+
+class StoreError(JevactError):
+    """A store that cannot be used: down, locked, damaged, read-only, or from a newer release."""

@@ -1,0 +1,128 @@
+"""The tables, as the numbered steps that build them. A store's format is the number of steps that it has had.
+
+A released step never changes: add another. All run in one transaction, so a store is never between formats.
+"""
+
+from collections.abc import Callable
+
+import peewee
+from peewee import BigAutoField, BlobField, CompositeKey, DoubleField, IntegerField, TextField
+from playhouse.migrate import SchemaMigrator
+
+from jevact_dsl.store.connection import Connection
+
+
+def _first_tables(migrator: SchemaMigrator) -> None:
+    # Rows that are small and found by their key are best kept in the index itself. Only SQLite has the choice.
+    in_index = isinstance(migrator.database, peewee.SqliteDatabase)
+
+    class Table(peewee.Model):
+        class Meta:
+            database = migrator.database
+            legacy_table_names = False
+
+    class JevactFormat(Table):
+        version = IntegerField()
+
+        class Meta:
+            primary_key = False
+
+    class JevactConversations(Table):
+        conversation = BlobField(primary_key=True)
+        head = BlobField()
+        expires = DoubleField(index=True)
+
+        class Meta:
+            without_rowid = in_index
+
+    class JevactTurns(Table):
+        conversation = BlobField()
+        position = IntegerField()
+        content = BlobField()
+
+        class Meta:
+            primary_key = CompositeKey("conversation", "position")
+
+    class JevactCounters(Table):
+        counter = BlobField(primary_key=True)
+        name = BlobField()
+        since = DoubleField()
+        totals = TextField()
+
+        class Meta:
+            without_rowid = in_index
+
+    class JevactReservations(Table):
+        reservation = BlobField()
+        counter = BlobField()
+        at = DoubleField()
+        tool = BlobField()
+        amount = TextField()
+        expires = DoubleField(index=True)
+
+        class Meta:
+            primary_key = False
+            indexes = ((("reservation", "counter"), True), (("counter", "at"), False))
+
+    class JevactReturns(Table):
+        counter = BlobField(index=True)
+        reservation = BlobField()
+
+        class Meta:
+            primary_key = False
+
+    class JevactHolds(Table):
+        number = BigAutoField()
+        hold = BlobField(unique=True)
+        call_key = BlobField(index=True)
+        conversation = BlobField(null=True, index=True)
+        details = BlobField()
+        status = TextField()
+        created = DoubleField()
+        lifetime = DoubleField()
+        expires = DoubleField()
+        kept_until = DoubleField(index=True)
+        decided = DoubleField(null=True)
+        decided_by = BlobField(null=True)
+        reason = BlobField(null=True)
+        used_by = BlobField(null=True)
+
+        class Meta:
+            indexes = ((("status", "expires"), False),)
+
+    migrator.database.create_tables(Table.__subclasses__(), safe=False)
+    JevactFormat.insert(version=0).execute()
+
+
+STEPS: list[Callable[[SchemaMigrator], None]] = [_first_tables]
+
+
+def stored_format(connection: Connection) -> int:
+    """The store's format, which is 0 before the first step. Raises for one that this release does not know."""
+    return checked_format(connection) if connection.has_table("jevact_format") else 0
+
+
+def checked_format(connection: Connection) -> int:
+    match connection.execute("SELECT version FROM jevact_format"):
+        case [(int(version),)] if version <= len(STEPS):
+            return version
+        case [(int(version),)]:
+            raise connection.failure(
+                f"is from a newer release of jevact: it has format {version}, and this release knows formats up to "
+                f"{len(STEPS)}. Upgrade jevact"
+            )
+        case _:
+            raise connection.failure("is damaged: it has no format version")
+
+
+def migrate(connection: Connection, deadline: float) -> None:
+    """Brings the store to this release's format, unless another process does so first."""
+    connection.begin_migrating(deadline)
+    migrator = SchemaMigrator.from_database(connection.database)
+    try:
+        for step in STEPS[stored_format(connection) :]:
+            step(migrator)
+    except peewee.PeeweeException as error:
+        raise connection.failure(f"cannot be set up: {str(error).splitlines()[0]}") from error
+    connection.execute("UPDATE jevact_format SET version = ?", [len(STEPS)])
+    connection.commit()
