@@ -5,7 +5,7 @@ from shlex import quote
 
 import click
 
-from jevact_dsl.cli.gate_options import tool_files_option
+from jevact_dsl.cli.logs import Logs, tool_files_option
 from jevact_dsl.cli.output import format_option, say, say_json, warn
 from jevact_dsl.errors import InputError
 
@@ -13,7 +13,7 @@ from jevact_dsl.errors import InputError
 @click.command("init")
 @tool_files_option
 @click.option(
-    "--logs", multiple=True, metavar="RUNS", help="Recorded runs, for the shapes of records. May be repeated."
+    "--logs", multiple=True, metavar="RUNS", help="Recorded runs, for the tools and their records. May be repeated."
 )
 @click.option("-o", "--output", required=True, type=click.Path(file_okay=False, path_type=Path), help="The folder.")
 @click.option("--force", is_flag=True, help="Overwrite the folder's policy, tests and tools.")
@@ -21,19 +21,19 @@ from jevact_dsl.errors import InputError
 def command(tool_files: tuple[str, ...], logs: tuple[str, ...], output: Path, force: bool, as_json: bool) -> None:
     """Write a starter policy for your tools, with its first tests.
 
-    Only field names and types are taken from the logs. If part of them is unusable, the rest is used and the exit
-    code is 2.
+    Only tool schemas, field names and types are taken from the logs. If part of them is unusable, the rest is used
+    and the exit code is 2.
     """
     from jevact_dsl.authoring.starter.writing import make_starter, refuse_to_overwrite, write_starter
-    from jevact_dsl.cli.logs import Logs
 
     runs = Logs(logs)
-    if not force:
-        refuse_to_overwrite(output, tool_files)
-    starter = make_starter(tool_files, runs.usable())
+    with runs.tool_files(tool_files) as schemas:
+        if not force:
+            refuse_to_overwrite(output, schemas)
+        starter = make_starter(schemas, runs.usable())
     if runs.problems and not starter.records:
         raise InputError("the logs gave no records, so nothing was written; correct them, or leave out --logs")
-    written = [str(path) for path in write_starter(starter, output, tool_files)]
+    written = [str(path) for path in write_starter(starter, output, schemas)]
     for name, fault in starter.faults.items():
         effect = "its arguments have no types" if name in starter.tools.reads else "its calls are blocked"
         warn(f"warning: {name}: {fault}; until that is corrected {effect}")

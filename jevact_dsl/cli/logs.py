@@ -1,13 +1,16 @@
 """What the commands that go through logs share: options, progress, and reporting the runs that cannot be used."""
 
 import logging
+import pickle
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import IO, Any
 
 import click
 
@@ -15,11 +18,14 @@ from jevact_dsl.cli.output import one_line
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.evaluation.replay.replaying import Replayed, Unfit, sample_runs
-from jevact_dsl.files import STDIN, parse_json, user_path
+from jevact_dsl.files import STDIN, parse_json, user_path, write_text
+from jevact_dsl.language import Policy
 from jevact_dsl.logs.files import log_files
 from jevact_dsl.logs.runs import Problem, Run, read_runs
+from jevact_dsl.logs.tools import LoggedTools
 
 _SHOWN_OF_A_CAUSE = 3
+_NO_TOOLS = "give --tools FILE, or --logs that hold the tool schemas"
 
 sample_option = click.option(
     "--sample", type=click.IntRange(min=1), metavar="N", help="Judge only N runs, drawn at random."
@@ -40,6 +46,14 @@ context_option = click.option(
     callback=lambda _context, _parameter, text: None if text is None else parse_json(text, "--context"),
     help="The facts that the policy's `context` declares, for the runs that have none.",
 )
+tool_files_option = click.option(
+    "--tools",
+    "tool_files",
+    multiple=True,
+    metavar="FILE",
+    help="OpenAI, Anthropic or MCP tool schemas, if the logs do not hold them. May be repeated.",
+)
+"""For the commands that write a policy, which copy the files."""
 
 
 def _complain(text: str) -> None:
@@ -50,6 +64,14 @@ def _complain(text: str) -> None:
 def _is_empty_or_opens(path: Path, opening: str) -> bool:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         return file.read(len(opening)) in ("", opening)
+
+
+def _unpickled(file: IO[bytes]) -> Iterator[Run | Problem]:
+    with file:
+        file.seek(0)
+        with suppress(EOFError):
+            while True:
+                yield pickle.load(file)
 
 
 @dataclass
@@ -85,6 +107,38 @@ class Logs:
             if output.resolve() in taken or (output.is_file() and not _is_empty_or_opens(output, opening)):
                 raise InputError(f"writing {output} would overwrite a file of another kind; choose another name")
             taken.add(output.resolve())
+
+    def with_tools(self, policy: Policy) -> Policy:
+        """The policy with the logs' tool schemas, if it has none of its own. Call it before going through the runs."""
+        if not policy.needs_tools or not (tools := self._tools.tools()):
+            return policy
+        return policy.with_tools(tools, subset=True)
+
+    @contextmanager
+    def tool_files(self, given: Sequence[str]) -> Iterator[Sequence[str]]:
+        """The files given, or else one with the logs' tool schemas. Call it before going through the runs."""
+        if given:
+            yield given
+            return
+        if not self._tools.tools():
+            deque(self.usable(), maxlen=0)
+            raise InputError("the logs hold no tool schemas; give --tools FILE" if self.paths else _NO_TOOLS)
+        with TemporaryDirectory() as folder:
+            file = Path(folder, "tools.json")
+            write_text(file, self._tools.as_json())
+            yield [str(file)]
+
+    @cached_property
+    def _tools(self) -> LoggedTools:
+        """The runs wait in a temporary file meanwhile, since a pipe can be read only once."""
+        tools, waiting = LoggedTools(), TemporaryFile()  # noqa: SIM115 (`_unpickled` closes it)
+        for found in self.runs:
+            if isinstance(found, Run):
+                tools.add(found.tools)
+            # The copy leaves out the conversation, which is larger than its messages.
+            pickle.dump(replace(found), waiting)
+        self.runs = _unpickled(waiting)
+        return tools
 
     def usable(self) -> Iterator[Run]:
         """The runs that can be read. The others are reported as they come."""

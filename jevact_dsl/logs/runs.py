@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,10 +20,11 @@ from pydantic import (
     ValidationError,
 )
 
-from jevact_dsl.conversation import Conversation, ToolCall, Turn, read_conversation, read_request
+from jevact_dsl.conversation import Conversation, ToolCall, Turn, read_conversation, read_request, tool_entries
 from jevact_dsl.conversation.fields import kind_of
 from jevact_dsl.conversation.formats import is_message
 from jevact_dsl.errors import InputError
+from jevact_dsl.logs.branches import lineage, read_branches
 from jevact_dsl.logs.files import Entry, Problem, log_files, place, read_entries
 
 __all__ = ["Label", "Problem", "Run", "place_of", "read_runs"]
@@ -67,10 +68,18 @@ class Run:
     times: tuple[Any, ...] = field(default=(), repr=False)
     """The time at each message. Empty when the log has none, or pins the whole run with `now`."""
     domain: str | None = None
+    tools: tuple[Any, ...] = field(default=(), repr=False)
+    """The definitions of the agent's tools, if the log has them."""
+    follows: Mapping[int, int] = field(default_factory=dict, repr=False)
+    """Where the conversation went back, as after a discarded draft: a message -> the one before it in its history."""
+
+    def history(self, message: int) -> list[Any]:
+        """The messages that led to this one, and then itself."""
+        return [self.messages[index] for index in lineage(message, self.follows)]
 
     @cached_property
     def conversation(self) -> Conversation:
-        return read_conversation(self.messages)
+        return read_branches(self.messages, self.follows) if self.follows else read_conversation(self.messages)
 
     def now_at(self, message: int) -> Any:
         """The time at which to judge a message, as the log wrote it, or None if the log does not say."""
@@ -213,6 +222,7 @@ def _run(record: Any, shared: dict[str, Any], origin: str, conversations: bool) 
         domain=fields.domain,
         origin=origin,
         times=times,
+        tools=tuple(tools) if isinstance(tools := tool_entries(record), list) else (),
     )
     if conversations:
         # This also reads the conversation, so that a fault in it is this run's problem.
