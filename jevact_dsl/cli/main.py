@@ -14,7 +14,21 @@ import click
 from jevact_dsl.cli.output import warn
 from jevact_dsl.errors import JevactError
 
-_COMMANDS = ("validate", "check", "test", "replay", "init", "compile", "tune", "score", "serve", "ask", "engines")
+_COMMANDS = (
+    "validate",
+    "check",
+    "test",
+    "replay",
+    "init",
+    "compile",
+    "tune",
+    "score",
+    "serve",
+    "approvals",
+    "forget",
+    "ask",
+    "engines",
+)
 _PLUGIN_GROUP = "jevact.commands"
 _FAILED = 2
 _INTERRUPTED = 130
