@@ -49,11 +49,17 @@ def command(policies: tuple[str, ...], tools: dict[str, Tool] | None, strict: bo
 def _contents(policy: Policy) -> str:
     counts = {
         "write": len(policy.writes),
+        "checked read": len(policy.read_rules),
         "rule": sum(len(rules.rules) for rules in policy.rule_sets),
+        "quota": len({(quota.patterns, quota.name) for rules in policy.writes.values() for quota in rules.quotas}),
         "question": len({name for rules in policy.rule_sets for name in rules.questions}),
         "checklist step": len(policy.handoff.spec.checklist) if policy.handoff else 0,
     }
     listed = [counted(count, noun) for noun, count in counts.items() if count]
+    if policy.replies:
+        listed.append("checks replies")
+    if policy.can_hold:
+        listed.append("can hold a call")
     if policy.needs_tools:
         listed.append("takes its tools at run time")
     return ", ".join(listed) or "no rules"

@@ -60,7 +60,7 @@ if TYPE_CHECKING:
     from jevact_dsl.language.runtime.frame import Frame, Situation
     from jevact_dsl.language.runtime.logic import Asked, Doubt, Formula, Truth, combine, leaves, substitute
     from jevact_dsl.language.runtime.notice import Notice
-    from jevact_dsl.language.runtime.values import Cause, Unknown, Value
+    from jevact_dsl.language.runtime.values import EXACT, Cause, Unknown, Value
     from jevact_dsl.language.search.index import scalars_in
     from jevact_dsl.language.syntax.diagnostics import (
         Code,
@@ -103,7 +103,7 @@ _EXPORTS = {
     "runtime.frame": "Frame Situation",
     "runtime.logic": "Asked Doubt Formula Truth combine leaves substitute",
     "runtime.notice": "Notice",
-    "runtime.values": "Cause Unknown Value",
+    "runtime.values": "EXACT Cause Unknown Value",
     "search.index": "scalars_in",
     "syntax.diagnostics": "Code Diagnostic DiagnosticReport Mistake PolicyError nearest suggest",
     "syntax.parser": "KEYWORDS",

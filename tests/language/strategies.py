@@ -35,6 +35,7 @@ _FORMS = {
         *(
             "matches(<str>, <str>)",
             "starts_with(<str>, <str>)",
+            "within(<str>, <str>)",
             "mentioned(<any>)",
             "any(<any>)",
             "known(order(<any>))",
@@ -47,12 +48,15 @@ _FORMS = {
         *("min(<numbers>)", "max(<number>, <number>)", "count(<any>, <any>)", "hours(<duration>)", "weekday(<date>)"),
         *("<numbers>[<number>]", "<duration> / <duration>", "coalesce(<number>, <number>)", "{'a': 1}[<str>]"),
     ],
-    "str": ["<str> + <str>", "lower(<str>)", "text(<any>)", "<str>[<number>:<number>]", "<str> if <bool> else <str>"],
+    "str": [
+        *("<str> + <str>", "lower(<str>)", "text(<any>)", "<str>[<number>:<number>]", "<str> if <bool> else <str>"),
+        "replace(<str>, <str>, <str>)",
+    ],
     "time": ["time(<str>)", "time(<number>)", "time(<date>, <str>)", "<time> + <duration>"],
     "date": ["date(<str>)", "date(<time>)", "<date> - <duration>"],
     "duration": ["days(<number>)", "<time> - <time>", "<duration> * <number>", "<duration> / <number>"],
     "numbers": ["[<number>, <number>]", "sorted(<numbers>)", "set(<numbers>)", "<numbers> - <numbers>"],
-    "strs": ["split(<str>, <str>)", "keys(<any>)", "<strs> + <strs>"],
+    "strs": ["split(<str>, <str>)", "keys(<any>)", "strings(<any>)", "<strs> + <strs>"],
     "any": [
         *(f"<{kind}>" for kind in _LEAVES if kind != "any"),
         *("flatten(<any>)", "zip(<any>, <any>)", "values(<any>)", "sorted(<any>)", "set(<any>)", "<any>[<any>]"),

@@ -12,6 +12,7 @@ ASK = "questions:\n  agreed: {ask: Agreed?, bad_if: no}\n"
 WISH = "questions:\n  wish: {ask: Which?, options: [cheapest, fastest]}\n"
 MESSAGE = "writes:\n  refund:\n    rules:\n      a:\n        require: false\n        message: "
 SHORT = "writes:\n  refund:\n    rules:\n      a: "
+QUOTA = "writes:\n  refund:\n    quotas:\n      q: "
 STEP = "handoff:\n  tools: transfer\n  problems: {late: It is late}\n  checklist:\n    - id: look\n      step: Look\n"
 
 # The policy, the code, the underlined text, and a part of the help.
@@ -107,6 +108,37 @@ CASES = [
     (rule("mentioned(args.items)"), "type-mismatch", None, "each element"),
     (rule("known(args.note)"), "never-fails", "known(args.note)", "args.note != null"),
     ("writes:\n  refund: {read_if: true}", "never-fails", "true", ""),
+    (QUOTA + "{max: -1}", "invalid-value", "-1", "zero or more"),
+    (QUOTA + "{max: 5, amount: 1 - 2}", "invalid-value", "1 - 2", "zero or more"),
+    (QUOTA + "{max: 5, amount: args.note}", "type-mismatch", "args.note", "number(x)"),
+    (QUOTA + "{max: true}", "type-mismatch", "true", "a number"),
+    (QUOTA + "{max: 5, within: 30}", "type-mismatch", "30", "days(n)"),
+    (QUOTA + "{max: 5, within: 30d}", "syntax", "d", ""),
+    (QUOTA + "{max: 5, within: days(0)}", "invalid-value", "days(0)", "for ever"),
+    (QUOTA + "{max: 5, per: order(args.order_id)}", "type-mismatch", "order(args.order_id)", "its id"),
+    (QUOTA + "{max: 5, per: [args.note, args.items]}", "type-mismatch", "[args.note, args.items]", "its id"),
+    (QUOTA + "{max: 5, per: [args.note, args.ordr_id]}", "unknown-field", "ordr_id", "`order_id`"),
+    (QUOTA + "{amount: 5}", "missing-key", "q", "max"),
+    (QUOTA + "{max: 5, on_unknown: allow}", "unknown-key", "on_unknown", ""),
+    (QUOTA + "{max: 5}\n    rules: {q: args.amount > 0}", "name-clash", "q", "rename"),
+    (QUOTA + "{max: 5}\n  refund, cancel_order: {quotas: {q: {max: 9}}}", "name-clash", "q", "rename"),
+    (ASK + QUOTA + "{max: 5 if agreed else 1}", "question-misplaced", "agreed", "in a rule"),
+    ("quotas: {q: {max: 5}}", "unknown-key", "quotas", "`writes`"),
+    ("replies: {quotas: {q: {max: 5}}}", "unknown-key", "quotas", "`writes`"),
+    ("handoff: {tools: transfer, quotas: {q: {max: 5}}}", "unknown-key", "quotas", "`writes`"),
+    (SHORT + "{require: args.amount < 5, on_fail: held}", "invalid-value", "held", "`hold`"),
+    ("questions: {q: {ask: Sure?, bad_if: no, on_fail: hold}}", "unknown-key", "on_fail", "in a rule"),
+    ("replies: {rules: {a: {require: len(reply) < 9, on_fail: hold}}}", "invalid-value", "hold", "blocks"),
+    ("replies: {rules: {a: args.amount < 5}}", "unknown-name", "args", "pending("),
+    ("replies: {derive: {reply: 1}}", "name-clash", "reply", "rename"),
+    ("define: {reply: 1}\nreplies: {rules: {a: len(reply) < 9}}", "name-clash", "reply", "rename"),
+    (rule("len(reply) < 9"), "unknown-name", "reply", "move the rule"),
+    ("refusal: No {args.amont}.\nwrites: {refund: }", "unknown-field", "amont", "`amount`"),
+    ("refusal: Quote {hold_id}.", "unknown-name", "hold_id", "`holding`"),
+    ("holding: Wait, as {reson}", "unknown-name", "reson", "`reason`"),
+    ("refusal: No, as {reson}", "plain-braces", "{reson", "`reason`"),
+    ("refusal: No, {context.name}", "plain-braces", "{context", "add `context:"),
+    ("refusal: >-\n  {\"error\": \"{reason}\"}", "plain-braces", "{reason", "`{{`"),
 ]  # fmt: skip
 
 

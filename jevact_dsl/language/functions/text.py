@@ -1,13 +1,14 @@
 """Functions of text."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
 from jevact_dsl.language.functions.signature import Function, Overload
+from jevact_dsl.language.runtime.conversion import UNDECLARED
 from jevact_dsl.language.runtime.display import scalar_text
 from jevact_dsl.language.runtime.frame import Frame
-from jevact_dsl.language.runtime.values import NoResult, Value
+from jevact_dsl.language.runtime.values import NoResult, Unknown, Value
 from jevact_dsl.language.syntax.diagnostics import Code, Mistake
 from jevact_dsl.language.typecheck.types import BOOL, STR, Type, list_of
 
@@ -60,6 +61,32 @@ def _split(frame: Frame, text: str, separator: str) -> tuple[str, ...]:
     return tuple(text.split(separator))
 
 
+def _replace(frame: Frame, text: str, old: str, new: str) -> str:
+    # The result is paid for before it is built, since it can be as long as the two lengths multiplied.
+    frame.spend((len(text) + text.count(old) * len(new)) >> 4)
+    return text.replace(old, new)
+
+
+def _strings(frame: Frame, value: Value) -> Value:
+    undeclared = frame.situation.cache.get(UNDECLARED, {})
+    texts, unknowns, waiting = [], [], [value]
+    while waiting:
+        part = waiting.pop()
+        inner: Sequence[Value] = ()
+        if isinstance(part, str):
+            texts.append(part)
+        elif isinstance(part, Unknown):
+            unknowns.append(part)
+            inner = part.seen.elements if part.seen else ()
+        elif isinstance(part, dict):
+            inner = [*part.values(), *undeclared.get(id(part), ())]
+        elif isinstance(part, tuple | list):
+            inner = part
+        frame.spend(len(inner))
+        waiting += reversed(inner)
+    return Unknown.of(unknowns).with_seen(texts, ends_rightly=False) if unknowns else tuple(texts)
+
+
 FUNCTIONS = [
     Function("lower", "lower(text)", "the text in lower case", _on_text("str", _lower_type, str.lower)),
     Function(
@@ -88,5 +115,20 @@ UNRESERVED = [
         "text(x)",
         "a number, date or time as text",
         [Overload("str|number|date|time|bool", STR, lambda frame, value: scalar_text(value, frame.situation.zone))],
+    ),
+    Function(
+        "replace",
+        "replace(text, old, new)",
+        "the text with each `old` in it changed to `new`",
+        [Overload("str str str", STR, _replace)],
+        # Results that are worked out at load are kept, and no limit covers their total size.
+        pure=False,
+    ),
+    Function(
+        "strings",
+        "strings(x)",
+        "a list of every text inside x, at any depth; keys are left out",
+        [Overload("any", list_of(STR), _strings)],
+        lenient=True,
     ),
 ]

@@ -14,7 +14,7 @@ from jevact_dsl.language.policy.notices import build_notice
 from jevact_dsl.language.policy.questions import QuestionTerms
 from jevact_dsl.language.policy.rule_sets import RuleSetBuilder, RulesSection, call_scope, reply_scope
 from jevact_dsl.language.policy.spec import SECOND_OPINION, PolicySpec
-from jevact_dsl.language.policy.tool_kinds import sort_tools, uncounted_writes
+from jevact_dsl.language.policy.tool_kinds import sort_tools, uncounted_tools
 from jevact_dsl.language.policy.toolbox import Toolbox
 from jevact_dsl.language.syntax.diagnostics import Code, Mistake
 from jevact_dsl.language.syntax.source import Span
@@ -49,7 +49,7 @@ class PolicyBuilder:
         self.read_rules = self._read_rules()
         self.replies = self._replies()
         self.handoff = self._handoff()
-        self.misnamed = self.kinds.misnamed | uncounted_writes(self.kinds, toolbox, session)
+        self.misnamed = self.kinds.misnamed | uncounted_tools(self.kinds, toolbox, session)
         self.reviewed_tools = self._reviewed_tools()
         gated = [*self.writes, *self.read_rules, *self.kinds.handoffs]
         in_notices = self._checker.within(call_scope(self._checker.scope, gated, toolbox))

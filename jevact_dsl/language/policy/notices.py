@@ -31,7 +31,9 @@ def build_notice(key: str, spec: PolicySpec, outer: TypeChecker) -> Notice:
     if key == "refusal" and not _has_placeholders(fragment, checker.scope):
         _warn_of_plain_braces(fragment, checker)
         return Notice([spec.refusal], default)
-    pieces = checker.template(key).pieces
+    # Unlike in a message, `{amount}` is not short for `{args.amount}`: the text serves tools with any arguments.
+    syntax = checker.session.template_at(key)
+    pieces = [piece if isinstance(piece, str) else Expression(checker.value(piece)) for piece in syntax]
     return Notice(pieces, default, _is_json("".join("x" if isinstance(p, Expression) else p for p in pieces)))
 
 

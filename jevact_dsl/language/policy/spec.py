@@ -1,6 +1,6 @@
 """A policy file as written. The descriptions here become the editor's hints and the compiler's guide."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -75,6 +75,8 @@ class Sourced(Section):
 class QuestionSpec(Sourced):
     """A question for the judge, answered with yes or no, or with one of its options."""
 
+    misplaced: ClassVar[dict[str, str]] = {"on_fail": "name the question in a rule, and give that rule `on_fail`"}
+
     ask: str = Field(min_length=1, description="One fact for the judge to decide. May hold {placeholders}.")
     bad_if: Annotated[Literal["yes", "no"] | None, BeforeValidator(_answer, Literal["yes", "no"] | bool)] = Field(
         None, description="For a yes/no question: the answer that can fail a rule."
@@ -120,7 +122,9 @@ _Rule = Annotated[RuleSpec, BeforeValidator(_long_form, json_schema_input_type=R
 
 
 class RulesSpec(Section):
-    """The derives, questions and rules that apply to some tools."""
+    """The derives, questions and rules that apply to some tools, or to replies."""
+
+    misplaced: ClassVar[dict[str, str]] = dict.fromkeys(("quotas", "read_if"), "it stands under a tool in `writes`")
 
     derive: _Expressions = Field({}, description="Named facts, for rules, messages and the judge.")
     questions: Annotated[dict[str, QuestionSpec], _Empty] = Field(
@@ -252,6 +256,8 @@ def _switched(value: Any) -> Any:
 
 class PolicySpec(Section):
     """A policy file: which tools are reads, writes and hand-offs, and the rules for their calls."""
+
+    misplaced: ClassVar[dict[str, str]] = RulesSpec.misplaced
 
     version: Version
     name: str | None = Field(None, description="The policy's name. The default is its folder's.")

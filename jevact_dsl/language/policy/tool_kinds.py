@@ -29,6 +29,14 @@ class ToolKinds(NamedTuple):
     """Tools that would escape their rules by going under another name, each with the policy's name for it."""
 
 
+class _Entry(NamedTuple):
+    """The names and globs that the policy gives in one place."""
+
+    patterns: list[str]
+    has_rules: bool
+    is_read: bool = False
+
+
 def sort_tools(spec: PolicySpec, toolbox: Toolbox, session: Session) -> ToolKinds:
     document, report = session.document, session.report
     mistakes_before = report.has_errors
@@ -97,19 +105,22 @@ def _has_rules(entry: RulesSpec) -> bool:
     return bool(entry.rules or entry.questions or (isinstance(entry, WriteSpec) and entry.quotas))
 
 
-def uncounted_writes(kinds: ToolKinds, toolbox: Toolbox, session: Session) -> dict[str, str]:
-    """Writes that would escape a limit which counts them by another name, as `calls('refund')` does `shop.refund`."""
+def uncounted_tools(kinds: ToolKinds, toolbox: Toolbox, session: Session) -> dict[str, str]:
+    """Tools that would escape a limit which counts them by another name, as `calls('refund')` does `shop.refund`."""
     found = {}
     for function, asked in sorted(session.used):
         if function not in HISTORY_FUNCTIONS or asked in toolbox.tools:
             continue
-        for name, sections in kinds.writes.items():
+        for name, sections in (kinds.read_sections | kinds.writes).items():
             if name not in toolbox.tools or (function, name) in session.used:
                 continue
             tool, own = toolbox.tools[name], patterns_in(*(str(section.path[-1]) for section in sections))
-            if is_respelt(tool, asked) or (resembles(tool, asked) and any(fnmatchcase(asked, p) for p in own)):
+            is_read = name in kinds.reads
+            is_alike = resembles(tool, asked, names_a_read=is_read) and any(fnmatchcase(asked, p) for p in own)
+            if is_alike or is_respelt(tool, asked):
                 found[name] = asked
-                _warn_of_misnaming(name, asked, session.document.key("writes").span, session.report)
+                place = session.document.key("reads" if is_read else "writes").span
+                _warn_of_misnaming(name, asked, place, session.report)
     return found
 
 
@@ -121,25 +132,28 @@ def _warn_of_misnaming(tool: str, pattern: str, place: Span, report: DiagnosticR
 
 def _misnamed(spec: PolicySpec, toolbox: Toolbox, kinds: dict[str, str]) -> dict[str, str]:
     """A tool that the policy spells out is as the policy says. One that only a glob takes in may still be misnamed."""
-    entries = [(patterns_in(key), _has_rules(section)) for key, section in spec.writes.items()]
+    entries = [_Entry(patterns_in(key), _has_rules(section)) for key, section in spec.writes.items()]
+    entries += [_Entry(patterns_in(key), True, is_read=True) for key, entry in spec.reads.items() if _has_rules(entry)]
     if spec.handoff:
-        entries.append((patterns_in(*spec.handoff.tools), True))
-    spelt_out = {*patterns_in(*spec.reads), *(pattern for patterns, _ in entries for pattern in patterns)}
+        entries.append(_Entry(patterns_in(*spec.handoff.tools), True))
+    spelt_out = {*patterns_in(*spec.reads), *(pattern for entry in entries for pattern in entry.patterns)}
     found = {}
-    for patterns, has_rules in entries:
+    for patterns, has_rules, is_read in entries:
         for pattern in patterns:
             is_present = any(fnmatchcase(name, pattern) for name in toolbox.tools)
             for name, tool in toolbox.tools.items():
                 is_settled = name in spelt_out or any(fnmatchcase(name, own) for own in patterns)
                 # An entry with no rules has none to escape, but still says that such a tool is no read.
                 matters = has_rules or (name not in kinds and tool.read_only)
-                if matters and not is_settled and _stands_for(tool, pattern, is_present, kinds.get(name) == "read"):
+                if matters and not is_settled and _stands_for(tool, kinds.get(name), pattern, is_present, is_read):
                     found[name] = pattern
     return found
 
 
-def _stands_for(tool: Tool, pattern: str, is_present: bool, is_listed_read: bool) -> bool:
+def _stands_for(tool: Tool, kind: str | None, pattern: str, is_present: bool, names_a_read: bool) -> bool:
     """Beside the pattern's own tool, a like name (`cancel_refund`) or another named server's is another tool."""
     if is_present:
         return is_respelt(tool, pattern) and not names_a_server(pattern)
-    return is_respelt(tool, pattern) or (not is_listed_read and resembles(tool, pattern))
+    is_listed_otherwise = kind is not None and (kind == "read") != names_a_read
+    is_alike = not is_listed_otherwise and resembles(tool, pattern, names_a_read=names_a_read)
+    return is_alike or is_respelt(tool, pattern)

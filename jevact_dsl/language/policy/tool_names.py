@@ -26,16 +26,20 @@ def is_respelt(tool: Tool, pattern: str) -> bool:
     return _fits(_words(tool.name), _words(pattern))
 
 
-def resembles(tool: Tool, pattern: str) -> bool:
+def resembles(tool: Tool, pattern: str, *, names_a_read: bool = False) -> bool:
     """Whether the name may be the pattern with words in front, a version behind, or a slip of the keyboard."""
     words, wanted = _words(tool.name), _words(pattern)
-    if _READING_VERBS.intersection(words).difference(wanted) or (tool.read_only and _is_a_glob(wanted)):
+    is_of_another_kind = tool.read_only and not names_a_read
+    if _READING_VERBS.intersection(words).difference(wanted) or (is_of_another_kind and _is_a_glob(wanted)):
         return False
     endings = [*_endings(words), *_endings(_TRAILER.sub("", "_".join(words)).split("_"))]
     if any(_fits(ending, wanted) for ending in endings):
         return True
     # `refunds` and `order` are likely names for reads beside `refund` and `cancel_order`.
-    if tool.read_only or _is_a_glob(wanted):
+    if is_of_another_kind or _is_a_glob(wanted):
+        return False
+    # So is `get_orders` beside `get_order`.
+    if names_a_read and "".join(words).removesuffix("s").endswith("".join(wanted).removesuffix("s")):
         return False
     return words in _endings(wanted) or any(_is_misspelt("".join(ending), "".join(wanted)) for ending in endings)
 

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from fnmatch import fnmatchcase
+from typing import Any
 
 from jevact_dsl.conversation import Tool, ToolCall
-from jevact_dsl.language.runtime.conversion import Converter, Origin, converter
+from jevact_dsl.language.runtime.conversion import UNDECLARED, Converter, Origin, converter
 from jevact_dsl.language.runtime.frame import Situation
 from jevact_dsl.language.runtime.values import Cause, Unknown, Value
 from jevact_dsl.language.syntax.diagnostics import Code, DiagnosticReport, suggest
@@ -60,8 +61,8 @@ class Toolbox:
                 self._types[name] = replace(type_, label=f"the arguments of {name}")
         return join_loosely(*(self._types[name] for name in tools))
 
-    def arguments(self, call: ToolCall, *, own: bool) -> Value:
-        origin = Origin(f"the arguments of {call.name}", own)
+    def arguments(self, call: ToolCall, *, own: bool, undeclared: dict[int, list[Any]] | None = None) -> Value:
+        origin = Origin(f"the arguments of {call.name}", own, undeclared)
         if call.problem:
             return Unknown(f"{origin.label} {call.problem}", cause=Cause.UNREADABLE)
         if call.name not in self._converters:
@@ -71,5 +72,6 @@ class Toolbox:
     def proposed_arguments(self, call: ToolCall, situation: Situation) -> Value:
         key = self, call.index
         if key not in situation.cache:
-            situation.cache[key] = self.arguments(call, own=True)
+            undeclared = situation.cache.setdefault(UNDECLARED, {})
+            situation.cache[key] = self.arguments(call, own=True, undeclared=undeclared)
         return situation.cache[key]

@@ -22,6 +22,12 @@ class Origin(NamedTuple):
     label: str
     own: bool = False
     """Whether the agent or the application gave it. A field that they leave out is never excused."""
+    undeclared: dict[int, list[Any]] | None = None
+    """Collects the data that a record's type has no field for, by the `id` of the record."""
+
+
+UNDECLARED = object()
+"""Where a check's cache keeps `Origin.undeclared` for the proposed calls. `strings` reads it, as the tool will."""
 
 
 Converter = Callable[[Any, Origin], Value]
@@ -157,6 +163,8 @@ def _record(type_: Type, zone: tzinfo, path: str) -> Converter:
             else:
                 cause = Cause.ABSENT if origin.own else Cause.LEFT_OUT
                 record[name] = Unknown(f"`{paths[name]}` is missing from {origin.label}", cause=cause)
+        if origin.undeclared is not None and not data.keys() <= record.keys():
+            origin.undeclared[id(record)] = [inner for name, inner in data.items() if name not in record]
         return record
 
     return read

@@ -10,8 +10,6 @@ from typing import Any
 from jevact_dsl.language.runtime.logic import Doubt, Formula, leaves
 from jevact_dsl.language.runtime.values import EXACT, Choice, Unknown, Value
 
-UNKNOWN_IN_WORDS = "(unknown)"
-
 _JSON_VALUES = 2_000
 _TEXT_LENGTH = 400
 
@@ -60,7 +58,7 @@ def scalar_text(value: Value, zone: tzinfo) -> str:
 def in_words(value: Value, zone: tzinfo) -> str:
     """A value inside a sentence: one line, and of bounded length, whoever wrote it."""
     if isinstance(value, Unknown):
-        return UNKNOWN_IN_WORDS
+        return "(unknown)"
     if type(value) is tuple and not any(type(element) in (tuple, dict) for element in value):
         text = ", ".join(in_words(element, zone) for element in value[:_TEXT_LENGTH]) or "none"
     elif type(value) in (tuple, dict):
@@ -68,6 +66,11 @@ def in_words(value: Value, zone: tzinfo) -> str:
     else:
         text = scalar_text(value, zone)
     return shorten(text, _TEXT_LENGTH)
+
+
+def shows_an_unknown(text: str) -> bool:
+    """Whether a text that `in_words` made, or helped to make, has an unknown value in it."""
+    return "(unknown)" in text or '{"unknown": ' in text
 
 
 def as_literal(value: Value, zone: tzinfo, length: int = 120) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jevact_dsl.conversation import ToolCall
-from jevact_dsl.language.runtime.display import UNKNOWN_IN_WORDS, in_words, to_json
+from jevact_dsl.language.runtime.display import in_words, shows_an_unknown
 from jevact_dsl.language.runtime.expression import Expression
 from jevact_dsl.language.runtime.frame import Frame, Situation
-from jevact_dsl.language.runtime.values import Unknown, Value
+from jevact_dsl.language.runtime.values import Unknown
 from jevact_dsl.language.typecheck.terms import Slot
 
 NOTICE_INPUTS = {name: Slot(name) for name in ("tool", "rule", "reason", "hold_id")}
@@ -36,17 +36,16 @@ class Notice:
         """`call` supplies `args`. Without it, they are those of the proposal's call of `tool`, if it has just one."""
         frame = Frame(situation, call or _only_call(situation, tool))
         for slot, text in zip(NOTICE_INPUTS.values(), (tool, rule, reason, hold_id), strict=True):
-            is_usable = text and UNKNOWN_IN_WORDS not in text
-            frame.variables[slot] = text if is_usable else Unknown(f"there is no {slot.name}")
+            frame.variables[slot] = text or Unknown(f"there is no {slot.name}")
         texts = []
         for piece in self.pieces:
             if isinstance(piece, str):
                 texts.append(piece)
                 continue
             value = piece.evaluate(frame)
-            if value is None or frame.unsure_writes or _holds_unknown(value, situation):
-                return self.default
             text = in_words(value, situation.zone)
+            if value is None or shows_an_unknown(text) or frame.unsure_writes:
+                return self.default
             texts.append(json.dumps(text, ensure_ascii=False)[1:-1] if self.is_json else text)
         filled = "".join(texts)
         return filled if filled.strip() else self.default
@@ -55,7 +54,3 @@ class Notice:
 def _only_call(situation: Situation, tool: str | None) -> ToolCall | None:
     calls = [call for turn in situation.conversation.turns[-1:] for call in turn.calls if call.name == tool]
     return calls[0] if len(calls) == 1 else None
-
-
-def _holds_unknown(value: Value, situation: Situation) -> bool:
-    return '{"unknown": ' in json.dumps(to_json(value, situation.zone))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -23,6 +23,9 @@ class Section(BaseModel):
     """The base of every model that is read from YAML."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
+
+    misplaced: ClassVar[dict[str, str]] = {}
+    """Help for keys that belong in another section."""
 
 
 def load_yaml(path: str | Path, model: type[_Model]) -> tuple[_Model, Document]:
@@ -89,12 +92,9 @@ def _report(
     name = next((step for step in reversed(error["loc"]) if isinstance(step, str)), "the file")
     given, context = error["input"], error.get("ctx", {})
     if error["type"] == "extra_forbidden":
-        report.add(
-            Code.UNKNOWN_KEY,
-            document.key(*path).span,
-            f"unknown key `{name}`",
-            suggest(name, _keys_at(model, error["loc"][:-1])),
-        )
+        misplaced = getattr(_model_at(model, error["loc"][:-1]), "misplaced", {})
+        help = misplaced.get(name) or suggest(name, _keys_at(model, error["loc"][:-1]))
+        report.add(Code.UNKNOWN_KEY, document.key(*path).span, f"unknown key `{name}`", help)
     elif error["type"] == "missing":
         report.add(Code.MISSING_KEY, document.key(*path).span, f"`{name}` is missing", f"add `{name}:`", about=name)
     elif error["type"] == "value_error":
@@ -120,6 +120,11 @@ def _report(
 
 
 def _keys_at(model: type[BaseModel], location: KeyPath) -> list[str]:
+    found = _model_at(model, location)
+    return list(_fields(found)) if found else []
+
+
+def _model_at(model: type[BaseModel], location: KeyPath) -> type[BaseModel] | None:
     annotation: Any = model
     for step in location:
         if isinstance(annotation, type) and issubclass(annotation, BaseModel):
@@ -127,7 +132,7 @@ def _keys_at(model: type[BaseModel], location: KeyPath) -> list[str]:
         else:
             annotation = next(iter(get_args(annotation)[-1:]), None)
         annotation = next(_without_wrappers(annotation), None)
-    return list(_fields(annotation)) if isinstance(annotation, type) and issubclass(annotation, BaseModel) else []
+    return annotation if isinstance(annotation, type) and issubclass(annotation, BaseModel) else None
 
 
 def _fields(model: type[BaseModel]) -> dict[str, Any]:
