@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from jevact_dsl.errors import EngineError, InputError, JevactError, JudgeError
 
 if TYPE_CHECKING:
-    from jevact_dsl.gate import Decision, Gate, Step, Violation
+    from jevact_dsl.gate import Decision, Gate, Hold, Step, Violation
     from jevact_dsl.judge import Judge
     from jevact_dsl.language import Policy, PolicyError, load_policy
 
@@ -14,6 +14,7 @@ __all__ = [
     "Decision",
     "EngineError",
     "Gate",
+    "Hold",
     "InputError",
     "JevactError",
     "Judge",
@@ -27,7 +28,7 @@ __all__ = [
 
 # Imported on first use, so that a command pays only for what it needs.
 _HOMES = {
-    **dict.fromkeys(("Decision", "Gate", "Step", "Violation"), "gate"),
+    **dict.fromkeys(("Decision", "Gate", "Hold", "Step", "Violation"), "gate"),
     "Judge": "judge",
     **dict.fromkeys(("Policy", "PolicyError", "load_policy"), "language"),
 }

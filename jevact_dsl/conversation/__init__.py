@@ -10,7 +10,7 @@ from jevact_dsl.conversation.model import FEEDBACK_HEADER, Conversation, Role, T
 from jevact_dsl.conversation.reader import read_conversation
 from jevact_dsl.conversation.request import CheckInput, read_request
 from jevact_dsl.conversation.results import read_result
-from jevact_dsl.conversation.summaries import summary_heading
+from jevact_dsl.conversation.summaries import opens_as_summary, summary_heading
 from jevact_dsl.conversation.tools import Tool, read_tools, tool_entries
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "ToolResult",
     "Turn",
     "feedback_message",
+    "opens_as_summary",
     "read_conversation",
     "read_request",
     "read_result",

@@ -42,6 +42,8 @@ class ToolResult:
     """Whether this only reports progress, so that the call's final result is still to come."""
     timed_out: bool = False
     """Whether the format says that the caller stopped waiting, so that the call may or may not have had its effect."""
+    id: str = ""
+    """The id of its call, kept only when that call is not in the history."""
 
 
 @dataclass(frozen=True, slots=True)

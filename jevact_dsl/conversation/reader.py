@@ -205,7 +205,9 @@ class Reader:
         if call and not piece.running:
             self._waiting = self._waiting.without(call)
         text, value, flagged = read_result(piece.payload, piece.structured)
-        result = ToolResult(call, value, flagged or piece.flagged, piece.running, piece.timed_out)
+        result = ToolResult(
+            call, value, flagged or piece.flagged, piece.running, piece.timed_out, "" if call else piece.id
+        )
         self._turns.append(Turn("tool", text, index, result=result, cut=call is None))
 
     def _goes_before_the_proposal(self, piece: Result) -> bool:

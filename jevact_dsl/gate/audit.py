@@ -20,7 +20,7 @@ VERSION = 1
 
 AuditSink = Callable[[dict[str, Any]], object]
 
-_PLAIN_KEYS = ("rule", "tool", "call", "by", "questions", "unasked")
+_PLAIN_KEYS = ("id", "rule", "tool", "call", "by", "questions", "unasked")
 _OWNER_ONLY = 0o600
 
 
@@ -39,7 +39,7 @@ def audit_record(decision: Decision, policy: Policy, engine: str, *, with_text: 
         return record
     for key in ("facts", "feedback", "advice", "judge_error"):
         del record[key]
-    for key in ("violations", "shadow", "unknown", "advised"):
+    for key in ("violations", "shadow", "unknown", "advised", "holds"):
         record[key] = [{name: entry[name] for name in _PLAIN_KEYS if name in entry} for entry in record[key]]
         for entry in record[key]:
             # The name of a tool that the policy does not know is whatever the agent wrote.

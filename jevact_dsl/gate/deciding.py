@@ -4,10 +4,10 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jevact_dsl.errors import JudgeError
-from jevact_dsl.gate.checks import Check, CheckResults, checks_for
+from jevact_dsl.errors import JudgeError, StoreError
+from jevact_dsl.gate.checks import JUDGE_FAILED, STORE_FAILED, Check, CheckResults, checks_for
 from jevact_dsl.gate.checks.second_opinion import SecondOpinion, advice_for
-from jevact_dsl.gate.decision import CheckName, Decision
+from jevact_dsl.gate.decision import Decision, Hold, Verdict, Violation
 from jevact_dsl.gate.judging.requests import Answers, JudgeQuestion, JudgeRequest, JudgeRequests
 from jevact_dsl.gate.proposal import Proposal
 from jevact_dsl.judge import Reply
@@ -23,21 +23,22 @@ class _Begun(NamedTuple):
 
 class Deciding:
     """A decision in the making. Until `next_requests` is empty, the caller takes those to the judge and gives the
-    replies to `receive`. Then it takes the `decision`.
+    replies to `receive`. Then it has the `results` settled, and takes the `decision`.
     """
 
     def __init__(self, proposal: Proposal, requests: JudgeRequests, started: float) -> None:
-        self._proposal, self._requests, self._started = proposal, requests, started
+        self.proposal, self._requests, self._started = proposal, requests, started
         self._checks = checks_for(proposal)
         self._begun: list[_Begun] = []
-        self._results = CheckResults()
+        self._blocker: Check | None = None
+        self.results = CheckResults()
 
     def next_requests(self) -> list[JudgeRequest]:
         """Runs checks until one needs the judge. Empty once a check has blocked or all have passed."""
-        proposal = self._proposal
-        while not self._results.violations and (check := next(self._checks, None)):
+        proposal = self.proposal
+        while not self.results.violations and (check := next(self._checks, None)):
             opinion = SecondOpinion(proposal, check.calls_let_through())
-            can_ask = proposal.scopes or proposal.reviewer_scopes or proposal.explain
+            can_ask = proposal.scopes or proposal.reviewer_scopes or proposal.options.explain
             questions = [*check.questions(), *opinion.questions()] if can_ask else []
             self._begun.append(_Begun(check, opinion, questions))
             if questions and (requests := self._requests.prepare(questions, check.described())):
@@ -51,36 +52,72 @@ class Deciding:
 
     def _conclude(self, answers: Answers) -> None:
         check, opinion, questions = self._begun[-1]
-        check.conclude(answers, self._results)
-        opinion.conclude(answers, self._requests.reasons, self._results)
-        is_blocked_without_judge = any(violation.by != "judge" for violation in self._results.violations)
-        if check.on_judge_failure == "block" and not is_blocked_without_judge:
-            needed = [asked for asked in questions if asked.enforced and self._requests.can_ask(asked)]
-            self._results.add_judge_failures(asked.call for asked in needed if asked.id not in answers)
-
-    def decision(self) -> Decision:
-        results, requests, turn = self._results, self._requests, self._proposal.turn
-        name: CheckName = self._begun[0].check.name if self._begun else "none"
-        feedback, advised = None, results.advised
+        results = self.results
+        check.conclude(answers, results)
+        opinion.conclude(answers, self._requests.reasons, results)
+        if check.on_judge_failure == "block":
+            results.needs_the_store = True
+            if all(violation.by == "judge" for violation in results.violations) or self._may_release(check):
+                needed = [asked for asked in questions if asked.enforced and self._requests.can_ask(asked)]
+                results.add_judge_failures(asked.call for asked in needed if asked.id not in answers)
         if results.violations:
-            blocker = self._begun[-1].check
-            name, advised = blocker.name, []
-            feedback = blocker.feedback(results.violations, turn, self._proposal.policy)
+            self._blocker = check
+            if self._may_release(check) and not any(map(self._is_never_released, results.violations)):
+                results.waived += results.violations
+                results.violations = []
+
+    def _may_release(self, check: Check) -> bool:
+        return check.name in self.proposal.options.releasable
+
+    def _is_never_released(self, violation: Violation) -> bool:
+        """Where the gate itself blocks, it has not tested the call's quotas or asked whether it needs approval."""
+        policy = self.proposal.policy
+        return violation.by == "gate" and (violation.rule == JUDGE_FAILED or policy.can_hold or policy.has_quotas)
+
+    def without_the_store(self, error: StoreError) -> CheckResults:
+        """The results, given that the store has failed."""
+        results = self.results
+        if results.needs_the_store or results.held:
+            subjects = dict.fromkeys((call.name, call.index) for call in results.calls) or [(None, None)]
+            message = f"Nothing can be allowed until the gate's store works again: {error}"
+            failures = [Violation(STORE_FAILED, tool, index, "gate", message) for tool, index in subjects]
+            results.violations = [*failures, *results.violations]
+        self._requests.notes.append(f"The store could not be used: {error}")
+        return results
+
+    def decision(self, results: CheckResults) -> Decision:
+        """`results` are this check's own, once they have been settled."""
+        requests, turn = self._requests, self.proposal.turn
+        violations = results.violations or results.waived
+        verdict: Verdict = "block" if violations else "hold" if results.holds else "allow"
+        check = self._deciding_check(violations or results.holds)
+        advised = [] if violations else results.advised
         return Decision(
-            verdict="block" if results.violations else "allow",
-            check=name,
-            violations=results.violations,
+            verdict=verdict,
+            check=check.name if check else "none",
+            violations=violations,
             unknown=results.unknown,
             answers=results.answers,
             facts=results.facts,
-            feedback=feedback,
+            feedback=check.feedback(violations, turn, self.proposal.policy) if check and violations else None,
             usage={**requests.usage(), "seconds": time.perf_counter() - self._started},
             shadow=results.shadow,
             notes=list(dict.fromkeys(requests.notes)),
             judge_error=requests.error,
-            advice=advice_for(advised, turn) if advised else None,
+            advice=advice_for(advised, turn) if advised and verdict == "allow" else None,
             advised=advised,
+            holds=results.holds,
+            reservations=results.reservations,
             explanation=results.explanation,
             states=requests.states,
             conditions=results.conditions,
         )
+
+    def _deciding_check(self, failures: Sequence[Violation | Hold]) -> Check | None:
+        """The one that blocked or held, or else the first."""
+        checks = [begun.check for begun in self._begun]
+        if failures and failures[0].call is not None:
+            policy, turn = self.proposal.policy, self.proposal.turn
+            call = turn.calls[failures[0].call]
+            return next(check for check in checks if call in check.gates(policy, turn))
+        return self._blocker or next(iter(checks), None)

@@ -11,8 +11,8 @@ from jevact_dsl.language import Trace
 if TYPE_CHECKING:
     from jevact_dsl.gate.checks.conditions import Condition
 
-Verdict = Literal["allow", "block"]
-CheckName = Literal["write", "handoff", "end_of_turn", "none"]
+Verdict = Literal["allow", "block", "hold"]
+CheckName = Literal["write", "read", "reply", "handoff", "end_of_turn", "none"]
 RuleOutcome = Literal["passed", "failed", "advised", "unknown", "not asked", "open", "settled", "not needed"]
 
 _NOT_ANSWERED = "this engine does not answer "
@@ -42,6 +42,23 @@ class Violation(_Keyed):
     message: str
     questions: tuple[str, ...] = ()
     """The questions whose answers failed the rule."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hold(_Keyed):
+    """A call that waits for a person's approval, with the reason."""
+
+    id: str
+    rule: str
+    tool: str
+    call: int
+    """The call's position in the proposal."""
+    arguments: dict[str, Any]
+    message: str
+    conversation_id: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +123,9 @@ class Decision:
     """For an allowed proposal that the second opinion flagged: the feedback for one voluntary retry."""
     advised: list[Violation] = field(default_factory=list)
     """The calls that it flagged."""
+    holds: list[Hold] = field(default_factory=list)
+    reservations: Mapping[int, str] = field(default_factory=dict, repr=False, compare=False)
+    """For each call that counts towards a quota, by its position: what `Store.give_back` takes."""
     explanation: list[Explanation] = field(default_factory=list, repr=False)
     states: list[State] = field(default_factory=list, repr=False)
     conditions: "list[Condition]" = field(default_factory=list, repr=False, compare=False)
@@ -137,6 +157,7 @@ class Decision:
             "judge_error": self.judge_error,
             "advice": self.advice,
             "advised": entries(self.advised),
+            "holds": entries(self.holds),
         }
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -10,6 +10,11 @@ from jevact_dsl.language import shorten
 _LONGEST_CALL = 1_500
 _LONGEST_TEXT = 300
 _LONGEST_SHOWN = 4_000
+_WAYS_ON = (
+    "Do one of these: fix the call (look up what is missing first); ask the user for what is needed; "
+    "or explain to the user why it cannot be done."
+)
+_STOP = "Do not call this tool again now. Reply to the user instead: say what stands in the way, or ask what you need."
 _DISCARDED = "Your last message was discarded: the user did not see it, and none of its calls ran."
 
 
@@ -25,6 +30,11 @@ def describe_block(
         lines.append(f"{label if own else 'Held back with it'}: {shorten(call_text(call), _LONGEST_CALL)}")
         lines += _listed(own, numbered)
     return "\n".join(lines)
+
+
+def way_on(*, again: bool) -> str:
+    """The end of the feedback on a blocked call."""
+    return _STOP if again else _WAYS_ON
 
 
 def with_text_shown(feedback: str, shown: str) -> str:

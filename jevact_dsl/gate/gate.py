@@ -1,18 +1,18 @@
 """The gate, as applications use it."""
 
 import copy
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
-from inspect import isawaitable, iscoroutine
+from inspect import isawaitable, iscoroutine, iscoroutinefunction
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from jevact_dsl.conversation import Conversation, Turn
 from jevact_dsl.errors import InputError
 from jevact_dsl.gate.arms import Arm
 from jevact_dsl.gate.audit import AuditSink, audit_sink
 from jevact_dsl.gate.checks import may_be_gated
-from jevact_dsl.gate.decision import Decision
+from jevact_dsl.gate.decision import Decision, Hold
 from jevact_dsl.gate.judging.choosing import (
     choose_judge,
     choose_reviewer,
@@ -23,11 +23,27 @@ from jevact_dsl.gate.judging.choosing import (
 )
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
 from jevact_dsl.gate.loop import Loop, Step
-from jevact_dsl.gate.proposal import Moment, Only
+from jevact_dsl.gate.proposal import CheckOptions, Moment, Only
 from jevact_dsl.gate.runner import Runner
+from jevact_dsl.gate.state.memory import Memory
 from jevact_dsl.judge import Judge
 from jevact_dsl.judge.tuning import Tuning
 from jevact_dsl.language import Policy, ToolSource, load_policy
+
+if TYPE_CHECKING:
+    from jevact_dsl.store import Store
+
+
+class Given(TypedDict, total=False):
+    """The keywords that every check and step takes."""
+
+    now: Moment
+    """The default is the wall clock."""
+    context: Any
+    conversation_id: str | None
+    """Names the conversation, for its holds and for the store's memory of it."""
+    approved: Iterable[str | Hold]
+    """The holds that a person has approved, by their ids."""
 
 
 class Gate:
@@ -42,6 +58,8 @@ class Gate:
         audit: A file to append one JSON line to for each decision, or a function to call with each record.
         audit_text: Whether those records may hold facts and messages, which quote the conversation.
         shadow: Log what would be blocked, and block nothing.
+        store: A SQLite file or a PostgreSQL URL, for holds, quotas and the memory of conversations.
+        on_hold: A function to call with each new hold, so that it can tell someone.
         arm: A published ablation: `code`, `questions`, `placebo` or `random:RATE`.
     """
 
@@ -56,6 +74,8 @@ class Gate:
         audit: str | Path | AuditSink | None = None,
         audit_text: bool = False,
         shadow: bool = False,
+        store: "str | Path | Store | None" = None,
+        on_hold: Callable[[Hold], object] | None = None,
         arm: str | None = None,
     ) -> None:
         for name, switch in (("shadow", shadow), ("audit_text", audit_text)):
@@ -66,6 +86,11 @@ class Gate:
             policy = load_policy(policy, tools)
         elif tools is not None:
             policy = policy.with_tools(tools)
+        if on_hold is not None and (not callable(on_hold) or iscoroutinefunction(on_hold)):
+            raise InputError("`on_hold` is a plain function; an async one would never run, so use a queue's put")
+        _require_a_store(policy, has_one=store is not None)
+        memory = None if store is None else Memory(_open_store(store))
+        self._owns_the_store = isinstance(store, str | Path)
         chosen_arm = Arm.read(arm)
         sink = audit_sink(audit)
         judge, self._engine_was_chosen = choose_judge(engine, chosen_arm)
@@ -73,7 +98,9 @@ class Gate:
             require_engine(policy, has_reviewer=bool(reviewer))
         chosen_reviewer = choose_reviewer(reviewer, judge, chosen_arm)
         chosen_tuning = choose_tuning(tuning, judge, chosen_reviewer, policy)
-        self._runner = Runner(policy, judge, chosen_reviewer, chosen_tuning, chosen_arm, shadow, sink, audit_text)
+        self._runner = Runner(
+            policy, judge, chosen_reviewer, chosen_tuning, chosen_arm, shadow, sink, audit_text, memory, on_hold
+        )
         require_answers(policy, judge, self.cutoffs)
         require_opinions(policy, chosen_reviewer)
 
@@ -94,6 +121,10 @@ class Gate:
         return self._runner.shadow
 
     @property
+    def store(self) -> "Store | None":
+        return self._runner.store
+
+    @property
     def cutoffs(self) -> Cutoffs:
         """The tuning and the thresholds in force."""
         return self._runner.cutoffs
@@ -102,62 +133,64 @@ class Gate:
         """Another gate on the same judge and settings."""
         if not self._engine_was_chosen:
             require_engine(policy, has_reviewer=self.reviewer is not self.judge)
+        _require_a_store(policy, has_one=self.store is not None)
         gate = copy.copy(self)
         gate._runner = replace(self._runner, policy=policy, tuning=tuning or self._runner.tuning)
         require_answers(policy, gate.judge, gate.cutoffs)
         require_opinions(policy, gate.reviewer)
         return gate
 
-    def check(
-        self, messages: Sequence[Any], *, now: Moment = None, context: Any = None, explain: bool = False
-    ) -> Decision:
-        """Judge the last message. `explain` adds each rule's trace, and the states that the judge reads."""
-        self._require_a_full_check()
-        return self._logged(self._runner.decide(messages, now, context, explain=explain))
+    def with_store(self, store: "Store") -> Self:
+        """Another gate on the same policy, judge and settings. The caller closes the store."""
+        gate = copy.copy(self)
+        gate._runner, gate._owns_the_store = replace(self._runner, memory=Memory(store)), False
+        return gate
 
-    async def acheck(
-        self, messages: Sequence[Any], *, now: Moment = None, context: Any = None, explain: bool = False
-    ) -> Decision:
-        self._require_a_full_check()
-        return self._logged(await self._runner.adecide(messages, now, context, explain=explain))
+    def check(self, messages: Sequence[Any], *, explain: bool = False, **given: Unpack[Given]) -> Decision:
+        """Judge the last message. `explain` adds each rule's trace, and the states that the judge reads."""
+        return self._runner.report(self._runner.decide(messages, self._options(explain=explain, **given)))
+
+    async def acheck(self, messages: Sequence[Any], *, explain: bool = False, **given: Unpack[Given]) -> Decision:
+        return self._runner.report(await self._runner.adecide(messages, self._options(explain=explain, **given)))
+
+    def check_call(self, messages: Sequence[Any], call: int, **given: Unpack[Given]) -> Decision:
+        """Judge the call at this position of the last message, where its tool is about to run. It gives no advice."""
+        options = self._options(only=call, may_advise=False, **given)
+        return self._runner.report(self._runner.decide(messages, options))
+
+    async def acheck_call(self, messages: Sequence[Any], call: int, **given: Unpack[Given]) -> Decision:
+        options = self._options(only=call, may_advise=False, **given)
+        return self._runner.report(await self._runner.adecide(messages, options))
 
     def check_conversation(
         self,
         conversation: Conversation,
         *,
-        now: Moment = None,
-        context: Any = None,
         only: Only = None,
         ask_everything: bool = False,
         explain: bool = False,
+        **given: Unpack[Given],
     ) -> Decision:
         """As `check`, for messages already read. `only` judges one call, or the text, on its own account."""
-        self._require_a_full_check()
-        return self._logged(
-            self._runner.decide(conversation, now, context, only=only, ask_everything=ask_everything, explain=explain)
-        )
+        options = self._options(only=only, ask_everything=ask_everything, explain=explain, **given)
+        return self._runner.report(self._runner.decide(conversation, options))
 
     def may_check(self, turn: Turn, only: Only = None) -> bool:
         """False if no check could apply to this turn, or to this call or text of it."""
         return may_be_gated(self.policy, turn, only)
 
-    def _require_a_full_check(self) -> None:
+    def _options(self, **given: Any) -> CheckOptions:
         if (arm := self._runner.arm).is_blind:
             raise InputError(f"the arm {arm.name} works only in the decision loop, as in `step` and `serve`")
+        return CheckOptions(**given)
 
-    def _logged(self, decision: Decision) -> Decision:
-        self._runner.log(decision)
-        return decision
-
-    def loop(self, history: Sequence[Any], *, now: Moment = None, context: Any = None) -> Loop:
+    def loop(self, history: Sequence[Any], **given: Unpack[Given]) -> Loop:
         """The decision loop for one step, for a caller that talks to the agent's model itself."""
-        return Loop(self._runner, history, now, context)
+        return Loop(self._runner, history, CheckOptions(**given))
 
-    def step(
-        self, history: Sequence[Any], propose: Callable[[list[Any]], Any], *, now: Moment = None, context: Any = None
-    ) -> Step:
+    def step(self, history: Sequence[Any], propose: Callable[[list[Any]], Any], **given: Unpack[Given]) -> Step:
         """Call `propose` until a proposal gets through or the budget is spent. `history` is left as it is."""
-        loop = self.loop(history, now=now, context=context)
+        loop = self.loop(history, **given)
         while not loop.done:
             if iscoroutine(proposal := propose(loop.messages)):
                 proposal.close()
@@ -166,27 +199,38 @@ class Gate:
         return loop.step
 
     async def astep(
-        self,
-        history: Sequence[Any],
-        propose: Callable[[list[Any]], Awaitable[Any] | Any],
-        *,
-        now: Moment = None,
-        context: Any = None,
+        self, history: Sequence[Any], propose: Callable[[list[Any]], Awaitable[Any] | Any], **given: Unpack[Given]
     ) -> Step:
-        loop = self.loop(history, now=now, context=context)
+        loop = self.loop(history, **given)
         while not loop.done:
             proposal = propose(loop.messages)
             await loop.areview(await proposal if isawaitable(proposal) else proposal)
         return loop.step
 
     def close(self) -> None:
-        """Release the judge and the reviewer, which gates made by `with_policy` share."""
+        """Release the judge, the reviewer and the store, which gates made by `with_policy` share."""
         self.judge.close()
         if self.reviewer is not self.judge:
             self.reviewer.close()
+        if self.store and self._owns_the_store:
+            self.store.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _open_store(store: "str | Path | Store") -> "Store":
+    from jevact_dsl.store import Store
+
+    return store if isinstance(store, Store) else Store(store)
+
+
+def _require_a_store(policy: Policy, has_one: bool) -> None:
+    if policy.has_quotas and not has_one:
+        raise InputError(
+            f"the policy {policy.name} has quotas, which are counted in a store: "
+            'give --store jevact.db, or store="jevact.db" in Python'
+        )

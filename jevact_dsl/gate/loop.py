@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, assert_never
 
-from jevact_dsl.conversation import Conversation, Turn, reply_like, with_feedback
-from jevact_dsl.gate.checks import CHECKS, JUDGE_FAILED
-from jevact_dsl.gate.decision import Decision
-from jevact_dsl.gate.proposal import Moment
-from jevact_dsl.gate.runner import Runner
+from jevact_dsl.conversation import Conversation, reply_like, with_feedback
+from jevact_dsl.gate.checks import CHECKS, JUDGE_FAILED, STORE_FAILED, Check
+from jevact_dsl.gate.decision import Decision, Hold
+from jevact_dsl.gate.proposal import CheckOptions
+from jevact_dsl.gate.runner import Checked, Runner
 
-Outcome = Literal["passed", "revised", "refused", "released"]
+Outcome = Literal["passed", "revised", "refused", "released", "held"]
+
+# A failure's own message is for the operator, and may name a host or a file.
+_NOT_CHECKED = "It could not be checked just now."
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +40,16 @@ class Refuse:
     outcome: Literal["refused"] = "refused"
 
 
-Move = Propose | Deliver | Refuse
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """The last proposal needs a person's approval. Give this text in its place, or pause until they decide."""
+
+    text: str
+    holds: tuple[Hold, ...]
+    outcome: Literal["held"] = "held"
+
+
+Move = Propose | Deliver | Refuse | Wait
 """What the loop's caller must do next. Match on it with `assert_never`, so that a new move cannot let a call out."""
 
 
@@ -46,21 +58,27 @@ class Step:
     """How one step of the agent ended."""
 
     message: Any
-    """What to append to the history: the proposal that got through, or the refusal in the proposal's format."""
+    """What to append to the history: the proposal that got through, or the policy's text in the proposal's format."""
     decisions: list[Decision]
     outcome: Outcome
+    held: Any = None
+    """The proposal that waits for approval."""
+    holds: tuple[Hold, ...] = ()
 
 
 class Loop:
     """Until `done`, give `messages` to the agent's model and its proposal to `review`."""
 
-    def __init__(self, runner: Runner, history: Sequence[Any], now: Moment, context: Any) -> None:
-        self._runner, self._now, self._context = runner, now, context
-        self._history, self._earlier = runner.begin_step(history, now)
+    def __init__(self, runner: Runner, history: Sequence[Any], options: CheckOptions) -> None:
+        self._runner, self._options = runner, options
+        options.retries_on_advice = True
+        self._history, self._earlier = runner.begin_step(history, options.now)
         self._blocks: Counter[str] = Counter()
         self._proposal: Any = None
         self.decisions: list[Decision] = []
         self.move: Move = Propose()
+        self.is_resumed = False
+        """Whether the first proposal is one that a person has seen, which gets no advice."""
 
     @property
     def done(self) -> bool:
@@ -87,71 +105,91 @@ class Loop:
                 return Step(self._proposal, self.decisions, outcome)
             case Refuse(text, outcome):
                 return Step(reply_like(self._proposal, text), self.decisions, outcome)
+            case Wait(text, holds, outcome):
+                return Step(reply_like(self._proposal, text), self.decisions, outcome, self._proposal, holds)
             case _:
                 assert_never(self.move)
 
     def review(self, proposal: Any) -> Decision:
-        conversation = self._read(proposal)
-        decision = self._decide_blindly(conversation)
-        if decision is None:
-            decision = self._runner.decide(conversation, self._now, self._context, with_opinion=not self._was_advised)
-        return self._follow(decision, proposal, conversation.turns[-1])
+        conversation, options = self._read(proposal), self._next_options()
+        checked = self._decide_blindly(conversation) or self._runner.decide(conversation, options)
+        return self._follow(checked, proposal)
 
     async def areview(self, proposal: Any) -> Decision:
-        conversation = self._read(proposal)
-        decision = self._decide_blindly(conversation)
-        if decision is None:
-            decision = await self._runner.adecide(
-                conversation, self._now, self._context, with_opinion=not self._was_advised
-            )
-        return self._follow(decision, proposal, conversation.turns[-1])
-
-    @property
-    def _was_advised(self) -> bool:
-        """Advice is given once in a step. After it, proposals are judged by the rules alone."""
-        return any(decision.advice for decision in self.decisions)
+        conversation, options = self._read(proposal), self._next_options()
+        checked = self._decide_blindly(conversation) or await self._runner.adecide(conversation, options)
+        return self._follow(checked, proposal)
 
     def _read(self, proposal: Any) -> Conversation:
         if self.done:
             raise RuntimeError("the loop is done; start another for the next step")
         return self._runner.read_proposal(self._history, self._earlier, proposal)
 
-    def _decide_blindly(self, conversation: Conversation) -> Decision | None:
+    def _next_options(self) -> CheckOptions:
+        """Advice is given once in a step. After it, proposals are judged by the rules alone."""
+        policy = self._runner.policy
+        was_seen = self.is_resumed and not self.decisions
+        self._options.may_advise = not (was_seen or any(decision.advice for decision in self.decisions))
+        self._options.releasable = frozenset(
+            name
+            for name, kind in CHECKS.items()
+            if self._is_spent(kind) and kind.when_budget_is_spent(policy) == "release"
+        )
+        return self._options
+
+    def _is_spent(self, kind: type[Check]) -> bool:
+        budget: int = getattr(self._runner.policy.spec.budgets, kind.budget)
+        return self._blocks[kind.budget] >= budget
+
+    def _decide_blindly(self, conversation: Conversation) -> Checked | None:
         runner = self._runner
         if not runner.arm.is_blind:
             return None
-        return runner.in_shadow(runner.arm.decide_blindly(conversation.turns[-1], runner.policy, bool(self._blocks)))
+        decision = runner.arm.decide_blindly(conversation.turns[-1], runner.policy, bool(self._blocks))
+        proposal = runner.proposal(conversation, conversation, self._options)
+        return Checked(runner.in_shadow(decision), proposal, is_released=self._is_spent(CHECKS["write"]))
 
-    def _follow(self, decision: Decision, proposal: Any, turn: Turn) -> Decision:
-        move = self._move_after(decision, turn)
+    def _follow(self, checked: Checked, proposal: Any) -> Decision:
+        move = self._move_after(checked)
         if isinstance(move, Propose):
-            decision = replace(decision, feedback=move.feedback)
+            checked = checked._replace(decision=replace(checked.decision, feedback=move.feedback))
         outcome = None if isinstance(move, Propose) else move.outcome
         # If the decision cannot be logged, the loop must not be left ready to deliver.
-        self._runner.log(decision, attempt=len(self.decisions) + 1, outcome=outcome)
+        decision = self._runner.report(checked, attempt=len(self.decisions) + 1, outcome=outcome)
         self.move, self._proposal = move, proposal
         self.decisions.append(decision)
         return decision
 
-    def _move_after(self, decision: Decision, turn: Turn) -> Move:
+    def _move_after(self, checked: Checked) -> Move:
+        decision, policy = checked.decision, self._runner.policy
         match decision.verdict:
             case "allow":
                 if decision.advice:
                     return Propose(decision.advice)
                 return Deliver("revised" if self.decisions else "passed")
+            case "hold":
+                hold = decision.holds[0]
+                text = policy.holding.fill(
+                    checked.proposal.situation, tool=hold.tool, rule=hold.rule, reason=hold.message, hold_id=hold.id
+                )
+                return Wait(text, tuple(decision.holds))
             case "block":
-                return self._move_after_a_block(decision, turn)
+                return self._move_after_a_block(checked)
             case _:
                 assert_never(decision.verdict)
 
-    def _move_after_a_block(self, decision: Decision, turn: Turn) -> Move:
-        policy, check = self._runner.policy, CHECKS[decision.check]
-        if any((violation.rule, violation.by) == (JUDGE_FAILED, "gate") for violation in decision.violations):
-            return Refuse(policy.spec.refusal)
-        self._blocks[check.budget] += 1
-        blocks = self._blocks[check.budget]
-        if blocks <= getattr(policy.spec.budgets, check.budget):
-            return Propose(check.feedback(decision.violations, turn, policy, again=blocks > 1))
-        if check.when_budget_is_spent(policy) == "release" or self._runner.arm.is_blind:
+    def _move_after_a_block(self, checked: Checked) -> Move:
+        decision, policy = checked.decision, self._runner.policy
+        check, first = CHECKS[decision.check], decision.violations[0]
+        if checked.is_released:
             return Deliver("released")
-        return Refuse(policy.spec.refusal)
+        if any(v.by == "gate" and v.rule in (JUDGE_FAILED, STORE_FAILED) for v in decision.violations):
+            reason = _NOT_CHECKED
+        elif self._is_spent(check):
+            reason = first.message
+        else:
+            self._blocks[check.budget] += 1
+            again = self._blocks[check.budget] > 1
+            return Propose(check.feedback(decision.violations, checked.proposal.turn, policy, again=again))
+        situation = checked.proposal.situation
+        return Refuse(policy.refusal.fill(situation, tool=first.tool, rule=first.rule, reason=reason))

@@ -1,6 +1,6 @@
 """A proposal, with the clock and the context that the caller gives for judging it."""
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from enum import Enum
@@ -8,8 +8,9 @@ from typing import Any, Literal
 from uuid import UUID
 
 from jevact_dsl import limits
-from jevact_dsl.conversation import ToolCall, Turn
+from jevact_dsl.conversation import Conversation, ToolCall, Turn
 from jevact_dsl.errors import InputError
+from jevact_dsl.gate.decision import CheckName, Hold
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
 from jevact_dsl.judge import Scope
 from jevact_dsl.language import Origin, Policy, Situation, Unknown, Value, converter, shorten, to_time
@@ -21,7 +22,30 @@ Only = int | Literal["text"] | None
 _ORIGIN = Origin("the context", own=True)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
+class CheckOptions:
+    """What the caller gives for one check, besides the messages."""
+
+    now: Moment = None
+    context: Any = None
+    conversation_id: str | None = None
+    approved: Iterable[str | Hold] = ()
+    only: Only = None
+    ask_everything: bool = False
+    """Whether to ask even the questions that cannot change the verdict, as tuning needs."""
+    explain: bool = False
+    may_advise: bool = True
+    retries_on_advice: bool = False
+    """Whether a proposal that gets advice is discarded, as in the loop."""
+    releasable: frozenset[CheckName] = frozenset()
+    """The checks whose budget is spent, and which let a proposal out although they block it."""
+
+    def __post_init__(self) -> None:
+        self.conversation_id = read_conversation_id(self.conversation_id)
+        self.approved = () if self.approved == () else _read_approved(self.approved)
+
+
+@dataclass(slots=True)
 class Proposal:
     """The agent's last turn, with everything that its checks need. The part that a judge is told is a `Proposed`."""
 
@@ -32,16 +56,25 @@ class Proposal:
     """What the judge can read."""
     reviewer_scopes: frozenset[Scope] | None
     """What the engine that gives the second opinion can read. None if no opinion is wanted on this proposal."""
-    context_problem: str | None = None
-    only_judged_rules: bool = False
-    only: Only = None
-    ask_everything: bool = False
-    """Whether to ask even the questions that cannot change the verdict, as tuning needs."""
-    explain: bool = False
+    for_the_judge: Conversation
+    options: CheckOptions
+    context_problems: Mapping[str, Sequence[str]]
+    """By the context's field."""
+    only_judged_rules: bool
+    shadow: bool
 
     @property
     def turn(self) -> Turn:
         return self.situation.conversation.turns[-1]
+
+    def context_lacks(self, fields: Set[str]) -> str | None:
+        """What is wrong with these fields of the context."""
+        if not self.context_problems:
+            return None
+        found = dict.fromkeys(p for name, problems in self.context_problems.items() if name in fields for p in problems)
+        if not found:
+            return None
+        return f"The application did not supply the context that the policy needs: {'; '.join(list(found)[:3])}."
 
 
 def is_covered(call: ToolCall | None, only: Only) -> bool:
@@ -56,6 +89,28 @@ def read_now(now: Moment, zone: tzinfo) -> datetime:
         raise InputError(f"`now` is {shorten(repr(now), 60)}, but {error}; write it like 2025-01-31T14:30") from None
 
 
+def read_conversation_id(given: object) -> str | None:
+    if given is None:
+        return None
+    if isinstance(given, bool) or not isinstance(given, str | int | UUID):
+        raise InputError(f"`conversation_id` is a text, not {type(given).__name__}")
+    name = str(given)
+    # An empty one is some missing value, and would give every user the same memory.
+    if not name.strip() or not name.isprintable() or len(name) > limits.CONVERSATION_ID_CHARACTERS:
+        most = limits.CONVERSATION_ID_CHARACTERS
+        raise InputError(f"`conversation_id` must have 1 to {most} printable characters, or be None")
+    return name
+
+
+def _read_approved(given: Iterable[str | Hold] | None) -> Sequence[str | Hold]:
+    approved = (given,) if isinstance(given, str | Hold) else given or ()
+    if isinstance(approved, Iterable) and not isinstance(approved, Mapping):
+        approved = tuple(approved)
+        if all(isinstance(entry, str | Hold) for entry in approved):
+            return approved
+    raise InputError("`approved` is a list of the ids of holds")
+
+
 class ContextReader:
     """Converts the application's facts to the shape that the policy declares."""
 
@@ -63,14 +118,19 @@ class ContextReader:
         self._shape = policy.spec.context
         self._convert = converter(policy.context, policy.zone) if self._shape else None
 
-    def read(self, context: Any) -> tuple[Value, str | None]:
-        """The context as rules see it, and what is wrong with it."""
+    def read(self, context: Any) -> tuple[Value, dict[str, list[str]]]:
+        """The context as rules see it, and what is wrong with each of its fields."""
         if self._convert is None:
-            return None, None
+            return None, {}
         value = self._convert({} if context is None else _as_data(context, limits.NESTING), _ORIGIN)
-        problems = list(dict.fromkeys(_problems(value, self._shape, "")))
-        problem = f"The application did not supply the context that the policy needs: {'; '.join(problems[:3])}."
-        return value, problem if problems else None
+        if type(value) is not dict:
+            return value, {name: list(_problems(value, self._shape, "")) for name in self._shape}
+        problems: dict[str, list[str]] = {}
+        for name, inner in value.items():
+            declared = name if name in self._shape else "*"
+            for problem in _problems(inner, self._shape.get(declared), name):
+                problems.setdefault(declared, []).append(problem)
+        return value, problems
 
 
 def _as_data(given: Any, depth: int) -> Any:

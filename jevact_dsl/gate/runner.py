@@ -1,22 +1,25 @@
-"""The I/O round a check: reading the messages, calling the judge, and logging the decision."""
+"""The I/O round a check: reading the messages, calling the judge and the store, and logging the decision."""
 
+import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jevact_dsl.conversation import Conversation, ConversationCache, Turn
 from jevact_dsl.conversation.reader import checked_messages
-from jevact_dsl.errors import InputError, JevactError, JudgeError
+from jevact_dsl.errors import InputError, JevactError, JudgeError, StoreError
 from jevact_dsl.gate.arms import Arm
 from jevact_dsl.gate.audit import AuditSink, audit_record
 from jevact_dsl.gate.deciding import Deciding
-from jevact_dsl.gate.decision import Decision
+from jevact_dsl.gate.decision import Decision, Hold
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
 from jevact_dsl.gate.judging.prefetch import Prefetcher
 from jevact_dsl.gate.judging.requests import Consultant, JudgeRequest, JudgeRequests
-from jevact_dsl.gate.proposal import ContextReader, Moment, Only, Proposal, read_now
+from jevact_dsl.gate.proposal import CheckOptions, ContextReader, Moment, Proposal, read_now
+from jevact_dsl.gate.state.memory import Memory, Recalled
+from jevact_dsl.gate.state.settling import settle, settle_without_a_store
 from jevact_dsl.gate.telemetry import check_span, describe
 from jevact_dsl.judge import Judge, Reply
 from jevact_dsl.judge.reading import StateWriter
@@ -25,6 +28,19 @@ from jevact_dsl.language import Policy, Situation
 
 if TYPE_CHECKING:
     from jevact_dsl.judge.workers import Workers
+    from jevact_dsl.store import Store
+
+logger = logging.getLogger(__name__)
+
+
+class Checked(NamedTuple):
+    """A decision, with what it was about."""
+
+    decision: Decision
+    proposal: Proposal
+    is_released: bool = False
+    """Whether only checks that are `releasable` block it."""
+    new_holds: Sequence[Hold] = ()
 
 
 @dataclass
@@ -40,6 +56,8 @@ class Runner:
     shadow: bool
     audit: AuditSink | None
     audit_text: bool
+    memory: Memory | None
+    on_hold: Callable[[Hold], object] | None
     conversations: ConversationCache = field(default_factory=ConversationCache)
 
     def __post_init__(self) -> None:
@@ -55,63 +73,102 @@ class Runner:
         return Consultant(judge, StateWriter(self.policy.text, self.policy.zone, judge))
 
     @property
+    def store(self) -> "Store | None":
+        return self.memory.store if self.memory else None
+
+    @property
     def cutoffs(self) -> Cutoffs:
         return Cutoffs(self.tuning, self.policy.spec.threshold, self.judge.thresholds)
 
-    def decide(self, given: Sequence[Any] | Conversation, now: Moment, context: Any, **how: Any) -> Decision:
+    def decide(self, given: Sequence[Any] | Conversation, options: CheckOptions) -> Checked:
         with check_span() as span:
-            deciding = self._begin(given, now, context, **how)
+            started = time.perf_counter()
+            conversation = self._read(given)
+            recalled = self._recall(conversation, options)
+            deciding = self._begin(conversation, recalled, options, started)
             while requests := deciding.next_requests():
                 deciding.receive(self._ask_all(requests))
-            decision = self.in_shadow(deciding.decision())
-            describe(span, decision, self.policy, self.judge.name)
-        return decision
+            checked = self._settle(deciding, recalled)
+            describe(span, checked.decision, self.policy, self.judge.name)
+        return checked
 
-    async def adecide(self, given: Sequence[Any] | Conversation, now: Moment, context: Any, **how: Any) -> Decision:
+    async def adecide(self, given: Sequence[Any] | Conversation, options: CheckOptions) -> Checked:
         import asyncio
 
         with check_span() as span:
-            deciding = self._begin(given, now, context, **how)
+            started = time.perf_counter()
+            conversation, recalled = self._read(given), None
+            if self.store and options.conversation_id:
+                recalled = await asyncio.to_thread(self._recall, conversation, options)
+            deciding = self._begin(conversation, recalled, options, started)
             # Fitting a state to the context counts its tokens, which would hold up the event loop.
             is_quick = self.judge.context_tokens is None and self.reviewer.context_tokens is None
             while requests := deciding.next_requests() if is_quick else await asyncio.to_thread(deciding.next_requests):
                 deciding.receive(await asyncio.gather(*map(_aask, requests)))
-            decision = self.in_shadow(deciding.decision())
-            describe(span, decision, self.policy, self.judge.name)
-        return decision
+            if self.store and (recalled or deciding.results.calls or deciding.results.needs_the_store):
+                checked = await asyncio.to_thread(self._settle, deciding, recalled)
+            else:
+                checked = self._settle(deciding, recalled)
+            describe(span, checked.decision, self.policy, self.judge.name)
+        return checked
 
-    def _begin(
-        self,
-        given: Sequence[Any] | Conversation,
-        now: Moment,
-        context: Any,
-        *,
-        only: Only = None,
-        ask_everything: bool = False,
-        explain: bool = False,
-        with_opinion: bool = True,
-    ) -> Deciding:
-        started = time.perf_counter()
+    def _read(self, given: Sequence[Any] | Conversation) -> Conversation:
         conversation = given if isinstance(given, Conversation) else self.conversations.read(given)
         self._require_tools()
         if not conversation.turns or conversation.turns[-1].role != "agent":
             found = f"it is from the {conversation.turns[-1].role}" if conversation.turns else "there are no messages"
             raise InputError(f"the last message must be the agent's proposal, but {found}")
-        zone = self.policy.zone
-        facts, problem = self._context.read(context)
-        proposal = Proposal(
+        return conversation
+
+    def _recall(self, conversation: Conversation, options: CheckOptions) -> Recalled | StoreError | None:
+        if self.memory is None or options.conversation_id is None:
+            return None
+        try:
+            return self.memory.recall(options.conversation_id, conversation)
+        except StoreError as error:
+            return error
+
+    def _begin(
+        self, given: Conversation, recalled: Recalled | StoreError | None, options: CheckOptions, started: float
+    ) -> Deciding:
+        if isinstance(options.only, int) and not 0 <= options.only < len(given.turns[-1].calls):
+            raise InputError(f"the last message has no call at position {options.only}")
+        whole, for_the_judge = (
+            (recalled.whole, recalled.for_the_judge) if type(recalled) is Recalled else (given, given)
+        )
+        proposal = self.proposal(whole, for_the_judge, options)
+        return Deciding(proposal, JudgeRequests(proposal, self._judge, self._reviewer), started)
+
+    def proposal(self, whole: Conversation, for_the_judge: Conversation, options: CheckOptions) -> Proposal:
+        zone, opinion = self.policy.zone, self.policy.spec.second_opinion
+        facts, problems = self._context.read(options.context)
+        wants_opinion = self.arm.name == "full" and (options.may_advise or (opinion and opinion.on_flag != "advise"))
+        return Proposal(
             self.policy,
-            Situation(conversation, read_now(now, zone), zone, facts),
+            Situation(whole, read_now(options.now, zone), zone, facts),
             self.cutoffs,
             self.judge.scopes,
-            self.reviewer.scopes if with_opinion and self.arm.name == "full" else None,
-            context_problem=problem,
+            self.reviewer.scopes if wants_opinion else None,
+            for_the_judge,
+            options,
+            problems,
             only_judged_rules=self.arm.name == "questions",
-            only=only,
-            ask_everything=ask_everything,
-            explain=explain,
+            shadow=self.shadow,
         )
-        return Deciding(proposal, JudgeRequests(proposal, self._judge, self._reviewer), started)
+
+    def _settle(self, deciding: Deciding, recalled: Recalled | StoreError | None) -> Checked:
+        proposal = deciding.proposal
+        if self.memory is None:
+            results = settle_without_a_store(proposal, deciding.results)
+        elif isinstance(recalled, StoreError):
+            results = deciding.without_the_store(recalled)
+        else:
+            try:
+                results = settle(proposal, deciding.results, self.memory, recalled)
+            except StoreError as error:
+                results = deciding.without_the_store(error)
+        is_released = bool(results.waived) and not results.violations
+        return Checked(self.in_shadow(deciding.decision(results)), proposal, is_released, results.new_holds)
 
     def _ask_all(self, requests: Sequence[JudgeRequest]) -> list[Reply | JudgeError]:
         """The judge's requests go in turn. A reviewer of its own works on its request meanwhile."""
@@ -138,9 +195,19 @@ class Runner:
         shadow = decision.violations + decision.shadow
         return replace(decision, verdict="allow", violations=[], shadow=shadow, feedback=None, advice=None)
 
-    def log(self, decision: Decision, **step: Any) -> None:
+    def report(self, checked: Checked, **step: Any) -> Decision:
+        """Logs the decision, and tells the application of new holds."""
+        decision = checked.decision
+        if self.on_hold is not None:
+            for hold in checked.new_holds:
+                try:
+                    self.on_hold(hold)
+                except Exception:
+                    # The hold stands, and the user should hear that the call is waiting.
+                    logger.exception("`on_hold` failed, so nobody may have been told of %s", hold.id)
         if self.audit is not None:
             self.audit(audit_record(decision, self.policy, self.judge.name, with_text=self.audit_text, **step))
+        return decision
 
     def begin_step(self, history: Sequence[Any], now: Moment) -> tuple[list[Any], tuple[Turn, ...]]:
         """Whatever is wrong with the history or the clock is raised before the agent's model is paid."""
@@ -159,6 +226,11 @@ class Runner:
         answered = [turn.result.call for turn in proposed if turn.result]
         if any(call not in answered for turn in proposed for call in turn.calls):
             raise InputError("a proposal must be one assistant message, and this one holds several with calls")
+        said = [turn.text for turn in proposed if turn.role == "agent" and turn.text]
+        if said and self.policy.replies:
+            # Calls that the provider ran may split the text, and all of it reaches the user.
+            whole = replace(turns[-1], text="\n".join([*said, turns[-1].text]), memo={})
+            return Conversation((*turns[:-1], whole))
         return conversation
 
     def _require_tools(self) -> None:

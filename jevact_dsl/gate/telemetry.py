@@ -41,6 +41,7 @@ def describe(span: "Span | None", decision: Decision, policy: Policy, engine: st
         "violations": [violation.rule for violation in decision.violations],
         "shadow": [violation.rule for violation in decision.shadow],
         "advised": [flag.rule for flag in decision.advised],
+        "holds": [hold.rule for hold in decision.holds],
         "unknown": [rule.rule for rule in decision.unknown],
         **decision.usage,
     }

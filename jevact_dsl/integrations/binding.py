@@ -6,11 +6,12 @@ from datetime import datetime
 from inspect import iscoroutinefunction
 from typing import Any, TypedDict
 
-from jevact_dsl import Decision, Gate
+from jevact_dsl import Decision, Gate, Hold
 from jevact_dsl.conversation import feedback_message
 from jevact_dsl.errors import InputError
 from jevact_dsl.gate import Loop, Move
 from jevact_dsl.gate.feedback import with_text_shown
+from jevact_dsl.gate.gate import Given
 from jevact_dsl.providers.tool_sets import gate_for_tools
 from jevact_dsl.providers.ungateable import refuse_streamed_text
 
@@ -22,7 +23,7 @@ class StepReport:
     """What `on_step` is told of a step that has ended."""
 
     outcome: str
-    """`passed`, `revised`, `refused` or `released`."""
+    """`passed`, `revised`, `refused`, `released` or `held`."""
     decisions: tuple[Decision, ...]
     """One for each proposal."""
     usage: tuple[Any, ...]
@@ -36,6 +37,7 @@ class Options(TypedDict, total=False):
 
     context: Mapping[str, Any] | Callable[[Any], Any] | None
     now: Time | Callable[[], Time]
+    conversation_id: str | Callable[[Any], str | None] | None
     on_step: Callable[[StepReport], object] | None
     stream_text: bool
 
@@ -47,6 +49,8 @@ class Binding:
     gate: Gate
     context: Mapping[str, Any] | Callable[[Any], Any] | None = None
     now: Time | Callable[[], Time] = None
+    conversation_id: str | Callable[[Any], str | None] | None = None
+    """In place of the framework's own thread id."""
     on_step: Callable[[StepReport], object] | None = None
     stream_text: bool = False
     """Whether a stream's text goes out as it arrives, so that only calls are held."""
@@ -54,7 +58,7 @@ class Binding:
     def __post_init__(self) -> None:
         if not isinstance(self.gate, Gate):
             raise InputError(f"`gate` must be a Gate, not {type(self.gate).__name__}")
-        for name in ("context", "now", "on_step"):
+        for name in ("context", "now", "conversation_id", "on_step"):
             if iscoroutinefunction(getattr(self, name)):
                 raise InputError(f"`{name}` is called without `await`, so it cannot be an async function")
         if not isinstance(self.stream_text, bool):
@@ -66,9 +70,25 @@ class Binding:
         """A policy with no tool schemas of its own takes those of the request."""
         return gate_for_tools(self.gate, tools()) if self.gate.policy.needs_tools else self.gate
 
-    def loop(self, gate: Gate, history: Sequence[Any], run: Any) -> Loop:
-        context = self.context(run) if callable(self.context) else self.context
-        return gate.loop(history, now=self.now() if callable(self.now) else self.now, context=context)
+    def given(self, run: Any, thread_id: str | None = None, approved: Iterable[str | Hold] = ()) -> Given:
+        """The keywords for a check or a loop in this run."""
+        named = self.conversation_id(run) if callable(self.conversation_id) else self.conversation_id
+        return Given(
+            now=self.now() if callable(self.now) else self.now,
+            context=self.context(run) if callable(self.context) else self.context,
+            conversation_id=thread_id if named is None else named,
+            approved=approved,
+        )
+
+    def loop(
+        self,
+        gate: Gate,
+        history: Sequence[Any],
+        run: Any,
+        thread_id: str | None = None,
+        approved: Iterable[str | Hold] = (),
+    ) -> Loop:
+        return gate.loop(history, **self.given(run, thread_id, approved))
 
     def report(self, loop: Loop, usage: Sequence[Any], run: Any) -> None:
         """Tells `on_step` of a step, once that has ended."""
@@ -79,10 +99,22 @@ class Binding:
 class Attempts:
     """One step's proposals. While `move` is `Propose`, an adapter asks its model with `feedback` added."""
 
-    def __init__(self, binding: Binding, history: Sequence[Any], run: Any, tools: Callable[[], Any]) -> None:
+    def __init__(
+        self,
+        binding: Binding,
+        history: Sequence[Any],
+        run: Any,
+        tools: Callable[[], Any],
+        thread_id: str | None = None,
+        *,
+        approved: Iterable[str | Hold] = (),
+        resumed: bool = False,
+    ) -> None:
+        """`resumed` says that the first proposal is one that a person has seen, which gets no advice."""
         gate = binding.gate_for(tools)
         self.policy = gate.policy
-        self._loop = binding.loop(gate, history, run)
+        self._loop = binding.loop(gate, history, run, thread_id, approved)
+        self._loop.is_resumed = resumed
         self._binding, self._run = binding, run
         self.usage: list[Any] = []
         self.shown_text = ""
@@ -91,6 +123,10 @@ class Attempts:
     @property
     def move(self) -> Move:
         return self._loop.move
+
+    @property
+    def decisions(self) -> list[Decision]:
+        return self._loop.decisions
 
     @property
     def feedback(self) -> list[dict[str, Any]]:

@@ -3,23 +3,29 @@
 from collections.abc import Iterator
 
 from jevact_dsl.conversation import Turn
-from jevact_dsl.gate.checks.base import JUDGE_FAILED, Check, CheckResults
+from jevact_dsl.gate.checks.base import JUDGE_FAILED, STORE_FAILED, Check, CheckResults
 from jevact_dsl.gate.checks.end_of_turn import EndOfTurnCheck
 from jevact_dsl.gate.checks.handoff import HandoffCheck
+from jevact_dsl.gate.checks.read import ReadCheck
+from jevact_dsl.gate.checks.reply import ReplyCheck
 from jevact_dsl.gate.checks.write import WriteCheck
 from jevact_dsl.gate.decision import CheckName
 from jevact_dsl.gate.proposal import Only, Proposal, is_covered
 from jevact_dsl.language import Policy
 
-__all__ = ["CHECKS", "JUDGE_FAILED", "Check", "CheckResults", "checks_for", "may_be_gated"]
+__all__ = ["CHECKS", "JUDGE_FAILED", "STORE_FAILED", "Check", "CheckResults", "checks_for", "may_be_gated"]
 
-CHECKS: dict[CheckName, type[Check]] = {kind.name: kind for kind in (WriteCheck, HandoffCheck, EndOfTurnCheck)}
+CHECKS: dict[CheckName, type[Check]] = {
+    kind.name: kind for kind in (WriteCheck, ReadCheck, ReplyCheck, HandoffCheck, EndOfTurnCheck)
+}
 """In the order in which they run. The first that blocks ends the check."""
 
 
 def checks_for(proposal: Proposal) -> Iterator[Check]:
     for kind in CHECKS.values():
-        subjects = [part for part in kind.gates(proposal.policy, proposal.turn) if is_covered(part, proposal.only)]
+        subjects = [
+            part for part in kind.gates(proposal.policy, proposal.turn) if is_covered(part, proposal.options.only)
+        ]
         if subjects and not (check := kind(proposal, subjects)).is_exempt:
             yield check
 

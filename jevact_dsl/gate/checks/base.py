@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Literal
 
 from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.gate.checks.conditions import Condition
-from jevact_dsl.gate.decision import CheckName, Explanation, UnknownRule, Violation
+from jevact_dsl.gate.checks.quotas import Claim
+from jevact_dsl.gate.decision import CheckName, Explanation, Hold, UnknownRule, Violation
 from jevact_dsl.gate.judging.cutoffs import Cutoffs, Distribution
 from jevact_dsl.gate.judging.requests import Answers, JudgeQuestion
 from jevact_dsl.gate.proposal import Proposal
@@ -17,6 +18,8 @@ from jevact_dsl.language import Policy
 
 JUDGE_FAILED = "judge"
 """The rule that a violation names when the judge gave no answer. It is the gate that blocks then, not the judge."""
+STORE_FAILED = "store"
+"""The same for a store that cannot be used."""
 
 Subject = ToolCall | None
 """A part of a proposal: one of its calls, or None for its text."""
@@ -34,6 +37,18 @@ class CheckResults:
     facts: dict[str, Any] = field(default_factory=dict)
     explanation: list[Explanation] = field(default_factory=list)
     conditions: list[Condition] = field(default_factory=list)
+    waived: list[Violation] = field(default_factory=list)
+    """Those of a check whose budget is spent, and which then releases the proposal."""
+    held: list[Violation] = field(default_factory=list)
+    """The failures that a person's approval would lift."""
+    claims: list[Claim] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
+    """Those whose rules were applied."""
+    needs_the_store: bool = False
+    """Whether the proposal must be blocked if the gate has a store and cannot use it."""
+    holds: list[Hold] = field(default_factory=list)
+    new_holds: list[Hold] = field(default_factory=list)
+    reservations: dict[int, str] = field(default_factory=dict)
 
     def add_unasked(self, rule: str, questions: Iterable[str], tool: str | None, call: int | None) -> None:
         self.unknown.append(UnknownRule.for_unasked(rule, questions, tool, call))
@@ -55,7 +70,7 @@ class Check(ABC):
     budget: ClassVar[Literal["write", "handoff"]]
     """Which of the policy's `budgets` its blocks spend."""
     on_judge_failure: ClassVar[Literal["block", "allow"]]
-    """A block for this reason is never revised or released: the step is refused at once."""
+    """The same goes for the store. Such a block is never revised or released: the step is refused at once."""
 
     @staticmethod
     @abstractmethod

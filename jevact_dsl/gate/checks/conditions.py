@@ -16,6 +16,7 @@ class Condition:
 
     rule: Rule
     tool: str | None
+    """Its key in `Policy.rules_by_tool`."""
     call: int | None
     truth: Truth
     questions: Mapping[str, QuestionSpec]

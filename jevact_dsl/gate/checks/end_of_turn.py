@@ -99,7 +99,7 @@ class EndOfTurnCheck(Check):
         if blocks := tool != self._nothing and at_least(answer[tool], _SURE_ENOUGH):
             message = f"The error {shorten(self._errors[0], 200)!r} is unhandled. {tool} can deal with it: call it."
             results.violations.append(Violation(END_OF_TURN, None, None, "judge", message, (END_OF_TURN,)))
-        if self._proposal.explain:
+        if self._proposal.options.explain:
             results.explanation.append(Explanation(END_OF_TURN, None, None, "failed" if blocks else "passed"))
 
 

@@ -107,7 +107,7 @@ class HandoffCheck(Check):
         return any(call.name in handoff.tools and call not in failed for call in last.calls)
 
     def questions(self) -> Sequence[JudgeQuestion]:
-        if not self._proposal.ask_everything and any(attempt.surely_fails for attempt in self._attempts):
+        if not self._proposal.options.ask_everything and any(attempt.surely_fails for attempt in self._attempts):
             return ()
         return [ask for attempt in self._attempts for ask in attempt.questions]
 
@@ -211,7 +211,7 @@ class _Attempt:
                 (results.shadow if step.spec.shadow else results.violations).append(self._open(step, by_code))
             elif outcome == "not asked" and not self._has_judge:
                 results.add_unasked(step.spec.id, [step.spec.id], rules.tool, rules.index)
-            if self._proposal.explain:
+            if self._proposal.options.explain:
                 test = step.open_if if by_code == "open" else step.settled_if or step.open_if
                 trace = partial(test.trace, rules.frame) if test else None
                 results.explanation.append(Explanation(step.spec.id, rules.tool, rules.index, outcome, trace))

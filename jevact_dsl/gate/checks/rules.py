@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from jevact_dsl.conversation import ToolCall
 from jevact_dsl.gate.checks.base import CheckResults
 from jevact_dsl.gate.checks.conditions import Condition, doubts_in
+from jevact_dsl.gate.checks.quotas import claim
 from jevact_dsl.gate.decision import Explanation, RuleOutcome, UnknownRule, Violation
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
 from jevact_dsl.gate.judging.requests import Answers, JudgeQuestion
@@ -31,11 +32,13 @@ _LONGEST_FACT = 120
 
 
 class AppliedRules:
-    """A tool's rules applied to one call, or a hand-off's to a text. Code runs first, and may leave questions open."""
+    """A tool's rules applied to one call, or other rules to a text. Code runs first, and may leave questions open."""
 
-    def __init__(self, proposal: Proposal, rules: RuleSet, call: ToolCall | None) -> None:
+    def __init__(self, proposal: Proposal, rules: RuleSet, call: ToolCall | None, tuned_as: str | None = None) -> None:
+        """`tuned_as` is the rules' key in `Policy.rules_by_tool`, where that is not the call's tool."""
         self.proposal, self.rules, self.call = proposal, rules, call
         self.tool = call.name if call else None
+        self._tuned_as = tuned_as or self.tool
         self.index = call.index if call else None
         self.frame = Frame(proposal.situation, call)
         self.suffix = ""
@@ -44,13 +47,13 @@ class AppliedRules:
     @cached_property
     def obstacle(self) -> Violation | None:
         """Why the rules cannot be applied at all."""
-        if self.call is None:
-            return None
-        if self.call.problem:
-            return self._gate_violation("arguments", f"The arguments {self.call.problem}.")
-        if problems := self.proposal.policy.tools[self.call.name].problems(self.call.arguments):
+        call = self.call
+        if call and call.problem:
+            return self._gate_violation("arguments", f"The arguments {call.problem}.")
+        if call and (problems := self.proposal.policy.tools[call.name].problems(call.arguments)):
             return self._gate_violation("arguments", " ".join(problem.rstrip(".") + "." for problem in problems))
-        return self._gate_violation("context", self.proposal.context_problem) if self.proposal.context_problem else None
+        lacking = self.proposal.context_lacks(self.rules.context_fields)
+        return self._gate_violation("context", lacking) if lacking else None
 
     def _gate_violation(self, rule: str, message: str) -> Violation:
         return Violation(rule, self.tool, self.index, "gate", message)
@@ -66,7 +69,8 @@ class AppliedRules:
             return []
         rules = [rule for rule in self.rules.rules if rule.questions or not self.proposal.only_judged_rules]
         return [
-            Condition(rule, self.tool, self.index, self._truth_of(rule.require), self.rules.questions) for rule in rules
+            Condition(rule, self._tuned_as, self.index, self._truth_of(rule.require), self.rules.questions)
+            for rule in rules
         ]
 
     def _truth_of(self, test: Expression) -> Truth:
@@ -92,7 +96,12 @@ class AppliedRules:
 
     @cached_property
     def surely_fails(self) -> bool:
-        return bool(self.obstacle) or any(demand is False for demand in self._demands.values())
+        failing = (condition for condition in self._undecided if self._demands[id(condition)] is False)
+        return bool(self.obstacle) or any(map(self._blocks, failing))
+
+    def _blocks(self, condition: Condition) -> bool:
+        """Only a call can wait for approval, so a rule that would hold a text blocks it."""
+        return condition.rule.on_fail == "block" or self.call is None
 
     def questions(self) -> list[JudgeQuestion]:
         sources: dict[Asked, list[str | None]] = {}
@@ -108,7 +117,7 @@ class AppliedRules:
 
     def _wanted(self, condition: Condition) -> list[Doubt]:
         cutoffs = self.proposal.cutoffs
-        if self.proposal.ask_everything:
+        if self.proposal.options.ask_everything:
             return condition.askable(cutoffs)
         in_shadow = doubts_in(condition.demand(cutoffs, trial=True)) if condition.has_shadow else []
         return doubts_in(self._demands[id(condition)]) + in_shadow
@@ -138,11 +147,15 @@ class AppliedRules:
     def conclude(self, answers: Answers, results: CheckResults) -> None:
         if self.obstacle:
             results.violations.append(self.obstacle)
+        elif self.call:
+            results.calls.append(self.call)
+            if not self.proposal.only_judged_rules:
+                results.claims += [claim(quota, self.call, self.frame) for quota in self.rules.quotas]
         zone = self.proposal.policy.zone
         results.facts |= {name + self.suffix: to_json(value, zone) for name, value in self._facts.items()}
         for condition in self.conditions:
             outcome = "passed" if condition.truth is True else self._settle(condition, answers, results)
-            if self.proposal.explain:
+            if self.proposal.options.explain:
                 trace = partial(condition.rule.require.trace, self.frame)
                 results.explanation.append(Explanation(condition.rule.name, self.tool, self.index, outcome, trace))
 
@@ -156,7 +169,8 @@ class AppliedRules:
                 results.add_answer(self._id(doubt.asked), cutoffs.calibrated(raw))
         if condition.fails(cutoffs):
             if not self._follows_from_another(condition):
-                results.violations.append(self._failure(condition, trial=False))
+                failures = results.violations if self._blocks(condition) else results.held
+                failures.append(self._failure(condition, trial=False))
                 return "failed"
         elif condition.has_shadow and condition.fails(cutoffs, trial=True):
             results.shadow.append(self._failure(condition, trial=True))
@@ -174,7 +188,7 @@ class AppliedRules:
         result = condition.result(self.proposal.cutoffs)
         if condition.rule.on_unknown == "block" or not isinstance(result, Unknown) or result.cause is Cause.UNREADABLE:
             return False
-        return any(other.truth is False and not other.rule.shadow for other in self._undecided)
+        return any(other.truth is False and not other.rule.shadow and self._blocks(other) for other in self._undecided)
 
     def _failure(self, condition: Condition, trial: bool) -> Violation:
         rule, cutoffs = condition.rule, self.proposal.cutoffs

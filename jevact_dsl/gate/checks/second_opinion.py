@@ -69,11 +69,11 @@ class SecondOpinion:
             for call in calls
             if call.name in wanted
         }
-        self._blocks = self._spec is not None and self._spec.on_flag == "block"
+        self._is_enforced = self._spec is not None and self._spec.on_flag != "advise"
 
     def questions(self) -> Iterator[JudgeQuestion]:
         for id, call in self._calls.items():
-            yield JudgeQuestion(id, self._question(call), "all", call, enforced=self._blocks, is_opinion=True)
+            yield JudgeQuestion(id, self._question(call), "all", call, enforced=self._is_enforced, is_opinion=True)
 
     def _question(self, call: ToolCall) -> Question:
         """The reviewer is told of the tools what the agent was, since the conversation does not show it."""
@@ -87,7 +87,7 @@ class SecondOpinion:
     def conclude(self, answers: Answers, reasons: Mapping[str, str], results: CheckResults) -> None:
         for id, call in self._calls.items():
             outcome = self._conclude_one(id, call, answers, reasons.get(id, ""), results)
-            if self._proposal.explain:
+            if self._proposal.options.explain:
                 results.explanation.append(Explanation(SECOND_OPINION, call.name, call.index, outcome))
 
     def _conclude_one(
@@ -97,15 +97,15 @@ class SecondOpinion:
         if id not in answers:
             if "all" not in (self._proposal.reviewer_scopes or ()):
                 results.add_unasked(SECOND_OPINION, [SECOND_OPINION], call.name, call.index)
-            elif not self._blocks:
+            elif not self._is_enforced:
                 results.unknown.append(UnknownRule(SECOND_OPINION, "the reviewer failed", call.name, call.index))
             return "not asked"
         results.add_answer(id, answers[id])
         if not at_least(answers[id]["yes"], self._proposal.cutoffs.tuning.second_opinion or self._spec.threshold):
             return "passed"
         flag = Violation(SECOND_OPINION, call.name, call.index, "judge", _message(reason), (SECOND_OPINION,))
-        (results.violations if self._blocks else results.advised).append(flag)
-        return "failed" if self._blocks else "advised"
+        {"advise": results.advised, "block": results.violations, "hold": results.held}[self._spec.on_flag].append(flag)
+        return "failed" if self._is_enforced else "advised"
 
 
 def advice_for(advised: Sequence[Violation], turn: Turn) -> str:

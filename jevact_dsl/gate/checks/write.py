@@ -4,32 +4,25 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from jevact_dsl.conversation import ToolCall, Turn
-from jevact_dsl.gate.checks.base import Check, CheckResults, Subject
-from jevact_dsl.gate.checks.rules import AppliedRules, enforced_in, tell_apart
+from jevact_dsl.gate.checks.base import CheckResults, Subject
+from jevact_dsl.gate.checks.ruled import RuledCheck
+from jevact_dsl.gate.checks.rules import AppliedRules, enforced_in
 from jevact_dsl.gate.decision import Violation
-from jevact_dsl.gate.feedback import describe_block
+from jevact_dsl.gate.feedback import describe_block, way_on
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
-from jevact_dsl.gate.judging.requests import Answers, JudgeQuestion
-from jevact_dsl.gate.proposal import Proposal, is_covered
+from jevact_dsl.gate.judging.requests import Answers
+from jevact_dsl.gate.proposal import Proposal
 from jevact_dsl.judge import Scope
-from jevact_dsl.judge.reading import Proposed
 from jevact_dsl.language import UNREQUESTED_ACTION, Policy, nearest, shorten
 
-_WAYS_ON = (
-    "Do one of these: fix the call (look up what is missing first); ask the user for what is needed; "
-    "or explain to the user why it cannot be done."
-)
 _RESEND = "If you are sure that the call is right, you may send it again."
-_STOP = "Do not call this tool again now. Reply to the user instead: say what stands in the way, or ask what you need."
 
 
-class WriteCheck(Check):
+class WriteCheck(RuledCheck):
     """Checks the calls of write tools, and blocks those of tools that the policy does not list."""
 
     name = "write"
     title = "writes"
-    budget = "write"
-    on_judge_failure = "block"
 
     @staticmethod
     def gates(policy: Policy, turn: Turn) -> Sequence[Subject]:
@@ -53,24 +46,15 @@ class WriteCheck(Check):
 
     @staticmethod
     def feedback(violations: Sequence[Violation], turn: Turn, policy: Policy, *, again: bool = False) -> str:
-        if again:
-            way_on = _STOP
-        elif policy.spec.on_exhausted == "release":
-            way_on = f"{_WAYS_ON} {_RESEND}"
-        else:
-            way_on = _WAYS_ON
-        return f"{describe_block(violations, turn)}\n{way_on}"
+        text = f"{describe_block(violations, turn)}\n{way_on(again=again)}"
+        return f"{text} {_RESEND}" if policy.spec.on_exhausted == "release" and not again else text
 
     def __init__(self, proposal: Proposal, subjects: Sequence[Subject]) -> None:
         policy = proposal.policy
-        self._proposal = proposal
         self._unlisted = [call for call in subjects if call and _is_unlisted(call, policy)]
-        # The judge is shown every write of the message, even where only one is being judged.
         calls = [call for call in proposal.turn.calls if _is_a_write(call, policy)]
         writes = [AppliedRules(proposal, policy.writes[call.name], call) for call in calls]
-        self._shown = [write for write in writes if not write.counts_as_a_read]
-        self._judged = [write for write in self._shown if is_covered(write.call, proposal.only)]
-        tell_apart(self._judged)
+        self._apply(proposal, [write for write in writes if not write.counts_as_a_read])
 
     @property
     def is_exempt(self) -> bool:
@@ -78,26 +62,13 @@ class WriteCheck(Check):
 
     @property
     def _is_blocked_by_code(self) -> bool:
-        return bool(self._unlisted) or any(write.surely_fails for write in self._judged)
-
-    def questions(self) -> Sequence[JudgeQuestion]:
-        if self._is_blocked_by_code and not self._proposal.ask_everything:
-            return ()
-        return [question for write in self._judged for question in write.questions()]
-
-    def calls_let_through(self) -> Sequence[ToolCall]:
-        return [] if self._is_blocked_by_code else [write.call for write in self._judged if write.call]
-
-    def described(self) -> Proposed:
-        calls = [write.call for write in self._shown if write.call]
-        return Proposed(self._proposal.turn.text, calls, [write.facts_line() for write in self._shown])
+        return bool(self._unlisted) or super()._is_blocked_by_code
 
     def conclude(self, answers: Answers, results: CheckResults) -> None:
         for call in self._unlisted:
             why = _why_unlisted(call.name, self._proposal.policy)
             results.violations.append(Violation("unlisted", call.name, call.index, "gate", why))
-        for write in self._judged:
-            write.conclude(answers, results)
+        super().conclude(answers, results)
 
 
 def _is_a_write(call: ToolCall, policy: Policy) -> bool:

@@ -58,11 +58,11 @@ def require_answers(policy: Policy, judge: Judge, cutoffs: Cutoffs) -> None:
 
 def require_opinions(policy: Policy, reviewer: Judge) -> None:
     opinion = policy.spec.second_opinion
-    is_enforced = opinion is not None and opinion.on_flag == "block" and policy.spec.unanswerable != "skip"
+    is_enforced = opinion is not None and opinion.on_flag != "advise" and policy.spec.unanswerable != "skip"
     if is_enforced and reviewer.scopes and "all" not in reviewer.scopes:
         raise EngineError(
             f"the engine {reviewer.name} cannot read the whole conversation, so it cannot give the second_opinion that "
-            f"the policy {policy.name} blocks on. Choose a --reviewer that can, or add `unanswerable: skip`"
+            f"the policy {policy.name} enforces. Choose a --reviewer that can, or add `unanswerable: skip`"
         )
 
 

@@ -85,7 +85,7 @@ class JudgeRequests:
         while waiting:
             batch = waiting.pop(0)
             is_readable = self.can_ask(batch[0])
-            if not (is_readable or self._proposal.explain):
+            if not (is_readable or self._proposal.options.explain):
                 continue
             try:
                 request, notes = self._request(batch, proposed)
@@ -97,7 +97,7 @@ class JudgeRequests:
                     others = {asked.id for asked in batch if not asked.is_opinion}
                     waiting = self._batches([asked for asked in worded if asked.id in others]) + waiting
                 continue
-            if self._proposal.explain:
+            if self._proposal.options.explain:
                 self.states.append(request.state)
             if is_readable:
                 self._sent.append(request)
@@ -124,10 +124,10 @@ class JudgeRequests:
                 f"the proposal needs {len(ids):,} questions in one request; the limit is {limits.QUESTIONS}"
             )
         judge, writer = self._consultant_for(batch[0])
-        situation = self._proposal.situation
         # An opinion may rest on any of the prose.
         cited = None if any(asked.is_opinion for asked in batch) else [s for asked in batch for s in asked.sources]
-        state, notes = writer.write(batch[0].scope, situation.conversation.turns[:-1], proposed, situation.now, cited)
+        history = self._proposal.for_the_judge.turns[:-1]
+        state, notes = writer.write(batch[0].scope, history, proposed, self._proposal.situation.now, cited)
         return JudgeRequest(judge, state, {id: question for question, id in ids.items()}, answered_by), notes
 
     def read(self, replies: Sequence[Reply | JudgeError]) -> Answers:
