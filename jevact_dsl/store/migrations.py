@@ -12,9 +12,19 @@ from playhouse.migrate import SchemaMigrator
 from jevact_dsl.store.connection import Connection
 
 
+def _padding(database: peewee.Database) -> BlobField:
+    """A column that makes the ones after it erasable. Users' text always comes after one.
+
+    When SQLite moves the start of a row to another page, it may leave a copy that `secure_delete` never blanks. What
+    does not fit in a page goes to overflow pages, which are never moved, and are blanked when the row is deleted.
+    """
+    if isinstance(database, peewee.SqliteDatabase):
+        return BlobField(constraints=[peewee.SQL(f"DEFAULT (zeroblob({database.page_size}))")])
+    return BlobField(null=True)
+
+
 def _first_tables(migrator: SchemaMigrator) -> None:
-    # Rows that are small and found by their key are best kept in the index itself. Only SQLite has the choice.
-    in_index = isinstance(migrator.database, peewee.SqliteDatabase)
+    is_sqlite = isinstance(migrator.database, peewee.SqliteDatabase)
 
     class Table(peewee.Model):
         class Meta:
@@ -33,11 +43,12 @@ def _first_tables(migrator: SchemaMigrator) -> None:
         expires = DoubleField(index=True)
 
         class Meta:
-            without_rowid = in_index
+            without_rowid = is_sqlite
 
     class JevactTurns(Table):
         conversation = BlobField()
         position = IntegerField()
+        padding = _padding(migrator.database)
         content = BlobField()
 
         class Meta:
@@ -47,10 +58,10 @@ def _first_tables(migrator: SchemaMigrator) -> None:
         counter = BlobField(primary_key=True)
         name = BlobField()
         since = DoubleField()
-        totals = TextField()
+        totals = BlobField()
 
         class Meta:
-            without_rowid = in_index
+            without_rowid = is_sqlite
 
     class JevactReservations(Table):
         reservation = BlobField()
@@ -76,13 +87,14 @@ def _first_tables(migrator: SchemaMigrator) -> None:
         hold = BlobField(unique=True)
         call_key = BlobField(index=True)
         conversation = BlobField(null=True, index=True)
-        details = BlobField()
         status = TextField()
         created = DoubleField()
         lifetime = DoubleField()
         expires = DoubleField()
         kept_until = DoubleField(index=True)
         decided = DoubleField(null=True)
+        padding = _padding(migrator.database)
+        details = BlobField()
         decided_by = BlobField(null=True)
         reason = BlobField(null=True)
         used_by = BlobField(null=True)

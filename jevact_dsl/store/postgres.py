@@ -1,5 +1,6 @@
 """The store in PostgreSQL, where transactions that name different locks run at the same time."""
 
+import math
 import re
 import time
 from collections.abc import Collection, Generator, Sequence
@@ -42,9 +43,9 @@ def parse_url(url: str) -> dict[str, Any]:
         raise malformed from None  # The driver's message quotes the URL.
     # After a stray @ or /, part of the password is taken for one of these, which messages do show.
     host, port, database = (str(settings.get(name, "")) for name in ("host", "port", "dbname"))
-    if "@" in host + database or not re.fullmatch(r"[\d,]*", port):
+    if "\0" in url or "@" in host + database or not re.fullmatch(r"[\d,]*", port):
         raise malformed
-    return {"connect_timeout": int(limits.STORE_WAIT_SECONDS), "fallback_application_name": "jevact", **settings}
+    return {"connect_timeout": math.ceil(limits.STORE_WAIT_SECONDS), "fallback_application_name": "jevact", **settings}
 
 
 class _NoAnswerError(psycopg.OperationalError):
@@ -127,7 +128,7 @@ class PostgresConnection(Connection):
             self.database.connect()
         except (peewee.PeeweeException, psycopg.Error, UnicodeError) as error:
             raise self.failure(f"cannot be reached: {_first_line(error)}") from None
-        self._driver: _Driver = self.database.connection()
+        self._driver: _Driver = self.database.connection()  # type: ignore[no-untyped-call]
 
     def lock(self, name: str) -> None:
         self.execute("SELECT pg_advisory_xact_lock(?)", [_lock_number(key(name))])

@@ -17,6 +17,7 @@ from jevact_dsl.store.session import Retention, Session
 
 _EXACT = Context(prec=MAX_PREC)
 _EXPIRED_AT_ONCE = 100
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 _COUNTER = """
     SELECT since, totals, EXISTS (SELECT 1 FROM jevact_returns AS r WHERE r.counter = c.counter)
@@ -61,8 +62,8 @@ class _Counter:
         if not self.totals[tool]:
             del self.totals[tool]
 
-    def totals_as_text(self) -> str:
-        return json.dumps({tool: str(total) for tool, total in self.totals.items()})
+    def encoded_totals(self) -> bytes:
+        return encode(_to_json({tool: str(total) for tool, total in self.totals.items()}))
 
 
 class Quotas(Session):
@@ -106,7 +107,7 @@ class Quotas(Session):
         if found.is_stored:
             self._save(found)
         else:
-            self._execute(_ADD_COUNTER, (found.key, encode(counter), found.since, found.totals_as_text()))
+            self._execute(_ADD_COUNTER, (found.key, encode(counter), found.since, found.encoded_totals()))
             found.is_stored = True
 
     def give_back(self, reservation: str) -> None:
@@ -126,7 +127,8 @@ class Quotas(Session):
         if not rows:
             return _Counter(counter_key)
         [(since, totals, has_returns)] = rows
-        found = _Counter(counter_key, since, {tool: Decimal(total) for tool, total in json.loads(totals).items()}, True)
+        by_tool = {tool: Decimal(total) for tool, total in json.loads(decode(totals)).items()}
+        found = _Counter(counter_key, since, by_tool, is_stored=True)
         if has_returns:
             for (reservation,) in self._execute(_RETURNS, [counter_key]):
                 self._execute(_DROP_RETURN, (counter_key, reservation))
@@ -142,7 +144,7 @@ class Quotas(Session):
                     counter.add(decode(tool), Decimal(amount).copy_negate())
 
     def _save(self, counter: _Counter) -> None:
-        self._execute(_SAVE_COUNTER, (counter.since, counter.totals_as_text(), counter.key))
+        self._execute(_SAVE_COUNTER, (counter.since, counter.encoded_totals(), counter.key))
 
     def _save_or_drop(self, counter: _Counter) -> None:
         if self._execute(_ANY_RESERVATION, [counter.key]):

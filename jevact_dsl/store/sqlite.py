@@ -17,7 +17,8 @@ _APPLICATION_ID = int.from_bytes(b"jeva")
 _OWNER_ONLY = 0o600
 # SQLite's own wait backs off to 100 ms, in which newer writers keep getting in first. Short waits are repeated instead.
 _BUSY_SECONDS = 0.003
-_SETTINGS = ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON")
+# Small pages, since each turn takes at least two: see `migrations._padding`.
+_SETTINGS = ("page_size = 1024", "journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON")
 _WHOSE = """
     SELECT application_id, page_count, user_version != 0 OR EXISTS (SELECT 1 FROM sqlite_master)
     FROM pragma_application_id, pragma_page_count, pragma_user_version
@@ -92,7 +93,7 @@ class SqliteConnection(Connection):
             self.database.connect()
         except peewee.PeeweeException as error:
             raise self.failure(f"cannot be opened: {error}") from error
-        self._driver = self.database.connection()
+        self._driver = self.database.connection()  # type: ignore[no-untyped-call]
 
 
 class SqliteFile:
@@ -100,7 +101,8 @@ class SqliteFile:
 
     def __init__(self, path: Path, create: bool) -> None:
         self.path = path
-        self.may_create = create
+        self.may_be_empty = create
+        self.may_be_missing = create
 
 
 class SqliteFileConnection(SqliteConnection):
@@ -130,7 +132,7 @@ class SqliteFileConnection(SqliteConnection):
     def _connect(self) -> None:
         path = self._file.path
         try:
-            if self._file.may_create:
+            if self._file.may_be_missing:
                 with _creating, suppress(FileExistsError):
                     path.touch(_OWNER_ONLY, exist_ok=False)
             found = path.stat()
@@ -141,6 +143,7 @@ class SqliteFileConnection(SqliteConnection):
             raise self.failure(f"cannot be opened: {error.strerror}") from error
         if not stat.S_ISREG(found.st_mode):
             raise self.failure("cannot be opened: it is not a file")
+        self._file.may_be_missing = False
         super()._connect()
         self._inode = found.st_ino
         try:
@@ -155,12 +158,12 @@ class SqliteFileConnection(SqliteConnection):
     def _check_that_it_is_ours(self, size: int) -> None:
         [(application, pages, has_content)] = self.execute(_WHOSE)
         if application == _APPLICATION_ID:
-            self._file.may_create = False
-        elif application or has_content:
+            return
+        if application or has_content:
             raise self.failure("cannot be used: it is another program's database")
-        elif size and not pages:  # SQLite takes a file of one byte for an empty database.
+        if size and not pages:  # SQLite takes a file of one byte for an empty database.
             raise self.failure("cannot be used: file is not a database")
-        elif not self._file.may_create:
+        if not self._file.may_be_empty:
             raise self.failure("cannot be used: the file is empty")
 
     def _hide_from_others(self) -> None:

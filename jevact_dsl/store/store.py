@@ -50,7 +50,7 @@ class Store:
             if not 0 < seconds <= _LONGEST:
                 raise InputError(f"{name} must be more than 0, and at most 100 years")
         self._migrations = migrations
-        self._create = create
+        self._may_create = create
         self._pool = pool_for(location, create)
         self._is_set_up = False
         self._next_sweep = 0.0
@@ -145,7 +145,7 @@ class Store:
         return had_turns or had_holds
 
     def close(self) -> None:
-        """Closes the connections. Using the store again opens them."""
+        """Closes the connections. Using the store again opens them, unless it is a temporary one."""
         self._pool.close()
         self._is_set_up = False
 
@@ -175,14 +175,17 @@ class Store:
             raise connection.failure("has been replaced by one of an older format, which the next use upgrades")
 
     def _set_up(self, connection: Connection, deadline: float) -> None:
+        """The tables are made at most once, so that losing them resets no quota unnoticed."""
+        may_create = self._may_create
         connection.begin_reading(deadline)
         version = self._migrations.stored_format(connection)
         connection.commit()
-        if version == 0 and not self._create:
+        if version == 0 and not may_create:
             raise connection.failure("does not exist: this database has none of its tables")
         if version < len(self._migrations.STEPS):
             self._migrations.migrate(connection, deadline)
         self._is_set_up = True
+        self._may_create = False
 
     def _abandon(self, connection: Connection, error: BaseException) -> None:
         if isinstance(error, Exception) and not isinstance(error, StoreError):
