@@ -32,6 +32,20 @@ class Alignment:
         key = _call_key(call)
         return key if call.arguments or key in self._turn_of else self._by_id.get(key[:2], key)
 
+    def prefer_the_last(self, proposal: Turn) -> None:
+        """Takes a given call for the last remembered turn, where it could be that or an earlier one just like it.
+
+        Some models give every call the same id. In a trimmed history nothing then tells the two apart, and the reading
+        that counts more calls is the safe one. The same proposal after the same words is only being checked again.
+        """
+        last, key = len(self._keys) - 1, self._keys[-1]
+        twins = [pair for pair in self.pairs if self._keys[pair[1]] == key]
+        if not twins or twins[-1][1] == last or twins[-1][0] == twins[-1][1]:
+            return
+        position = twins[-1][0]
+        if _key(proposal) != key or all(turn.result for turn in self.given[position + 1 :]):
+            self.pairs = [*(pair for pair in self.pairs if pair[0] < position), (position, last)]
+
     def _key_as_remembered(self, turn: Turn) -> tuple[Hashable, ...]:
         key = _key(turn)
         if turn.result and turn.result.call and not turn.result.call.arguments:

@@ -37,6 +37,8 @@ def merge(remembered: Sequence[Turn], last: LastProposal, given: Sequence[Turn])
     *history, proposal = given
     known = [*remembered, last.turn]
     alignment = Alignment(known, history)
+    if last.was_allowed and last.turn.calls:
+        alignment.prefer_the_last(proposal)
     pairs, history = alignment.pairs, alignment.given
     new = history[pairs[-1][0] + 1 :] if pairs else history
     is_shown = bool(pairs) and pairs[-1][1] == len(remembered)
