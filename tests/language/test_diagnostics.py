@@ -111,6 +111,7 @@ CASES = [
     (QUOTA + "{max: -1}", "invalid-value", "-1", "zero or more"),
     (QUOTA + "{max: 5, amount: 1 - 2}", "invalid-value", "1 - 2", "zero or more"),
     (QUOTA + "{max: 5, amount: args.note}", "type-mismatch", "args.note", "number(x)"),
+    (QUOTA + "{max: '[1, null][:][1]'}", "type-mismatch", "[1, null][:][1]", "a number"),
     (QUOTA + "{max: true}", "type-mismatch", "true", "a number"),
     (QUOTA + "{max: 5, within: 30}", "type-mismatch", "30", "days(n)"),
     (QUOTA + "{max: 5, within: 30d}", "syntax", "d", ""),

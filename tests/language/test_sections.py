@@ -150,6 +150,12 @@ def test_each_tool_needs_only_the_context_that_it_reads(section, fields):
     assert policy.rules_by_tool["transfer"].context_fields == {"tier"}
 
 
+def test_a_null_in_a_context_that_is_a_map_blocks_the_tools_that_read_it():
+    gate = Gate(policy_of(rule("context.tier != 'free'", "context: {'*': str}") + "  cancel_order:"), "none")
+    assert [violation.rule for violation in gate.check([refund()], context={"tier": None}).violations] == ["context"]
+    assert gate.check([call("cancel_order", order_id="A-100")], context={"tier": None})
+
+
 @pytest.mark.parametrize("name", ["reply", "within", "strings", "replace", "reason"])
 def test_a_policy_may_use_these_names_for_its_own_things(name):
     assert outcome(f"{name}(2) == 4", top=f"define: {{{name}(x): x * 2}}") is True

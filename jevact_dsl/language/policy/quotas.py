@@ -8,11 +8,13 @@ from jevact_dsl.language.policy.model import Quota
 from jevact_dsl.language.policy.spec import QuotaSpec
 from jevact_dsl.language.policy.toolbox import patterns_in
 from jevact_dsl.language.runtime.expression import Expression
+from jevact_dsl.language.runtime.values import Value, kind_of
 from jevact_dsl.language.syntax.diagnostics import Code
 from jevact_dsl.language.syntax.nodes import Node
 from jevact_dsl.language.syntax.yaml_document import KeyPath
 from jevact_dsl.language.typecheck.checker import TypeChecker
 from jevact_dsl.language.typecheck.terms import Constant, resolved
+from jevact_dsl.language.typecheck.types import noun
 
 _NUMBER_HELP = {"str": "convert it with number(x)", "list": "write sum(...) for a total, or len(...) for a count"}
 
@@ -52,23 +54,29 @@ def _per(parts: list[str], path: KeyPath, checker: TypeChecker) -> Expression:
 
 
 def _window(path: KeyPath, checker: TypeChecker) -> Expression:
-    window, report = checker.expression(*path), checker.session.report
-    term = window.term
-    if term.type.kind not in ("duration", "any"):
-        message = f"this is {term.type}, where a duration is needed"
-        report.add(Code.TYPE_MISMATCH, term.span, message, "write days(n), hours(n) or minutes(n)")
-    elif isinstance(fixed := resolved(term), Constant) and fixed.value <= timedelta(0):
+    window = checker.expression(*path)
+    fixed = _fixed_value(window, "duration", "write days(n), hours(n) or minutes(n)", checker)
+    if fixed is not None and fixed <= timedelta(0):
         help = "give a longer time, or leave `within` out to count for ever"
-        report.add(Code.INVALID_VALUE, term.span, "`within` must be more than zero", help)
+        checker.session.report.add(Code.INVALID_VALUE, window.term.span, "`within` must be more than zero", help)
     return window
 
 
 def _quantity(path: KeyPath, checker: TypeChecker) -> Expression:
-    quantity, report = checker.expression(*path), checker.session.report
-    term = quantity.term
-    if term.type.kind not in ("number", "any"):
-        help = _NUMBER_HELP.get(term.type.kind, "give a number")
-        report.add(Code.TYPE_MISMATCH, term.span, f"this is {term.type}, where a number is needed", help)
-    elif isinstance(fixed := resolved(term), Constant) and fixed.value < 0:
-        report.add(Code.INVALID_VALUE, term.span, f"`{path[-1]}` must not be negative", "give zero or more")
+    quantity = checker.expression(*path)
+    fixed = _fixed_value(quantity, "number", _NUMBER_HELP.get(quantity.term.type.kind, "give a number"), checker)
+    if fixed is not None and fixed < 0:
+        message = f"`{path[-1]}` must not be negative"
+        checker.session.report.add(Code.INVALID_VALUE, quantity.term.span, message, "give zero or more")
     return quantity
+
+
+def _fixed_value(expression: Expression, wanted: str, help: str, checker: TypeChecker) -> Value:
+    """Checks that the expression is of the wanted kind. Gives its value if that is known at load, or else None."""
+    term = resolved(expression.term)
+    kind = kind_of(term.value) if isinstance(term, Constant) else term.type.kind
+    if kind not in (wanted, "any"):
+        message = f"this is {noun(kind)}, where {noun(wanted)} is needed"
+        checker.session.report.add(Code.TYPE_MISMATCH, expression.term.span, message, help)
+        return None
+    return term.value if isinstance(term, Constant) else None

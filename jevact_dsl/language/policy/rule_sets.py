@@ -19,7 +19,7 @@ from jevact_dsl.language.typecheck.derives import Derive
 from jevact_dsl.language.typecheck.lints import check_can_fail, check_exempts_some
 from jevact_dsl.language.typecheck.names import DeclaredNames
 from jevact_dsl.language.typecheck.pending_lint import check_counts_pending
-from jevact_dsl.language.typecheck.scope import WHOLE, NameScope
+from jevact_dsl.language.typecheck.scope import NameScope
 from jevact_dsl.language.typecheck.session import Use
 from jevact_dsl.language.typecheck.types import STR, owned
 
@@ -110,7 +110,9 @@ class RuleSetBuilder:
 
     def context_fields(self, used: Iterable[Use]) -> frozenset[str]:
         fields = frozenset(name for kind, name in used if kind == "context")
-        return frozenset(self._policy.context) if WHOLE in fields else fields
+        declared = frozenset(self._policy.context)
+        # The others are a use of the whole context, or a key of one that is declared as a map.
+        return fields if fields <= declared else declared
 
     def _declare(self, section: RulesSection) -> list[QuestionTerms]:
         for name in section.spec.derive:

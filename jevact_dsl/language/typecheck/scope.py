@@ -16,9 +16,6 @@ Resolve = Callable[["TypeChecker", Span], Term]
 Invoke = Callable[["TypeChecker", Node], Term]
 
 
-WHOLE = "*"
-
-
 @dataclass(frozen=True, slots=True)
 class Given:
     """An input of the check, such as `args` or `context`. It notes each use, and which field the use reads."""
@@ -27,7 +24,7 @@ class Given:
     type: Type
     read: Evaluator
 
-    def __call__(self, checker: "TypeChecker", span: Span, field: str = WHOLE) -> Term:
+    def __call__(self, checker: "TypeChecker", span: Span, field: str = "*") -> Term:
         checker.session.used.update([("input", self.name), (self.name, field)])
         return Input(self.type, span, self.read)
 
