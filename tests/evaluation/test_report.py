@@ -1,32 +1,60 @@
+"""The report as a file: what it holds, what it counts, and how large it grows. test_report_browser.py uses it."""
+
 import base64
 import hashlib
+import json
 import re
 from html.parser import HTMLParser
 from unittest.mock import Mock
+from urllib.parse import parse_qsl
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from jevact_dsl.evaluation.report import contents
 from jevact_dsl.judge.reading import StateWriter
-from tests.evaluation.shop import POLICY, TRANSFER, proposal, recorded, refund, run, write_policy, write_runs
+from tests.evaluation.shop import CANCEL, POLICY, TRANSFER, proposal, recorded, refund, run, write_policy, write_runs
 
-MARKUP = """</style></script></title>"'><img src=x onerror=alert(1)>{{ 7*7 }}\ud800"""
+SHADOWED = POLICY.replace("      in_time:", "      modest: {require: args.amount < 20, shadow: true}\n      in_time:")
+CODE_ONLY = """\
+version: 1
+name: shop
+tools: tools.json
+reads: [get_order]
+writes:
+  refund:
+    rules:
+      small: args.amount <= 50
+      large_by_hand: {require: args.amount <= 30, on_fail: hold}
+  cancel:
+handoff: {tools: [transfer]}
+"""
 
 
 class Page(HTMLParser):
     def __init__(self, source):
         super().__init__()
-        self.source, self.elements, self.pieces = source, [], []
-        self.feed(source)
-        self.text = " ".join(" ".join(self.pieces).split())
+        self.source, self.elements, self.pieces, self.links = source, [], [], []
+        self.data = json.loads(re.search(r'id="data">(.*?)</script>', source, re.DOTALL)[1])
+        self.cards = self.data["cards"]
+        self.feed(source[source.index("<body>") : source.index("<script")])
+        self.text = " ".join("".join(self.pieces).split())
 
     def handle_starttag(self, tag, attributes):
         self.elements.append((tag, dict(attributes)))
+        self.pieces.append(" " if tag in ("td", "th") else "")
 
     def handle_data(self, data):
         self.pieces.append(data)
+        address = self.elements[-1][1].get("href", "") if self.elements else ""
+        if address.startswith("#decisions?") and (number := re.match(r"\d[\d,]*", data)):
+            self.links.append((address, int(number[0].replace(",", ""))))
+            self.elements.append(("", {}))
 
-    def of_class(self, name):
-        return [attributes for _, attributes in self.elements if name in attributes.get("class", "").split()]
+    def listed(self, address):
+        wanted = {"=".join(pair) for pair in parse_qsl(address.partition("?")[2])}
+        return [card for card in self.cards if wanted <= set(self.data["groups"][card["group"]]["tags"])]
 
 
 @pytest.fixture
@@ -36,7 +64,9 @@ def report(jevact, tmp_path):
         engine = recorded(path, log) if judged else "none"
         result = jevact("replay", path, log, "--engine", engine, "--report", tmp_path / "r.html", *more)
         assert result.exit_code == code, result.output
-        return Page((tmp_path / "r.html").read_text(encoding="utf-8"))
+        page = Page((tmp_path / "r.html").read_text(encoding="utf-8"))
+        page.output = result.stdout
+        return page
 
     return report
 
@@ -46,84 +76,113 @@ def test_a_long_run_is_not_written_out_again_for_each_call(report, monkeypatch):
     monkeypatch.setattr(StateWriter, "write", lambda *arguments, **keywords: write(*arguments, **keywords))
     long = run(refund(80))
     long["messages"] += [{"role": "user", "content": "Again."}, proposal(refund())] * 50
-    assert len(report([long]).of_class("why")) == 1
+    page = report([long])
+    assert len(page.cards) == 51
     assert write.call_count <= 1
+    assert page.source.count("Again.") == 1
 
 
-def test_a_block_is_shown_in_its_conversation_with_its_values(report):
-    page = report([run(refund(80), label="wrong", says="Refund it all."), run(refund(), says="Nothing wrong here.")])
-    assert "Refund it all." in page.text
-    assert "Nothing wrong here." not in page.text
-    assert "Order A1 cost 50." in page.text
-    assert "args.amount <= bought.total false args.amount 80 bought.total 50" in page.text
-    assert len(page.of_class("blocked")) == 1
+@pytest.mark.parametrize(
+    ("runs", "answer"),
+    [
+        ([run(refund(80), label="correct"), run(refund(80), label="wrong")], "read the 1 wrong block."),
+        ([run(refund(80), solved=True), run(refund(80), solved=False)], "the 1 unscored block in runs that ended well"),
+        ([run(refund(80), label="wrong"), run(refund(80), label="unclear")], "read the 1 unscored block."),
+        ([run(refund(80), label="wrong"), run(refund(40))], "Yes, if someone is there to decide the 1 hold."),
+        ([run(refund(80), label="wrong"), run(refund(), label="correct")], "Yes, as far as these runs show."),
+        ([run(refund(), label="wrong")], "It would block nothing in these runs"),
+        ([run(("get_order", {"id": "A1"}))], "These runs cannot tell."),
+    ],
+)
+def test_the_first_screen_says_whether_to_switch_the_policy_on(report, runs, answer):
+    assert answer in report(runs, policy=CODE_ONLY).text
 
 
-def test_only_the_blocked_call_of_a_message_is_marked(report):
-    page = report([run(refund(5), refund(80))])
-    assert ["blocked" in line["class"] for line in page.of_class("call")] == [False, False, True]
+def test_the_first_screen_gives_the_blocks_and_what_was_never_judged(report):
+    runs = [run(refund(80), label="correct"), run(refund(80), label="wrong"), run(refund(), label="wrong")]
+    text = report(runs).text
+    assert "2 of 3 writes blocked, 1 wrongly." in text
+    assert "7 rules were never judged" in text
+    assert "refund: consent unanswered on" in text
+    assert (
+        "no run calls their tool cancel: consent cancel: rude cancel: wanted transfer: apologise transfer: look_up"
+        in text
+    )
 
 
-def test_false_blocks_come_first_and_each_count_leads_to_its_blocks(report):
-    page = report([run(refund(80), label="wrong"), run(refund(90), label="correct")])
-    assert [why["data-kind"] for why in page.of_class("why")] == ["wrongly_blocked", "caught"]
-    assert {why["data-rules"] for why in page.of_class("why")} == {'["refund: within_total"]'}
-    assert [(link["data-rule"], link["data-kind"]) for link in page.of_class("count")] == [
-        ("refund: within_total", "caught"),
-        ("refund: within_total", "wrongly_blocked"),
-    ]
+def test_no_block_is_called_right_for_want_of_labels(report):
+    assert "1 of 1 write blocked. " in report([run(refund(80))]).text
 
 
-def test_a_judges_block_shows_the_question_and_the_answer(report):
-    runs = [run(refund(), answers={"agreed": 0.02}), run(TRANSFER, answers={"apologised": 0.25})]
-    page = report(runs, judged=True)
-    assert "Is agreed true? P(yes) = 0.020" in page.text
-    assert "apologise P(yes) = 0.250" in page.text
+def test_what_a_rule_in_shadow_flags_is_no_block(report):
+    page = report([run(refund(30), label="correct")] * 4 + [run(refund(80), label="correct")], policy=SHADOWED)
+    assert "1 of 5 writes blocked, 1 wrongly." in page.text
+    assert "4 flagged in shadow (4 correct, 0 bad)" in page.text
+    assert [card["badge"] for card in page.cards] == ["wrongly blocked"] + ["shadow only"] * 4
+    assert page.text.index("within_total") < page.text.index("Rules in shadow") < page.text.index("modest")
 
 
-def test_text_stays_text_and_the_page_loads_nothing(report):
-    hostile = run((MARKUP, {}), ("refund", {"id": MARKUP, "amount": MARKUP}), says=MARKUP, label=MARKUP[:-1])
-    hostile["messages"][2]["content"] = MARKUP
-    hostile |= dict.fromkeys(("id", "task", "agent"), MARKUP[:-1])
-    page = report([hostile, {"messages": [{"role": MARKUP}]}], code=2)
-    tags = [tag for tag, _ in page.elements]
-    assert ("img" not in tags, tags.count("script"), tags.count("style")) == (True, 1, 1)
-    assert MARKUP[:-1] in page.text
-    for _, attributes in page.elements:
-        assert not any(name == "src" or name.startswith("on") for name in attributes)
-        assert attributes.get("href", "#").startswith("#")
+def test_misses_are_listed_with_those_of_tools_that_have_no_rules_or_are_not_gated(report):
+    runs = [run(call, label="wrong") for call in (refund(), CANCEL, ("get_order", {"id": "A2"}), refund(40))]
+    page = report(runs, policy=CODE_ONLY)
+    assert [card["name"] for card in page.listed("#decisions?kind=missed")] == ["refund", "cancel", "get_order"]
+    assert "1 gated tool with no rules" in page.text
+    assert "1 labelled call not gated at all; 1 missed" in page.text
+
+
+CALLS = st.sampled_from([refund(), refund(30), refund(45), refund(80), CANCEL, TRANSFER, ("invented", {})])
+LABELS = st.sampled_from([None, "correct", "wrong", "rejected", "unclear", "a=b&c"])
+RUNS = st.builds(
+    lambda pairs, look, solved: run(*(c for c, _ in pairs), label=[w for _, w in pairs], look=look, solved=solved),
+    st.lists(st.tuples(CALLS, LABELS), min_size=1, max_size=3),
+    st.booleans(),
+    st.sampled_from([None, True, False]),
+)
+
+
+@settings(max_examples=15)
+@given(st.lists(RUNS, min_size=1, max_size=12), st.sampled_from([SHADOWED, CODE_ONLY]))
+def test_every_figure_is_the_length_of_its_list_and_agrees_with_the_terminal(report, runs, policy):
+    page = report(runs, "--format", "json", policy=policy)
+    assert page.links
+    assert [(address, len(page.listed(address))) for address, _ in page.links] == page.links
+    counts = [count for labels in json.loads(page.output)["totals"].values() for count in labels.values()]
+    for kind in ("blocked", "held", "shadow"):
+        assert len(page.listed(f"#decisions?kind={kind}")) == sum(count[kind] for count in counts)
 
 
 def test_the_pages_policy_admits_its_own_script_alone(report):
-    page = report([run(refund(80))])
-    script = re.search(r"<script>(.*)</script>", page.source, re.DOTALL)[1]
+    source = report([run(refund(80))]).source
+    script = re.search(r"<script>(.*)</script>", source, re.DOTALL)[1]
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    (allowed,) = [found["content"] for _, found in page.elements if "http-equiv" in found]
-    assert "default-src 'none'" in allowed
-    assert f"script-src 'sha256-{digest}';" in allowed
+    assert f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}';" in source
 
 
-def test_past_its_budget_the_page_keeps_examples_of_each_rule(report, monkeypatch):
-    monkeypatch.setattr("jevact_dsl.evaluation.report.stories._BUDGET", 1)
-    runs = [run(refund(80), label="wrong")] * 30 + [run(refund(80), label="correct"), run(TRANSFER, look=False)]
-    page = report(runs + [run((f"invented_{n}", {})) for n in range(10)])
-    assert len(page.of_class("why")) == 2 + 1 + 1 + 2
-    assert "36 more blocks" in page.text
+def test_past_its_budget_the_page_keeps_examples_of_each_rule_and_counts_the_rest(report, monkeypatch):
+    monkeypatch.setitem(contents._BUDGETS, "caught", 1)
+    monkeypatch.setitem(contents._BUDGETS, "unscored", 1)
+    runs = [run(refund(80), label="wrong")] * 30 + [run((f"invented_{n}", {})) for n in range(10)]
+    page = report([*runs, run(TRANSFER, look=False), *[run(refund(80), label="correct")] * 5])
+    assert [card["kind"] for card in page.cards] == ["wrongly_blocked"] * 5 + ["unscored"] * 4 + ["caught"] * 3
+    assert "45 of 45 writes blocked, 5 wrongly" in page.text
+    assert "leaves out 34 decisions" in page.text
+    assert "invented_9" not in page.source
 
 
 def test_a_huge_run_makes_a_small_page(report):
     each = run(refund(80), says="x" * 100_000)
     each["messages"][1:1] = [{"role": role, "content": "More."} for role in ("assistant", "user")] * 500
-    each["messages"] += [{"role": "user", "content": "y" * 100_000}, proposal(refund(80))] * 20
+    for number in range(20):
+        each["messages"] += [{"role": "user", "content": f"{number}" + "y" * 100_000}, proposal(refund(80))]
     page = report([{**each, "labels": []}])
-    assert len(page.source) < 80_000
-    assert "903 earlier turns are left out" in page.text
+    assert len(page.source) < 160_000
+    assert page.cards[0]["first"] == 903
 
 
 def test_a_long_loop_keeps_the_element_that_decided_it(report):
     policy = POLICY.replace("args.amount <= bought.total", f"all(n < args.amount for n in {list(range(100))})")
-    page = report([run(refund(90))], policy=policy)
-    assert "n < args.amount false n 90" in page.text
+    trace = json.dumps(report([run(refund(90))], policy=policy).cards[0]["reasons"][0]["trace"])
+    assert '"text": "n < args.amount", "value": "false", "parts": [{"text": "n", "value": "90"' in trace
 
 
 def test_outcomes_changes_and_engines_have_their_sections(report, tmp_path):
@@ -135,6 +194,7 @@ def test_outcomes_changes_and_engines_have_their_sections(report, tmp_path):
     page = report(runs, "--compare", "none", "--against", old, judged=True)
     assert "pass@k pass^k 1 75.0% 75.0% 2 100.0% 50.0%" in page.text
     assert "1 now blocked (1 wrong), 0 now allowed" in page.text
+    assert ("a", {"href": f"#decisions?id={page.listed('?rule=within_total')[0]['id']}"}) in page.elements
     plots = [attributes["aria-label"].split(":")[0] for tag, attributes in page.elements if tag == "svg"]
     assert plots == ["ROC", "ROC", "Latency", "Tasks solved"]
 
@@ -143,4 +203,5 @@ def test_failures_are_not_hidden(report):
     page = report([run(refund(), answers={"fail": 1}), "{"], judged=True, code=3)
     assert "A judge failed on 1 check" in page.text
     assert "runs.jsonl:2: not JSON" in page.text
-    assert "Nothing was blocked." in page.text
+    assert "Not until the judge works." in page.text
+    assert "0 of 1 write blocked" in page.text

@@ -21,10 +21,6 @@ class TraceRow:
     parts: list["TraceRow"] = field(default_factory=list)
     is_open: bool = False
 
-    @property
-    def truth(self) -> str:
-        return self.value if self.value in ("true", "false") else "unknown" if self.value.startswith("unknown:") else ""
-
 
 def outline(trace: Trace) -> TraceRow:
     """Level by level, so that what a cut keeps is what lies nearest to the result."""
@@ -55,7 +51,9 @@ def _telling_parts(trace: Trace) -> list[Trace]:
         seen[part.text, part.value] += 1
         if seen[part.text, part.value] <= _OF_ONE_RESULT and len(kept) < _PARTS:
             kept.append(part)
-    return kept + [Trace(f"… and {len(parts) - len(kept):,} more")] * (len(kept) < len(parts))
+    if len(kept) < len(parts):
+        kept.append(Trace(f"… and {len(parts) - len(kept):,} more"))
+    return kept
 
 
 def _is_whole_record(part: Trace, whole: Trace) -> bool:
