@@ -7,7 +7,7 @@ import signal
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from importlib.util import find_spec
 
@@ -15,9 +15,11 @@ import click
 
 from jevact_dsl.cli.gate_options import GateOptions, gate_options, now_option
 from jevact_dsl.cli.output import warn
+from jevact_dsl.cli.store_options import store_options
 from jevact_dsl.errors import InputError
 from jevact_dsl.judge import Judge, install_command
-from jevact_dsl.server.settings import KEY_VARIABLE, UPSTREAM_KEY_VARIABLE, Settings
+from jevact_dsl.server.settings import KEY_VARIABLE, KEY_VARIABLES, Settings
+from jevact_dsl.store import Store
 
 _EXTRAS = {"serve": ("fastapi", "fastapi_offline", "uvicorn", "aiohttp", "prometheus_client"), "ray": ("ray",)}
 
@@ -29,6 +31,8 @@ _EXTRAS = {"serve": ("fastapi", "fastapi_offline", "uvicorn", "aiohttp", "promet
 @click.option("--port", type=click.IntRange(0, 65535), default=8800, show_default=True, help="0 takes a free one.")
 @gate_options
 @now_option
+@store_options
+@click.option("--on-hold", metavar="URL", help="POST each new hold to this webhook, as JSON.")
 @click.option("--audit", metavar="FILE", help="Append one JSON line for each decision.")
 @click.option(
     "--audit-text", is_flag=True, help="Let those lines hold facts and messages, which quote the conversation."
@@ -62,6 +66,8 @@ def command(
     port: int,
     options: GateOptions,
     now: str | None,
+    store: Store | None,
+    on_hold: str | None,
     audit: str | None,
     audit_text: bool,
     shadow: bool,
@@ -77,34 +83,55 @@ def command(
 
     Serves /v1/chat/completions, /v1/responses and /v1/messages in front of --upstream, and /v1/check, /v1/systemone,
     /healthz, /metrics and /docs. Clients must show JEVACT_API_KEY if it is set. Their own credentials go to the
-    upstream, unless JEVACT_UPSTREAM_KEY is set.
+    upstream, unless JEVACT_UPSTREAM_KEY is set. With --store and JEVACT_APPROVER_KEY, whoever shows that key decides
+    holds at /v1/holds.
     """
-    key, upstream_key = (os.environ.get(name, "").strip() or None for name in (KEY_VARIABLE, UPSTREAM_KEY_VARIABLE))
-    settings = Settings(upstream, host, key, upstream_key, now, max_requests, timeout, stream_text=stream_text)
+    key, upstream_key, approver_key = (os.environ.get(name, "").strip() or None for name in KEY_VARIABLES)
+    settings = Settings(
+        upstream,
+        host,
+        key,
+        upstream_key,
+        now,
+        max_requests,
+        timeout,
+        stream_text=stream_text,
+        approver_key=approver_key,
+    )
     if replicas is None and (replica_cpus, replica_gpus) != (None, None):
         raise InputError("--replica-cpus and --replica-gpus need --replicas")
     _require("serve")
     from jevact_dsl import load_policy
     from jevact_dsl.gate.audit import AuditFile
     from jevact_dsl.gate.proposal import read_now
-    from jevact_dsl.providers.ungateable import refuse_streamed_text
     from jevact_dsl.server.app import create_app
+    from jevact_dsl.server.gates import require_servable
     from jevact_dsl.server.listening import address_of, bind, http_server
+    from jevact_dsl.server.webhook import HoldWebhook
 
     loaded = load_policy(policy, options.tools)
     read_now(now, loaded.zone)
-    if stream_text:
-        # Before the judge is loaded, which can take minutes.
-        refuse_streamed_text(loaded)
+    # Before the judge is loaded, which can take minutes.
+    require_servable(loaded, settings, has_store=store is not None, shadow=shadow)
     _log_to_stderr()
     with ExitStack() as stack:
         listener = stack.enter_context(bind(host, port))
         audit_file = None if audit is None else AuditFile(audit)
+        webhook = None if on_hold is None else stack.enter_context(closing(HoldWebhook(on_hold)))
         judge = None
         if replicas:
             name = f"jevact-{socket.gethostname()}-{listener.getsockname()[1]}"
             judge = stack.enter_context(_on_ray(options, replicas, name, replica_cpus, replica_gpus))
-        gate = options.gate(loaded, None, judge=judge, audit=audit_file, audit_text=audit_text, shadow=shadow)
+        gate = options.gate(
+            loaded,
+            None,
+            judge=judge,
+            audit=audit_file,
+            audit_text=audit_text,
+            shadow=shadow,
+            store=store,
+            on_hold=webhook,
+        )
         stack.callback(gate.close)
         gate.judge.warm()
         if gate.reviewer is not gate.judge:

@@ -15,6 +15,9 @@ from jevact_dsl.providers.wire import JSON_TYPE, Event, Json, data_of_events, fi
 BETWEEN_DRAFTS = "\n\n"
 """In a stream, it follows the text of a draft that was discarded."""
 
+CONVERSATION_HEADER = "X-Jevact-Conversation"
+"""Names a request's conversation to the gate. The model's provider is never sent it."""
+
 _UP_TO_A_BLANK_LINE = re.compile(rb".*(\n\n|\r\r|\n\r\n)", re.DOTALL)
 _WITH_TOOLS = ("additional_tools", "tool_search_output")
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, assert_never
 
 from jevact_dsl.conversation import feedback_message
-from jevact_dsl.gate import Deliver, Loop, Propose, Refuse
+from jevact_dsl.gate import Deliver, Loop, Propose, Refuse, Wait
 from jevact_dsl.gate.feedback import with_text_shown
 from jevact_dsl.providers.api import Api, Draft
 from jevact_dsl.providers.wire import Json, json_bytes
@@ -76,10 +76,17 @@ class Exchange:
             case Deliver():
                 return Answer(self._written(draft.accepted(self._report() | self._unknown_rules())))
             case Refuse(text):
-                shown = self.stream.discard(draft)
-                return Answer(shown + self._written(draft.refused(text, self._report())))
+                return self._instead_of(draft, text, self._report())
+            case Wait(text, holds):
+                # The rest of a hold is the call itself, which the agent must not get.
+                held = [{"id": hold.id, "rule": hold.rule} for hold in holds]
+                return self._instead_of(draft, text, self._report() | {"holds": held})
             case _:
                 assert_never(self.loop.move)
+
+    def _instead_of(self, draft: Draft, text: str, report: Json) -> Answer:
+        shown = self.stream.discard(draft)
+        return Answer(shown + self._written(draft.refused(text, report)))
 
     def _with_messages(self, messages: list[Any]) -> Json:
         return {**self._request, self._api.messages_key: messages}

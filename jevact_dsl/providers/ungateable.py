@@ -1,6 +1,7 @@
-"""Requests in which a write would be out of the gate's reach. They are refused before the model is called."""
+"""Requests in which a checked call would be out of the gate's reach. They are refused before the model is called."""
 
 from collections.abc import Collection, Iterable, Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
 from jevact_dsl.errors import InputError
@@ -14,6 +15,8 @@ _REASONS = {
     "thread": f"{_HIDDEN_HISTORY}; send the whole conversation instead",
     "background": "returns before the model has proposed anything; leave it out",
 }
+# How the types of the built-in tools begin, in the APIs of OpenAI and Anthropic, that the provider runs by itself.
+_HOSTED = ("web_search", "web_fetch", "file_search", "code_interpreter", "code_execution", "image_generation")
 
 
 def refuse_ungateable(parameters: Mapping[str, Any], policy: Policy) -> None:
@@ -35,6 +38,8 @@ def refuse_ungateable(parameters: Mapping[str, Any], policy: Policy) -> None:
         elif tool.get("type") == "mcp_server":
             allowed = [name for group in tool.get("allowed_tools") or () for name in group.get("tools") or ()]
             refuse_remote_writes(tool.get("name"), allowed or None, policy)
+        elif str(tool.get("type")).startswith(_HOSTED):
+            refuse_hosted_read(str(tool.get("name") or tool["type"]), policy)
     for server in parameters.get("mcp_servers") or ():
         refuse_remote_writes(server.get("name"), _enabled(server, tools), policy)
 
@@ -54,6 +59,18 @@ def refuse_remote_writes(server: Any, tools: Collection[str] | None, policy: Pol
         raise InputError(
             f"the provider would run tools of the MCP server {server!r} before the gate sees the calls; "
             "allow only tools that the policy lists under `reads`, require approval, or call the server yourself"
+        )
+    for tool in tools:
+        refuse_hosted_read(tool, policy)
+
+
+def refuse_hosted_read(tool: str, policy: Policy) -> None:
+    """A read that the provider runs by itself must have no rules, since it has run before the gate sees the call."""
+    # A glob stays one where it has matched none of the request's tools.
+    if any(tool == name or fnmatchcase(tool, name) for name in policy.read_rules):
+        raise InputError(
+            f"the provider would run {tool!r} before the gate sees the call, and the policy has rules for it; "
+            "leave the tool out, require approval for it, or run it yourself"
         )
 
 

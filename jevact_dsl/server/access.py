@@ -1,18 +1,46 @@
-"""Who may use the server: whoever has its key or, where it has none, programs on this machine."""
+"""Who may use the server: whoever has its key or, where it has none, programs on this machine.
+
+A second key is the approver's. It opens only the routes on which holds are decided, and no other key opens those.
+"""
 
 import hmac
+import re
 from functools import lru_cache
 from urllib.parse import urlsplit
 
+from starlette.types import Scope
+
 from jevact_dsl.providers.failures import Failure
 from jevact_dsl.providers.wire import Headers
-from jevact_dsl.server.settings import KEY_VARIABLE, is_loopback
+from jevact_dsl.server.settings import APPROVER_KEY_VARIABLE, KEY_VARIABLE, Settings, is_loopback
 
 _KEY_HEADERS = (b"authorization", b"x-jevact-key", b"api-key", b"x-api-key")
+_APPROVERS_ROUTES = re.compile(r"/v1/(check|holds|(holds|conversations)/.*)", re.DOTALL)
+_IS_APPROVER = "jevact.is_approver"
 
 
-def admitted(headers: Headers, key: bytes | None) -> Headers:
-    """The request's headers without the server's own key, which must go no further."""
+def admit(scope: Scope, settings: Settings) -> None:
+    """Refuses a stranger's request. Takes the server's own keys out of the headers, since they must go no further."""
+    headers: Headers = scope["headers"]
+    if settings.approver_key:
+        approvers = settings.approver_key.encode()
+        headers = [(name, value) for name, value in headers if not _holds(value, approvers)]
+    scope[_IS_APPROVER] = len(headers) < len(scope["headers"])
+    if scope[_IS_APPROVER] and _APPROVERS_ROUTES.fullmatch(scope["path"]):
+        scope["headers"] = headers
+    else:
+        scope["headers"] = _admitted(headers, settings.key.encode() if settings.key else None)
+
+
+def require_approver(scope: Scope, settings: Settings, action: str) -> None:
+    """Refuses an admitted request that did not show the approver's key. `action` is what it asked for."""
+    if settings.approver_key is None:
+        raise Failure(403, "no_approver_key", f"{action} needs an approver's key; set {APPROVER_KEY_VARIABLE}")
+    if not scope[_IS_APPROVER]:
+        raise Failure(403, "approver_key_required", f"{action} needs the approver's key, which is not an agent's")
+
+
+def _admitted(headers: Headers, key: bytes | None) -> Headers:
     if key is None:
         _require_local(dict(headers))
         return headers

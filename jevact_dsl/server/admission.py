@@ -7,7 +7,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from jevact_dsl import limits
 from jevact_dsl.providers.failures import Failure
-from jevact_dsl.server.access import admitted
+from jevact_dsl.server.access import admit
 from jevact_dsl.server.failures import as_failure
 from jevact_dsl.server.metrics import Metrics
 from jevact_dsl.server.offloading import BODY, wait_for_thread
@@ -27,7 +27,6 @@ class Admission:
 
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
         self._app, self._settings, self._metrics = app, settings, metrics
-        self._key = settings.key.encode() if settings.key else None
         self._requests = self._bytes = 0
         metrics.in_flight.set_function(lambda: self._requests)
 
@@ -36,7 +35,7 @@ class Admission:
             return await self._app(scope, receive, send)
         exchange = _Exchange(receive, send)
         try:
-            scope["headers"] = admitted(scope["headers"], self._key)
+            admit(scope, self._settings)
             # An overloaded server is the one whose metrics are wanted.
             await (self._app(scope, receive, exchange.send) if _is_scrape(scope) else self._bounded(scope, exchange))
         except Exception as error:

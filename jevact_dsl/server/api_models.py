@@ -1,14 +1,18 @@
 """The bodies of the HTTP API, from which its OpenAPI document is generated.
 
-They only describe. The routes read and write plain JSON, so that fields which jevact does not know pass through.
+Most only describe. An agent's routes read and write plain JSON, so that fields which jevact does not know pass through.
+The approver's routes also validate what they are sent.
 """
+
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from jevact_dsl.gate.decision import CheckName, RuleOutcome, UnknownRule, Verdict, Violation
+from jevact_dsl.gate.decision import CheckName, Hold, RuleOutcome, UnknownRule, Verdict, Violation
 from jevact_dsl.gate.loop import Outcome
 from jevact_dsl.language import Trace
 from jevact_dsl.providers.wire import Json
+from jevact_dsl.store import Status
 
 
 class _Body(BaseModel):
@@ -19,6 +23,12 @@ class _OpenBody(_Body):
     """A body in a provider's format, which has more fields than are listed here."""
 
     model_config = ConfigDict(extra="allow")
+
+
+class _ClosedBody(_Body):
+    """What an approver sends. A field that was ignored, such as changed arguments, would approve something else."""
+
+    model_config = ConfigDict(extra="forbid")
 
 
 class CheckRequest(_Body):
@@ -32,6 +42,10 @@ class CheckRequest(_Body):
     """The time to judge at. The default is the server's clock."""
     context: Json | None = None
     """The policy's `context`. The header `X-Jevact-Context` takes its place."""
+    conversation_id: str | None = None
+    """The id under which the store remembers the conversation. The header `X-Jevact-Conversation` takes its place."""
+    approved: list[str] | None = None
+    """The ids of holds that a person has approved. If the server has any key, this needs the approver's."""
     explain: bool = False
     """Whether to add `explanation` to the reply."""
 
@@ -54,6 +68,8 @@ class CheckReply(_Body):
     """Which check applied to the proposal."""
     violations: list[Violation]
     """The rules that block it."""
+    holds: list[Hold]
+    """With the verdict `hold`: what a person must approve before it can pass."""
     unknown: list[UnknownRule]
     """The rules that passed only because something is not known."""
     answers: dict[str, float | dict[str, float]]
@@ -78,6 +94,13 @@ class CheckReply(_Body):
     """Present only if the request has `explain`."""
 
 
+class ReportedHold(_Body):
+    """A hold as the agent may see it, which is without the call."""
+
+    id: str
+    rule: str
+
+
 class GateReport(_Body):
     """What the gate did between the client's request and this reply."""
 
@@ -94,10 +117,12 @@ class GateReport(_Body):
     """If there are any, the rules that passed because the engine answers no such question."""
     advised: bool = False
     """Present if the model was given the second opinion's advice in this step."""
+    holds: list[ReportedHold] = Field(default_factory=list)
+    """Present if the outcome is `held`."""
 
 
 class ProxyReply(_OpenBody):
-    """The upstream's reply, or a refusal in the same format. With `stream`, it comes as server-sent events."""
+    """The upstream's reply, or the policy's own text in that format. With `stream`, it comes as server-sent events."""
 
     jevact: GateReport
 
@@ -127,6 +152,63 @@ class MessagesRequest(ProxyRequest):
     """A request in the format of Anthropic's Messages API."""
 
     messages: list[Json]
+
+
+class HoldsQuery(_ClosedBody):
+    """Which holds to list."""
+
+    status: Status | Literal["all"] = "pending"
+    conversation_id: str | None = None
+    limit: int = Field(1000, ge=1, le=100_000)
+    """The most to list. The oldest come first."""
+
+
+class Approval(_ClosedBody):
+    """A person's yes."""
+
+    by: str | None = None
+    """Who decided, for the record."""
+
+
+class Denial(Approval):
+    """A person's no."""
+
+    reason: str | None = None
+    """The agent's model is told this."""
+
+
+class HoldReply(_Body):
+    """A held call, and what has become of it. Times are in ISO 8601."""
+
+    id: str
+    status: Status
+    policy: str
+    rule: str
+    tool: str
+    call: int
+    """The call's position in its proposal."""
+    arguments: Json
+    message: str
+    """Why it is held."""
+    conversation_id: str | None
+    created: str
+    expires: str
+    decided: str | None
+    decided_by: str | None
+    reason: str | None
+    """Why it was denied."""
+
+
+class HoldsReply(_Body):
+    """Holds, oldest first."""
+
+    holds: list[HoldReply]
+
+
+class ForgetReply(_Body):
+    """Whether the store had anything of the conversation."""
+
+    forgotten: bool
 
 
 class SystemOneReply(_Body):

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.metadata import version
 
@@ -14,10 +15,12 @@ from jevact_dsl.gate.audit import AuditFile
 from jevact_dsl.server.admission import Admission
 from jevact_dsl.server.descriptions import add_components
 from jevact_dsl.server.gates import Gates
+from jevact_dsl.server.holds import HoldRoutes
 from jevact_dsl.server.metrics import Metrics
 from jevact_dsl.server.proxy import Proxy
 from jevact_dsl.server.routes import Routes
 from jevact_dsl.server.settings import Settings
+from jevact_dsl.server.store_health import StoreHealth
 from jevact_dsl.server.upstream import Upstream
 
 
@@ -28,13 +31,20 @@ def create_app(
 
     `reload` reads the policy again, and is called when its files change. `audit` is the gate's log, for `/healthz`.
     """
-    gates, metrics = Gates(gate, stream_text=settings.stream_text), Metrics()
+    gates, metrics = Gates(gate, settings), Metrics()
     metrics.stale.set_function(lambda: gates.problem is not None)
-    routes = Routes(gates, settings, metrics, audit)
+    store_health = StoreHealth(gate.store) if gate.store else None
+    routes = Routes(gates, settings, metrics, audit, store_health)
     metrics.audit_failing.set_function(routes.audit_is_failing)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        # Checks wait for the store in these threads. With asyncio's few, a locked store would hold up every request,
+        # since the upstream's address is looked up in them too. Shadow's checks may be as many again.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2 * settings.max_requests + 1))
+        if store_health:
+            # A mistyped location shows in the log now, and not at the first write.
+            await store_health.pending_holds()
         async with AsyncExitStack() as stack:
             if settings.upstream:
                 routes.proxy = proxy = Proxy(gates, Upstream(settings.upstream, settings), settings, metrics)
@@ -53,6 +63,7 @@ def create_app(
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.stop_by = 0
+    HoldRoutes(gate.store, settings).add_to(app)
     routes.add_to(app)
     app.add_middleware(Admission, settings=settings, metrics=metrics)
     add_components(app.openapi())

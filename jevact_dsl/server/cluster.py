@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from jevact_dsl.errors import EngineError
-from jevact_dsl.server.settings import KEY_VARIABLE, UPSTREAM_KEY_VARIABLE
+from jevact_dsl.server.settings import KEY_VARIABLES
 
 _LOCAL = {
     # Despite its name, this keeps Ray on 127.0.0.1 on Linux too, and from finding its address by a route to 8.8.8.8.
@@ -30,7 +30,8 @@ def joins_cluster() -> bool:
 @contextmanager
 def ray_cluster() -> Iterator[None]:
     """Enter it before anything imports Ray, which reads its settings then."""
-    for variable in (KEY_VARIABLE, UPSTREAM_KEY_VARIABLE):
+    # Ray's processes inherit the environment, and a store's URL may hold a password.
+    for variable in (*KEY_VARIABLES, "JEVACT_STORE"):
         os.environ.pop(variable, None)
     if not joins_cluster():
         os.environ.update(_LOCAL, RAY_AUTH_TOKEN=secrets.token_hex(32))

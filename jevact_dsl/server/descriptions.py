@@ -4,6 +4,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from jevact_dsl.judge import systemone
+from jevact_dsl.providers.api import CONVERSATION_HEADER
 from jevact_dsl.providers.wire import Json
 from jevact_dsl.server import api_models
 
@@ -15,6 +16,10 @@ _MODELS = (
     api_models.ProxyReply,
     api_models.CheckRequest,
     api_models.CheckReply,
+    api_models.Approval,
+    api_models.Denial,
+    api_models.HoldsReply,
+    api_models.ForgetReply,
     systemone.RequestBody,
     api_models.SystemOneReply,
     api_models.ErrorReply,
@@ -29,6 +34,13 @@ _CONTEXT_HEADER = {
     "description": "The policy's `context`, as a JSON object.",
     "schema": {"type": "string"},
 }
+_CONVERSATION_HEADER = {
+    "name": CONVERSATION_HEADER,
+    "in": "header",
+    "description": "The conversation's id, under which the store remembers its turns and holds.",
+    "schema": {"type": "string"},
+}
+_ID = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}
 _ERRORS = {
     400: "The request cannot be read.",
     401: "The server has a key, and the request lacks it.",
@@ -39,6 +51,12 @@ _UPSTREAM_ERRORS = {
     502: "The upstream cannot be reached, or its reply cannot be checked.",
     504: "The upstream took too long.",
 }
+_APPROVERS_ERRORS = {
+    403: "The request lacks the approver's key, or the server has none.",
+    404: "The server has no store, or the store no such hold.",
+    503: "The store cannot be used.",
+}
+_DECIDING_ERRORS = _APPROVERS_ERRORS | {409: "The hold has expired, or was decided before."}
 
 # The examples use a write of the bundled airline policy, which blocks it until the reservation has been looked up.
 _TOOL = {
@@ -64,22 +82,29 @@ def _content(model: type[BaseModel], **more: Json) -> Json:
     return {"application/json": {"schema": {"$ref": _SCHEMAS.format(model=model.__name__)}, **more}}
 
 
-def _operation(
-    request: type[BaseModel], reply: type[BaseModel], example: Json, errors: dict[int, str], *parameters: Json
-) -> Json:
+def _without_a_body(reply: type[BaseModel], errors: dict[int, str], *parameters: Json) -> Json:
     failures = {
         str(status): {"description": meaning, "content": _content(api_models.ErrorReply)}
         for status, meaning in (_ERRORS | errors).items()
     }
-    return {
-        "parameters": list(parameters),
-        "requestBody": {"required": True, "content": _content(request, example=example)},
-        "responses": {"200": {"content": _content(reply)}, **failures},
-    }
+    return {"parameters": list(parameters), "responses": {"200": {"content": _content(reply)}, **failures}}
+
+
+def _operation(
+    request: type[BaseModel], reply: type[BaseModel], example: Json, errors: dict[int, str], *parameters: Json
+) -> Json:
+    is_required = any(field.is_required() for field in request.model_fields.values())
+    body = {"required": is_required, "content": _content(request, example=example)}
+    return {**_without_a_body(reply, errors, *parameters), "requestBody": body}
+
+
+def _in_the_query(model: type[BaseModel]) -> list[Json]:
+    fields = model.model_json_schema()["properties"]
+    return [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
 
 
 def _gated(request: type[BaseModel], example: Json) -> Json:
-    return _operation(request, api_models.ProxyReply, example, _UPSTREAM_ERRORS, _CONTEXT_HEADER)
+    return _operation(request, api_models.ProxyReply, example, _UPSTREAM_ERRORS, _CONTEXT_HEADER, _CONVERSATION_HEADER)
 
 
 CHAT = _gated(api_models.ChatCompletionsRequest, {"model": "gpt-4.1", "messages": [_USER], "tools": _CHAT_TOOLS})
@@ -99,9 +124,17 @@ CHECK = _operation(
     api_models.CheckRequest,
     api_models.CheckReply,
     {"messages": [_USER, _PROPOSAL], "tools": _CHAT_TOOLS},
-    {},
+    {403: "The request has `approved`, and lacks the approver's key."},
     _CONTEXT_HEADER,
+    _CONVERSATION_HEADER,
 )
+LIST_HOLDS = _without_a_body(api_models.HoldsReply, _APPROVERS_ERRORS, *_in_the_query(api_models.HoldsQuery))
+SHOW_HOLD = _without_a_body(api_models.HoldReply, _APPROVERS_ERRORS, _ID)
+APPROVE = _operation(api_models.Approval, api_models.HoldReply, {"by": "Ann"}, _DECIDING_ERRORS, _ID)
+DENY = _operation(
+    api_models.Denial, api_models.HoldReply, {"by": "Ann", "reason": "Offer a voucher."}, _DECIDING_ERRORS, _ID
+)
+FORGET = _without_a_body(api_models.ForgetReply, _APPROVERS_ERRORS, _ID)
 SYSTEMONE = _operation(
     systemone.RequestBody,
     api_models.SystemOneReply,

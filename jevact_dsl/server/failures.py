@@ -4,9 +4,20 @@ import logging
 import traceback
 
 from jevact_dsl.errors import InputError, JevactError, JudgeError
+from jevact_dsl.gate import Decision
+from jevact_dsl.gate.checks import STORE_FAILED
 from jevact_dsl.providers.failures import Failure
+from jevact_dsl.store import HoldNotPendingError, StoreError, UnknownHoldError
 
 log = logging.getLogger("jevact.server")
+
+
+def log_store_failure(decision: Decision) -> None:
+    """The agent gets only the refusal, so the operator must find the cause here."""
+    for violation in (*decision.violations, *decision.shadow):
+        if (violation.rule, violation.by) == (STORE_FAILED, "gate"):
+            log.error("%s", violation.message)
+            return
 
 
 def as_failure(error: Exception) -> Failure:
@@ -14,6 +25,12 @@ def as_failure(error: Exception) -> Failure:
         return error
     if isinstance(error, JudgeError):
         return Failure(502, "judge_failed", str(error))
+    if isinstance(error, UnknownHoldError):
+        return Failure(404, "unknown_hold", "the store has no hold with this id")
+    if isinstance(error, HoldNotPendingError):
+        return Failure(409, "hold_not_pending", str(error))
+    if isinstance(error, StoreError):
+        return Failure(503, "store_failed", str(error))
     if isinstance(error, InputError):
         return Failure(400, "invalid_request", str(error))
     if isinstance(error, JevactError):

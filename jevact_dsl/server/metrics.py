@@ -6,7 +6,7 @@ from jevact_dsl import Decision, Policy
 from jevact_dsl.judge import Usage
 from jevact_dsl.server.requests import GATED_ROUTES
 
-_ROUTES = frozenset({*GATED_ROUTES, "/v1/check", "/v1/systemone", "/v1/models", "/metrics"})
+_ROUTES = frozenset({*GATED_ROUTES, "/v1/check", "/v1/systemone", "/v1/models", "/v1/holds", "/metrics"})
 _SECONDS = (0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 
 
@@ -25,6 +25,9 @@ class Metrics:
         self._decisions = counter("decisions", "Checked proposals.", "check", "verdict")
         self._violations = counter("violations", "Failed rules.", "rule", "tool", "by", "mode")
         self._unknown = counter("unknown_rules", "Rules that passed only as unknown.", "rule", "tool", "missing")
+        self._holds = counter(
+            "holds", "Holds in held proposals; one that is proposed again counts again.", "rule", "tool"
+        )
         self._advice = counter("advice", "Allowed proposals on which the agent was given advice.")
         self._judge_errors = counter("judge_errors", "Checks and judge requests in which the judge failed.")
         self._tokens = counter("judge_tokens", "Tokens that the judge read, or reused from its cache.", "kind")
@@ -32,6 +35,8 @@ class Metrics:
         self.in_flight = Gauge("jevact_requests_in_flight", "Requests under way.", registry=registry)
         self.stale = Gauge("jevact_policy_stale", "1 while the policy on disk cannot be loaded.", registry=registry)
         self.audit_failing = Gauge("jevact_audit_failing", "1 while the audit log takes no record.", registry=registry)
+        self.store_failing = Gauge("jevact_store_failing", "1 while the store cannot be used.", registry=registry)
+        self.holds_pending = Gauge("jevact_holds_pending", "Holds that wait for a person.", registry=registry)
 
     def count_request(self, path: str, status: int) -> None:
         self._requests.labels(path if path in _ROUTES else "other", status).inc()
@@ -56,6 +61,8 @@ class Metrics:
             for violation in violations:
                 tool = violation.tool if violation.tool in policy.tools else ""
                 self._violations.labels(violation.rule, tool, violation.by, mode).inc()
+        for hold in decision.holds:
+            self._holds.labels(hold.rule, hold.tool if hold.tool in policy.tools else "").inc()
         for entry in decision.unknown:
             tool = entry.tool if entry.tool in policy.tools else ""
             self._unknown.labels(entry.rule, tool, "answer" if entry.unasked else "value").inc()

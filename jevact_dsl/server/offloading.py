@@ -30,8 +30,11 @@ def is_large(scope: Scope, reply: bytes = b"") -> bool:
 
 async def offloaded(scope: Scope, work: Callable[[], _Result], reply: bytes = b"") -> _Result:
     """The result of the work, which is done in a thread if the request is large."""
-    if not is_large(scope, reply):
-        return work()
+    return await in_thread(scope, work) if is_large(scope, reply) else work()
+
+
+async def in_thread(scope: Scope, work: Callable[[], _Result]) -> _Result:
+    """The result of work that would hold up the event loop. The request stays under way until that has ended."""
     scope[_WORK] = future = _WORKERS.submit(work)
     try:
         return await asyncio.wrap_future(future)

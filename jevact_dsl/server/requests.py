@@ -1,4 +1,4 @@
-"""What the gate reads in a request: the body's JSON and the context header."""
+"""What the gate reads in a request: the body's JSON, and the headers with the context and the conversation's id."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,7 +8,7 @@ from starlette.types import Scope
 from jevact_dsl.errors import InputError
 from jevact_dsl.files import RepeatedKeys
 from jevact_dsl.language import Policy
-from jevact_dsl.providers.api import Api
+from jevact_dsl.providers.api import CONVERSATION_HEADER, Api
 from jevact_dsl.providers.chat import CHAT
 from jevact_dsl.providers.messages import MESSAGES
 from jevact_dsl.providers.responses import RESPONSES
@@ -32,12 +32,26 @@ def read_body(scope: Scope) -> Any:
     return read_json_bytes(scope[BODY], "the request")
 
 
-def read_context(scope: Scope) -> Any:
-    given = [value for name, value in scope["headers"] if name == b"x-jevact-context"]
+def read_conversation_id(scope: Scope) -> str | None:
+    given = _only_header(scope, CONVERSATION_HEADER)
+    try:
+        return None if given is None else given.decode()
+    except UnicodeDecodeError:
+        raise InputError(f"the header {CONVERSATION_HEADER} is not UTF-8") from None
+
+
+def _only_header(scope: Scope, header: str) -> bytes | None:
+    wanted = header.lower().encode()
+    given: list[bytes] = [value for name, value in scope["headers"] if name == wanted]
     if len(given) > 1:
         # One may be the user's own, and the other a gateway's.
-        raise InputError("the request has more than one X-Jevact-Context header")
-    context = read_json_bytes(given[0], "the header X-Jevact-Context") if given else None
+        raise InputError(f"the request has more than one {header} header")
+    return given[0] if given else None
+
+
+def read_context(scope: Scope) -> Any:
+    given = _only_header(scope, "X-Jevact-Context")
+    context = None if given is None else read_json_bytes(given, "the header X-Jevact-Context")
     if isinstance(context, RepeatedKeys):
         raise InputError(f"the header X-Jevact-Context repeats the key {context.key!r}")
     return context

@@ -2,25 +2,31 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.types import Scope
 
 from jevact_dsl import Decision
 from jevact_dsl.conversation import read_request
-from jevact_dsl.errors import JudgeError
+from jevact_dsl.errors import InputError, JudgeError
 from jevact_dsl.gate.audit import AuditFile
 from jevact_dsl.judge import systemone
 from jevact_dsl.providers.api import offered_tools
 from jevact_dsl.providers.failures import Failure
+from jevact_dsl.providers.wire import Json, field
 from jevact_dsl.server import descriptions
+from jevact_dsl.server.access import require_approver
+from jevact_dsl.server.failures import log_store_failure
 from jevact_dsl.server.gates import Gates
 from jevact_dsl.server.metrics import Metrics
 from jevact_dsl.server.offloading import is_large, offloaded
 from jevact_dsl.server.proxy import Proxy
-from jevact_dsl.server.requests import read_body, read_context
+from jevact_dsl.server.requests import read_body, read_context, read_conversation_id
 from jevact_dsl.server.responses import json_response
 from jevact_dsl.server.settings import Settings
+from jevact_dsl.server.store_health import StoreHealth
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 _WITHOUT_TOOL_CALLS = (
@@ -40,6 +46,7 @@ class Routes:
     settings: Settings
     counts: Metrics
     audit: AuditFile | None
+    store_health: StoreHealth | None
     proxy: Proxy | None = None
     """Set while the server runs, if it has an upstream."""
 
@@ -82,24 +89,37 @@ class Routes:
         return self._proxy.answer(request.scope)
 
     async def check(self, request: Request) -> Response:
-        """Judges the last message of a conversation. A block has the status 200 too: read `verdict`."""
+        """Judges the last message of a conversation. A block or a hold has the status 200 too: read `verdict`."""
         scope = request.scope
         body = await offloaded(scope, partial(read_body, scope))
         messages, now, context = read_request(body, "the request")
-        vouched = read_context(scope)
-        explain = isinstance(body, dict) and body.get("explain") is True
+        vouched, named = read_context(scope), read_conversation_id(scope)
+        approved = self._approved(scope, field(body, "approved"))
+        explain = field(body, "explain") is True
         gate = await self.gates.for_tools(offered_tools(body) if isinstance(body, dict) else [])
         options = {
             "now": self.settings.now if now is None else now,
             "context": context if vouched is None else vouched,
+            "conversation_id": field(body, "conversation_id") if named is None else named,
+            "approved": approved,
             "explain": explain,
         }
         if is_large(scope):
             decision = await offloaded(scope, partial(gate.check, messages, **options))
         else:
             decision = await gate.acheck(messages, **options)
+        log_store_failure(decision)
         self.counts.count_decision(decision, self.gates.current.policy)
         return await offloaded(scope, partial(_decision_response, decision, explain))
+
+    def _approved(self, scope: Scope, given: Any) -> list[str]:
+        if given is None or given == []:
+            return []
+        if self.settings.has_keys:
+            require_approver(scope, self.settings, "`approved`")
+        if not (isinstance(given, list) and all(isinstance(id, str) for id in given)):
+            raise InputError("`approved` must be a list of the ids of holds")
+        return given
 
     async def systemone(self, request: Request) -> Response:
         """Puts questions to this server's judge, for gates with the engine `systemone:URL`."""
@@ -131,24 +151,35 @@ class Routes:
     async def health(self) -> Response:
         """Answers once the policy and the judge are loaded. `stale` is true while the policy on disk cannot be.
 
-        While the audit log cannot be written, `status` is `audit_failing`, with HTTP 503 except in shadow.
+        While the audit log cannot be written or the store cannot be used, `status` is `audit_failing` or
+        `store_failing`, with HTTP 503 except in shadow. With a store, `holds` is how many wait for a person.
         """
         gate = self.gates.current
-        failing = self.audit_is_failing()
-        report = {
-            "status": "audit_failing" if failing else "ok",
+        report: Json = {
+            "status": "ok",
             "policy": gate.policy.name,
             "digest": gate.policy.digest,
             "stale": self.gates.problem is not None,
         }
+        if self.store_health:
+            report["holds"] = await self.store_health.pending_holds()
+            if report["holds"] is None:
+                report["status"] = "store_failing"
+        if self.audit_is_failing():
+            report["status"] = "audit_failing"
         # In shadow every request is still served, so a load balancer must keep sending them.
-        return json_response(report, 503 if failing and not gate.shadow else 200)
+        return json_response(report, 200 if report["status"] == "ok" or gate.shadow else 503)
 
     def audit_is_failing(self) -> bool:
         return self.audit is not None and self.audit.is_failing()
 
     async def metrics(self) -> Response:
         """In Prometheus's text format."""
+        if self.store_health:
+            pending = await self.store_health.pending_holds()
+            self.counts.store_failing.set(pending is None)
+            if pending is not None:
+                self.counts.holds_pending.set(pending)
         return Response(generate_latest(self.counts.registry), media_type=CONTENT_TYPE_LATEST)
 
     async def refuse(self, request: Request) -> Response:

@@ -5,21 +5,23 @@ from collections.abc import Awaitable
 from dataclasses import replace
 from functools import partial
 from typing import Any, assert_never
+from urllib.parse import quote
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from jevact_dsl.errors import InputError
+from jevact_dsl.gate import Loop, Wait
 from jevact_dsl.providers.api import offered_tools
 from jevact_dsl.providers.exchange import Answer, Exchange, Retry
 from jevact_dsl.providers.failures import UpstreamError, unusable_reply
 from jevact_dsl.providers.wire import Headers, Json, json_bytes
-from jevact_dsl.server.failures import as_failure
+from jevact_dsl.server.failures import as_failure, log_store_failure
 from jevact_dsl.server.gates import Gates
 from jevact_dsl.server.metrics import Metrics
 from jevact_dsl.server.offloading import is_large, offloaded
 from jevact_dsl.server.output import Output
-from jevact_dsl.server.requests import api_of, read_context, read_gated
+from jevact_dsl.server.requests import api_of, read_context, read_conversation_id, read_gated
 from jevact_dsl.server.settings import Settings
 from jevact_dsl.server.upstream import Outgoing, Upstream
 
@@ -66,7 +68,13 @@ class GatedStep(Response):
     async def _begin(self, body: Json) -> Exchange:
         api = api_of(self._scope)
         gate = await self._gates.for_tools(offered_tools(body))
-        begin = partial(gate.loop, api.history(body), now=self._settings.now, context=read_context(self._scope))
+        begin = partial(
+            gate.loop,
+            api.history(body),
+            now=self._settings.now,
+            context=read_context(self._scope),
+            conversation_id=read_conversation_id(self._scope),
+        )
         return Exchange(api, body, await offloaded(self._scope, begin), stream_text=self._settings.stream_text)
 
     async def _ending(
@@ -78,9 +86,8 @@ class GatedStep(Response):
                 result, headers = await self._judged(exchange, attempt)
                 match result:
                     case Answer(body):
-                        outcome = str(exchange.loop.outcome)
-                        self._metrics.count_step(outcome)
-                        return body, [*headers, (b"x-jevact-outcome", outcome.encode())]
+                        self._metrics.count_step(exchange.loop.outcome)
+                        return body, [*headers, *_outcome_headers(exchange.loop)]
                     case Retry(retried, shown):
                         if shown:
                             await output.write(shown, headers)
@@ -123,8 +130,18 @@ class GatedStep(Response):
                 result = await exchange.areview(reply)
         except InputError as error:
             raise unusable_reply(str(error)) from None
-        self._metrics.count_decision(exchange.loop.decisions[-1], self._gates.current.policy)
+        decision = exchange.loop.decisions[-1]
+        log_store_failure(decision)
+        self._metrics.count_decision(decision, self._gates.current.policy)
         return result
+
+
+def _outcome_headers(loop: Loop) -> Headers:
+    headers = [(b"x-jevact-outcome", str(loop.outcome).encode())]
+    if isinstance(loop.move, Wait):
+        headers.append((b"x-jevact-holds", ", ".join(hold.id for hold in loop.move.holds).encode()))
+        headers.append((b"x-jevact-hold-rules", ", ".join(quote(hold.rule) for hold in loop.move.holds).encode()))
+    return headers
 
 
 def _abandon(task: asyncio.Task[Any]) -> None:

@@ -97,7 +97,7 @@ class Upstream:
             timeout=aiohttp.ClientTimeout(total=self._seconds, sock_connect=_CONNECT_SECONDS),
             # One client's cookies must not be sent for another.
             cookie_jar=aiohttp.DummyCookieJar(),
-            proxy=_network_proxy(url),
+            proxy=network_proxy(url),
             trace_configs=list(traces),
         )
 
@@ -180,7 +180,7 @@ def _address(base: URL, path: str, query: bytes, is_anthropics: bool) -> URL:
     return URL(f"{base.origin()}{root}{quote(path, safe='/:')}{'?' if queries else ''}{queries}", encoded=True)
 
 
-def _network_proxy(url: str) -> str | None:
+def network_proxy(url: str) -> str | None:
     """From HTTPS_PROXY and the like. aiohttp's `trust_env` would look on every request, and send ~/.netrc too."""
     address = urlsplit(url)
     if is_loopback(address.hostname or "") or urllib.request.proxy_bypass(address.netloc):
