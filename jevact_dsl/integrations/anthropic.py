@@ -9,9 +9,10 @@ from typing import Any, TypeVar, Unpack
 
 from jevact_dsl import Gate
 from jevact_dsl.errors import InputError
-from jevact_dsl.integrations.binding import Binding, Options
-from jevact_dsl.integrations.clients import GatedRequest, ungated_route
+from jevact_dsl.integrations.binding import Options
+from jevact_dsl.integrations.clients import Approved, ClientBinding, GatedRequest, ungated_route
 from jevact_dsl.integrations.extras import needs_extra
+from jevact_dsl.providers.api import CONVERSATION_HEADER
 from jevact_dsl.providers.messages import MESSAGES
 from jevact_dsl.providers.wire import Json
 
@@ -35,12 +36,12 @@ _Client = TypeVar("_Client")
 _WITHOUT_TOOL_CALLS = re.compile(r"/v1/((files|skills)(/.*)?|messages/count_tokens)")
 
 
-def gated(client: _Client, gate: Gate, **options: Unpack[Options]) -> _Client:
-    """A copy of the client whose every proposal has passed the gate. A `context` function gets the request's body."""
+def gated(client: _Client, gate: Gate, *, approved: Approved = None, **options: Unpack[Options]) -> _Client:
+    """A copy of the client whose every proposal has passed the gate. An option's function gets the request's body."""
     given: Any = client
     if not hasattr(given, "with_middleware"):
         raise InputError(f"`client` must be a client of the anthropic package, not {type(client)}")
-    wrapped = given.copy(middleware=[_Gating(Binding(gate, **options)), *given.middleware])
+    wrapped = given.copy(middleware=[_Gating(ClientBinding(gate, approved, **options)), *given.middleware])
     wrapped.__class__ = _unthreaded(given.__class__)
     return wrapped  # type: ignore[no-any-return]
 
@@ -52,11 +53,12 @@ def _unthreaded(base: type) -> type:
 
 
 class _Gating(Middleware):
-    def __init__(self, binding: Binding) -> None:
+    def __init__(self, binding: ClientBinding) -> None:
         self._binding = binding
 
     def handle(self, request: APIRequest, call_next: CallNext) -> Any:
-        if (gated := self._gated_request(request)) is None:
+        request, conversation_id = _take_conversation_id(request)
+        if (gated := self._gated_request(request, conversation_id)) is None:
             return call_next(request)
         responses = []
 
@@ -69,7 +71,8 @@ class _Gating(Middleware):
         return _around(responses[-1], ending)
 
     async def handle_async(self, request: APIRequest, call_next: AsyncCallNext) -> Any:
-        if (gated := self._gated_request(request)) is None:
+        request, conversation_id = _take_conversation_id(request)
+        if (gated := self._gated_request(request, conversation_id)) is None:
             return await call_next(request)
         responses = []
 
@@ -81,14 +84,22 @@ class _Gating(Middleware):
             ending = await gated.aresponse(send)
         return _around(responses[-1], ending)
 
-    def _gated_request(self, request: APIRequest) -> GatedRequest | None:
+    def _gated_request(self, request: APIRequest, conversation_id: str | None) -> GatedRequest | None:
         if request.method.upper() != "POST" or _WITHOUT_TOOL_CALLS.fullmatch(request.path):
             return None
         if request.path != "/v1/messages" or not isinstance(request.json, dict):
             raise ungated_route(request.path)
         body = {**request.json, **(request.options.extra_json or {})}
         given = {key: value for key, value in body.items() if not isinstance(value, Omit | NotGiven)}
-        return GatedRequest(MESSAGES, self._binding, given)
+        return self._binding.request(MESSAGES, given, conversation_id)
+
+
+def _take_conversation_id(request: APIRequest) -> tuple[APIRequest, str | None]:
+    """The request without the header that names its conversation, and that name."""
+    for name, value in request.headers.items():
+        if name.lower() == CONVERSATION_HEADER.lower() and not isinstance(value, Omit):
+            return request.copy(headers={**request.headers, name: Omit()}), value
+    return request, None
 
 
 @contextmanager

@@ -1,13 +1,16 @@
 """What the wrappers for the `openai` and `anthropic` clients share: the exchange, in terms of HTTP responses."""
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from inspect import iscoroutinefunction
+from typing import Any, Unpack
 
 from jevact_dsl.errors import InputError
-from jevact_dsl.integrations.binding import Binding
+from jevact_dsl.gate import Gate
+from jevact_dsl.integrations.binding import Binding, Options
 from jevact_dsl.providers.api import Api, offered_tools
 from jevact_dsl.providers.exchange import Answer, Exchange, Retry
 from jevact_dsl.providers.failures import Failure, UpstreamError
@@ -15,6 +18,24 @@ from jevact_dsl.providers.ungateable import refuse_ungateable
 from jevact_dsl.providers.wire import Json
 
 _OF_THE_OLD_BODY = ("content-encoding", "content-length", "transfer-encoding")
+
+Approved = Collection[str] | Callable[[Json], Collection[str] | None] | None
+"""The ids of holds that a person has approved, or a function that gives them for a request's body."""
+
+
+class ClientBinding:
+    """A gate with the options of a wrapped client."""
+
+    def __init__(self, gate: Gate, approved: Approved, **options: Unpack[Options]) -> None:
+        if iscoroutinefunction(approved):
+            raise InputError("`approved` is called without `await`, so it cannot be an async function")
+        self._binding, self._approved = Binding(gate, **options), approved
+
+    def request(self, api: Api, body: Json, conversation_id: str | None) -> "GatedRequest":
+        """`conversation_id` is the request's own, from its header, which takes the place of the option."""
+        binding = self._binding if conversation_id is None else replace(self._binding, conversation_id=conversation_id)
+        approved = self._approved(body) if callable(self._approved) else self._approved
+        return GatedRequest(api, binding, body, approved or ())
 
 
 class GatedRequest:
@@ -24,10 +45,10 @@ class GatedRequest:
     client retries and then raises in its own terms. After that it is an event of the stream.
     """
 
-    def __init__(self, api: Api, binding: Binding, request: Json) -> None:
+    def __init__(self, api: Api, binding: Binding, request: Json, approved: Collection[str]) -> None:
         gate = binding.gate_for(partial(offered_tools, request))
         refuse_ungateable(request, gate.policy)
-        loop = binding.loop(gate, api.history(request), request)
+        loop = binding.loop(gate, api.history(request), request, approved=approved)
         self._exchange = Exchange(api, request, loop, stream_text=binding.stream_text)
         self._api, self._binding, self._request = api, binding, request
         self._began = time.monotonic()

@@ -6,9 +6,10 @@ from typing import Any, TypeVar, Unpack
 
 from jevact_dsl import Gate
 from jevact_dsl.errors import InputError
-from jevact_dsl.integrations.binding import Binding, Options
-from jevact_dsl.integrations.clients import GatedRequest, ungated_route
+from jevact_dsl.integrations.binding import Options
+from jevact_dsl.integrations.clients import Approved, ClientBinding, GatedRequest, ungated_route
 from jevact_dsl.integrations.extras import needs_extra
+from jevact_dsl.providers.api import CONVERSATION_HEADER
 from jevact_dsl.providers.chat import CHAT
 from jevact_dsl.providers.responses import RESPONSES
 from jevact_dsl.providers.wire import Json, json_bytes
@@ -30,18 +31,18 @@ _AZURE_DEPLOYMENT = re.compile(r"^deployments/[^/]+/")
 _APIS = {"chat/completions": CHAT, "responses": RESPONSES}
 
 
-def gated(client: _Client, gate: Gate, **options: Unpack[Options]) -> _Client:
-    """A copy of the client whose every proposal has passed the gate. A `context` function gets the request's body."""
+def gated(client: _Client, gate: Gate, *, approved: Approved = None, **options: Unpack[Options]) -> _Client:
+    """A copy of the client whose every proposal has passed the gate. An option's function gets the request's body."""
     if not isinstance(client, OpenAI | AsyncOpenAI) or not hasattr(client, "_send_request"):
         raise InputError(f"`client` must be an OpenAI or AsyncOpenAI of a supported release, not {type(client)}")
     subclass = _sync_class if isinstance(client, OpenAI) else _async_class
     copy: Any = client.copy(websocket_base_url=_NO_SOCKETS)
     # Every method and helper of the client sends through one method, and `with_options` keeps the class.
-    copy.__class__ = subclass(type(client), Binding(gate, **options))
+    copy.__class__ = subclass(type(client), ClientBinding(gate, approved, **options))
     return copy  # type: ignore[no-any-return]
 
 
-def _sync_class(base: Any, binding: Binding) -> type:
+def _sync_class(base: Any, binding: ClientBinding) -> type:
     class GatedOpenAI(base):  # type: ignore[misc]
         def _send_request(self, request: Any, **options: Any) -> Any:
             def send(body: Json | None) -> Any:
@@ -56,7 +57,7 @@ def _sync_class(base: Any, binding: Binding) -> type:
     return GatedOpenAI
 
 
-def _async_class(base: Any, binding: Binding) -> type:
+def _async_class(base: Any, binding: ClientBinding) -> type:
     class GatedAsyncOpenAI(base):  # type: ignore[misc]
         async def _send_request(self, request: Any, **options: Any) -> Any:
             async def send(body: Json | None) -> Any:
@@ -71,13 +72,14 @@ def _async_class(base: Any, binding: Binding) -> type:
     return GatedAsyncOpenAI
 
 
-def _gated_request(client: Any, request: Any, binding: Binding) -> GatedRequest | None:
+def _gated_request(client: Any, request: Any, binding: ClientBinding) -> GatedRequest | None:
+    conversation_id = request.headers.pop(CONVERSATION_HEADER, None)
     route = _AZURE_DEPLOYMENT.sub("", request.url.path.removeprefix(client.base_url.path).strip("/"))
     if request.method != "POST" or _WITHOUT_TOOL_CALLS.fullmatch(route):
         return None
     if route not in _APIS:
         raise ungated_route(f"/{route}")
-    return GatedRequest(_APIS[route], binding, json.loads(request.content))
+    return binding.request(_APIS[route], json.loads(request.content), conversation_id)
 
 
 def _with_body(request: Any, body: Json) -> Any:

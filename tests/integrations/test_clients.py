@@ -4,6 +4,7 @@ import json
 from functools import partial
 
 import anthropic
+import httpx2
 import openai
 import pydantic
 import pytest
@@ -17,6 +18,9 @@ from tests.integrations import bank
 from tests.integrations.drivers import client
 from tests.integrations.provider import Reply
 from tests.integrations.shop import DONE, LOOKUP, OPTIONS, PROMPT, REFUSAL, RIGHT, SCHEMAS, WRONG
+from tests.server.apis import APIS, MESSAGES
+from tests.server.harness import HISTORY
+from tests.server.payments import HOLDING, named, payments
 
 CHAT = {"model": "scripted", "messages": [{"role": "user", "content": PROMPT}]}
 RESPONSE = {"model": "scripted", "input": PROMPT}
@@ -303,3 +307,35 @@ def test_how_a_call_ended_is_known_in_anthropics_tool_runner(error, expected, pr
     asked = [{"role": "user", "content": "Pay."}]
     api.beta.messages.tool_runner(model="scripted", max_tokens=100, messages=asked, tools=tools).until_done()
     assert bank.verdicts(steps) == expected
+
+
+@pytest.fixture(params=APIS, ids=repr)
+def paying(request, provider):
+    """Asks through a client of each API whose gate holds large refunds and has no store."""
+    api = request.param
+    wrap = gated_anthropic.gated if api is MESSAGES else gated_openai.gated
+
+    def ask(amount, options, **fields):
+        provider.play(Reply(calls=[("refund", {"id": "A1", "amount": amount})]))
+        with httpx2.Client(trust_env=False, verify=False) as http:
+            return api.ask(wrap(api.client(provider.url, http), payments(), **options), False, HISTORY, **fields)
+
+    return ask
+
+
+def test_without_a_store_the_application_passes_what_was_approved(paying):
+    steps = []
+    held = paying(250, {"conversation_id": "c1", "on_step": steps.append})
+    [hold] = steps[0].decisions[-1].holds
+    assert (held.text, held.calls, steps[0].outcome, hold.arguments["amount"]) == (HOLDING, [], "held", 250)
+    for approved in ([hold.id], lambda body: [hold.id]):
+        options = {"conversation_id": "c1", "approved": approved}
+        assert paying(250, options).calls == [("refund", hold.arguments)]
+        assert paying(350, options).calls == paying(250, options, extra_headers=named("c2")).calls == []
+
+
+def test_a_function_names_each_requests_conversation(paying):
+    steps = []
+    options = {"conversation_id": lambda body: body["metadata"]["user_id"], "on_step": steps.append}
+    paying(250, options, metadata={"user_id": "c7"})
+    assert steps[0].decisions[-1].holds[0].conversation_id == "c7"
