@@ -1,11 +1,12 @@
 """A decision in the terminal."""
 
+import json
 from collections.abc import Mapping
 from textwrap import indent
 
-from jevact_dsl.cli.output import say
+from jevact_dsl.cli.output import one_line, say
 from jevact_dsl.evaluation.figures import counted
-from jevact_dsl.gate import Decision, Explanation, UnknownRule, Violation
+from jevact_dsl.gate import Decision, Explanation, Hold, UnknownRule, Violation
 from jevact_dsl.language import Trace, shorten
 
 _COLOURS = {
@@ -16,6 +17,7 @@ _COLOURS = {
     "passed": "green",
     "settled": "green",
 }
+_VERDICT_COLOURS = {"allow": "green", "block": "red", "hold": "yellow"}
 _PARTS_SHOWN = 24
 
 
@@ -26,7 +28,9 @@ def print_decision(decision: Decision) -> None:
         verdict += f", {counted(skipped, 'question')} skipped"
     if decision.advice:
         verdict += ", with advice"
-    say(verdict, fg="green" if decision.allowed else "red", bold=True)
+    say(verdict, fg=_VERDICT_COLOURS[decision.verdict], bold=True)
+    for hold in decision.holds:
+        _print_hold(hold)
     for prefix, violations in (
         ("", decision.violations),
         ("advice: ", decision.advised),
@@ -49,6 +53,13 @@ def print_decision(decision: Decision) -> None:
     if feedback := decision.feedback or decision.advice:
         say("\nFeedback for the agent:", bold=True)
         say(indent(feedback, "  "))
+
+
+def _print_hold(hold: Hold) -> None:
+    """A person approves what this shows, so the arguments are never shortened."""
+    say(f"  {_subject(hold)}: {' '.join(hold.message.split())}")
+    say(f"    call: {one_line(hold.tool)} {json.dumps(hold.arguments, ensure_ascii=False)}")
+    say(f"    id: {hold.id}")
 
 
 def _skipped_questions(decision: Decision) -> int:
@@ -81,7 +92,7 @@ def _print_trace(trace: Trace, margin: str) -> None:
         say(f"{margin}  ... and {len(trace.parts) - _PARTS_SHOWN} more", dim=True)
 
 
-def _subject(entry: Violation | UnknownRule | Explanation) -> str:
+def _subject(entry: Violation | Hold | UnknownRule | Explanation) -> str:
     if entry.tool is None:
         return entry.rule
     return f"{entry.rule} on {shorten(entry.tool, 80)}" + (f" (call {entry.call})" if entry.call else "")
