@@ -1,13 +1,17 @@
 """Finds which turns of a trimmed or summarised history the gate has seen before."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
+from typing import Any
 
 from jevact_dsl.conversation import ToolCall, ToolResult, Turn
 from jevact_dsl.gate.state.digests import call_digest
 
 CallKey = tuple[str, str, str]
+"""A call's id, its tool, and the digest of its arguments."""
+TurnKey = tuple[Any, ...]
+"""`calls` and their keys, `result` and its call's key, or a role and a text."""
 
 
 class Alignment:
@@ -21,7 +25,7 @@ class Alignment:
         self._remembered = remembered
         self._keys = [_key(turn) for turn in remembered]
         self._turn_of = {key: keys for keys in self._keys if keys[0] == "calls" for key in keys[1:]}
-        self._by_id = {key[:2]: key for key in self._turn_of if key[0]}
+        self._by_id: dict[tuple[str, str], CallKey] = {key[:2]: key for key in self._turn_of if key[0]}
         self.given = self._with_lost_calls(given)
         """The given turns, in which a result that had lost its call has the remembered one, where there is one."""
         self.pairs = self._pairs([self._key_as_remembered(turn) for turn in self.given])
@@ -46,7 +50,7 @@ class Alignment:
         if _key(proposal) != key or all(turn.result for turn in self.given[position + 1 :]):
             self.pairs = [*(pair for pair in self.pairs if pair[0] < position), (position, last)]
 
-    def _key_as_remembered(self, turn: Turn) -> tuple[Hashable, ...]:
+    def _key_as_remembered(self, turn: Turn) -> TurnKey:
         key = _key(turn)
         if turn.result and turn.result.call and not turn.result.call.arguments:
             return key[0], self.call_key(turn.result.call), *key[2:]
@@ -81,7 +85,7 @@ class Alignment:
             found.append(turn)
         return found
 
-    def _pairs(self, given: list[tuple[Hashable, ...]]) -> list[tuple[int, int]]:
+    def _pairs(self, given: list[TurnKey]) -> list[tuple[int, int]]:
         remembered = self._keys
         start = next((n for n, (old, new) in enumerate(zip(remembered, given, strict=False)) if old != new), None)
         if start is None:
@@ -96,7 +100,7 @@ class Alignment:
         ]
         return [(n, n) for n in range(start)] + later[::-1]
 
-    def _where_new_calls_begin(self, given: list[tuple[Hashable, ...]], start: int) -> int:
+    def _where_new_calls_begin(self, given: list[TurnKey], start: int) -> int:
         """A "yes" after them is a new one too. Taking it for an old one would put them before the later results."""
         known, end = set(self._keys), len(given)
         for position in reversed(range(start, len(given))):
@@ -115,7 +119,7 @@ def _call_key(call: ToolCall) -> CallKey:
     return call.id, call.name, call_digest(call)
 
 
-def _key(turn: Turn) -> tuple[Hashable, ...]:
+def _key(turn: Turn) -> TurnKey:
     if Alignment not in turn.memo:
         result = turn.result
         if turn.calls:
@@ -124,5 +128,5 @@ def _key(turn: Turn) -> tuple[Hashable, ...]:
             turn.memo[Alignment] = "result", _call_key(result.call), turn.text if result.running else None
         else:
             turn.memo[Alignment] = turn.role, turn.text
-    key: tuple[Hashable, ...] = turn.memo[Alignment]
+    key: TurnKey = turn.memo[Alignment]
     return key
