@@ -39,11 +39,9 @@ def _first_tables(migrator: SchemaMigrator) -> None:
 
     class JevactConversations(Table):
         conversation = BlobField(primary_key=True)
-        head = BlobField()
         expires = DoubleField(index=True)
-
-        class Meta:
-            without_rowid = is_sqlite
+        padding = _padding(migrator.database)
+        head = BlobField()
 
     class JevactTurns(Table):
         conversation = BlobField()

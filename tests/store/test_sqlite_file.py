@@ -65,7 +65,7 @@ def test_deleted_text_is_gone_from_the_disk(way, open_store, location, tmp_path,
                 lengths[conversation] += 2
                 changed = range(lengths[conversation])[-chance.randint(2, 5) :]
                 turns = {place: conversation * chance.choice([1, 2, 5, 10, 20, 40, 600]) for place in changed}
-                transaction.save_turns(conversation, "head", turns, lengths[conversation])
+                transaction.save_turns(conversation, turns[changed[-1]], turns, lengths[conversation])
     add_hold(brief, conversation="private 0", arguments={"card": "private 0"})
     assert b"private" in on_disk(tmp_path)
     if way == "forgotten":
@@ -76,7 +76,7 @@ def test_deleted_text_is_gone_from_the_disk(way, open_store, location, tmp_path,
         later(hours=25)
         lasting.ping()
     assert b"private" not in on_disk(tmp_path)
-    assert lasting.head("staying 0") == "head"
+    assert lasting.head("staying 0").startswith("staying 0")
 
 
 def test_forgetting_says_so_if_a_reader_keeps_a_copy(store, location, tmp_path, impatient):
