@@ -140,10 +140,12 @@ class Gate:
         require_opinions(policy, gate.reviewer)
         return gate
 
-    def with_store(self, store: "Store") -> Self:
-        """Another gate on the same policy, judge and settings. The caller closes the store."""
+    def with_store(self, store: "Store | None", *, notify: bool = True) -> Self:
+        """Another gate on the same policy and judge. The caller closes the store. `notify=False` drops `on_hold`."""
+        _require_a_store(self.policy, has_one=store is not None)
         gate = copy.copy(self)
-        gate._runner, gate._owns_the_store = replace(self._runner, memory=Memory(store)), False
+        memory, on_hold = Memory(store) if store else None, self._runner.on_hold if notify else None
+        gate._runner, gate._owns_the_store = replace(self._runner, memory=memory, on_hold=on_hold), False
         return gate
 
     def check(self, messages: Sequence[Any], *, explain: bool = False, **given: Unpack[Given]) -> Decision:

@@ -8,13 +8,11 @@ from typing import Any, Literal, assert_never
 from jevact_dsl.conversation import Conversation, reply_like, with_feedback
 from jevact_dsl.gate.checks import CHECKS, JUDGE_FAILED, STORE_FAILED, Check
 from jevact_dsl.gate.decision import Decision, Hold
+from jevact_dsl.gate.notices import notice_for
 from jevact_dsl.gate.proposal import CheckOptions
 from jevact_dsl.gate.runner import Checked, Runner
 
 Outcome = Literal["passed", "revised", "refused", "released", "held"]
-
-# A failure's own message is for the operator, and may name a host or a file.
-_NOT_CHECKED = "It could not be checked just now."
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,18 +159,14 @@ class Loop:
         return decision
 
     def _move_after(self, checked: Checked) -> Move:
-        decision, policy = checked.decision, self._runner.policy
+        decision = checked.decision
         match decision.verdict:
             case "allow":
                 if decision.advice:
                     return Propose(decision.advice)
                 return Deliver("revised" if self.decisions else "passed")
             case "hold":
-                hold = decision.holds[0]
-                text = policy.holding.fill(
-                    checked.proposal.situation, tool=hold.tool, rule=hold.rule, reason=hold.message, hold_id=hold.id
-                )
-                return Wait(text, tuple(decision.holds))
+                return Wait(notice_for(decision.holds[0], checked.proposal), tuple(decision.holds))
             case "block":
                 return self._move_after_a_block(checked)
             case _:
@@ -180,16 +174,12 @@ class Loop:
 
     def _move_after_a_block(self, checked: Checked) -> Move:
         decision, policy = checked.decision, self._runner.policy
-        check, first = CHECKS[decision.check], decision.violations[0]
+        check = CHECKS[decision.check]
         if checked.is_released:
             return Deliver("released")
-        if any(v.by == "gate" and v.rule in (JUDGE_FAILED, STORE_FAILED) for v in decision.violations):
-            reason = _NOT_CHECKED
-        elif self._is_spent(check):
-            reason = first.message
-        else:
-            self._blocks[check.budget] += 1
-            again = self._blocks[check.budget] > 1
-            return Propose(check.feedback(decision.violations, checked.proposal.turn, policy, again=again))
-        situation = checked.proposal.situation
-        return Refuse(policy.refusal.fill(situation, tool=first.tool, rule=first.rule, reason=reason))
+        has_failed = any(v.by == "gate" and v.rule in (JUDGE_FAILED, STORE_FAILED) for v in decision.violations)
+        if has_failed or self._is_spent(check):
+            return Refuse(notice_for(decision.violations[0], checked.proposal))
+        self._blocks[check.budget] += 1
+        again = self._blocks[check.budget] > 1
+        return Propose(check.feedback(decision.violations, checked.proposal.turn, policy, again=again))

@@ -117,6 +117,22 @@ def test_a_question_on_replies_needs_an_engine_that_can_answer_it_unless_it_is_d
         Gate(policy(POLICY), judge)
 
 
+@pytest.mark.parametrize(
+    ("proposal", "told"),
+    [
+        (together(call("refund", amount=1), call("refund", amount=7)), "Not 7: It is over 5."),
+        (call("refund", amount=-1), "I'm sorry, but I can't carry out that action."),
+        (call("refund", amount="1"), "I'm sorry, but I can't carry out that action."),
+    ],
+)
+def test_the_user_is_given_only_a_reason_that_the_policys_author_wrote(proposal, told):
+    text = """
+refusal: 'Not {args.amount}: {reason}'
+writes: {refund: {rules: {positive: args.amount > 0, small: {require: args.amount <= 5, message: It is over 5.}}}}
+"""
+    assert Gate(policy(text), "none").step(ASKED, ScriptedAgent([proposal] * 3)).message == say(told)
+
+
 def test_missing_context_blocks_only_the_tools_whose_rules_use_that_field(gate):
     credit = [*HISTORY, call("credit", amount=5)]
     assert gate.check([*HISTORY, call("refund", amount=5)]).allowed
