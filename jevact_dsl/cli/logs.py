@@ -1,6 +1,5 @@
 """What the commands that go through logs share: options, progress, and reporting the runs that cannot be used."""
 
-import logging
 import pickle
 import sys
 from collections import Counter, deque
@@ -20,11 +19,12 @@ from jevact_dsl.evaluation.figures import counted
 from jevact_dsl.evaluation.replay.replaying import Replayed, Unfit, sample_runs
 from jevact_dsl.files import STDIN, parse_json, user_path, write_text
 from jevact_dsl.language import Policy
-from jevact_dsl.logs.files import log_files
-from jevact_dsl.logs.runs import Problem, Run, read_runs
+from jevact_dsl.logs.files import Broken, log_files
+from jevact_dsl.logs.runs import Problem, Run, count_runs, read_runs
 from jevact_dsl.logs.tools import LoggedTools
 
 _SHOWN_OF_A_CAUSE = 3
+_SHOWN_OF_THE_BROKEN = 10
 _NO_TOOLS = "give --tools FILE, or --logs that hold the tool schemas"
 
 sample_option = click.option(
@@ -172,7 +172,7 @@ class Logs:
     def finish(self, judge_failures: int = 0) -> None:
         """Exits with the code for whatever left the result incomplete."""
         if self.problems:
-            _complain(f"{counted(len(self.problems), 'run')} could not be used; the result is for the rest")
+            _complain(f"{self._lost()} could not be used; the result is for the rest")
         if judge_failures:
             _complain(f"the judge failed on {counted(judge_failures, 'check')}; none of them counts as a catch")
         if judge_failures or self.problems:
@@ -180,8 +180,18 @@ class Logs:
 
     def _report(self, problem: Problem) -> None:
         self.problems.append(problem)
-        if not isinstance(problem, Unfit) or self._is_news(problem.message):
+        if isinstance(problem, Broken) and problem.count == 1:
+            is_shown = self._is_news(f"broken {problem.unit}", _SHOWN_OF_THE_BROKEN)
+        else:
+            is_shown = not isinstance(problem, Unfit) or self._is_news(problem.message)
+        if is_shown:
             _complain(str(problem))
+
+    def _lost(self) -> str:
+        lost: Counter[str] = Counter()
+        for problem in self.problems:
+            lost.update({problem.unit: problem.count} if isinstance(problem, Broken) else {"run": 1})
+        return " and ".join(counted(count, unit) for unit, count in lost.items())
 
     def _report_judges(self, found: Replayed) -> None:
         for gate, proposals in enumerate(found.by_gate):
@@ -189,9 +199,9 @@ class Logs:
                 if (cause := judged.decision.judge_error) and self._is_news(f"judge {gate}"):
                     _complain(f"{found.run.origin}, message {judged.place[0]}: {cause}")
 
-    def _is_news(self, cause: str) -> bool:
+    def _is_news(self, cause: str, shown: int = _SHOWN_OF_A_CAUSE) -> bool:
         self._causes[cause] += 1
-        return self._causes[cause] <= _SHOWN_OF_A_CAUSE
+        return self._causes[cause] <= shown
 
     @contextmanager
     def _progress(self) -> Iterator[Callable[[], None]]:
@@ -217,10 +227,5 @@ class Logs:
         """A pipe can be read only once, so its length stays unknown."""
         if not all(Path(path).is_file() or Path(path).is_dir() for path in self.paths):
             return self.sample
-        # The reading that follows gives the same warnings.
-        logging.disable(logging.WARNING)
-        try:
-            total = sum(1 for _ in read_runs(self.paths, conversations=False))
-        finally:
-            logging.disable(logging.NOTSET)
-        return min(total, self.sample or total)
+        total = count_runs(self.paths)
+        return self.sample if total is None else min(total, self.sample or total)

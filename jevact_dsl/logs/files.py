@@ -6,7 +6,7 @@ import io
 import json
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +15,12 @@ from typing import Any, TextIO
 from jevact_dsl import limits
 from jevact_dsl.errors import InputError
 from jevact_dsl.files import STDIN, parse_json
+from jevact_dsl.logs.records import Record, stream_records
 
 _LINE_SUFFIXES = (".jsonl", ".ndjson")
 _GZIP_MAGIC = b"\x1f\x8b"
 _BYTES = "latin-1"
+_HEAD_BYTES = 4 * limits.MEBIBYTE
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,14 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{place(self.file, self.line)}: {self.message}"
+
+
+@dataclass(frozen=True, slots=True)
+class Broken(Problem):
+    """A part of an export or a transcript that cannot be used. The rest of its conversation is still read."""
+
+    unit: str = "line"
+    count: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,8 +98,9 @@ def _has_suffix(name: str, suffixes: tuple[str, ...]) -> bool:
     return name.lower().removesuffix(".gz").endswith(suffixes)
 
 
-def read_entries(path: str) -> Iterator[Entry | Problem]:
-    file = _LogFile("<stdin>" if path == STDIN else path)
+def read_entries(path: str, is_export: Callable[[Iterable[Record]], bool]) -> Iterator[Entry | Problem]:
+    """A large value whose first records pass `is_export` comes as an entry for each record, and has no size limit."""
+    file = _LogFile("<stdin>" if path == STDIN else path, is_export)
     try:
         with ExitStack() as stack:
             stream: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(Path(path).open("rb"))
@@ -113,57 +124,115 @@ def _opened(stream: Any, stack: ExitStack) -> TextIO:
     return text
 
 
+class _Rest:
+    """The bytes of a value whose start has been read: up to the end of its line, or of the file."""
+
+    def __init__(self, start: bytes, stream: TextIO, *, one_line: bool) -> None:
+        self._start, self._stream, self._one_line = io.BytesIO(start), stream, one_line
+        self._ended = one_line and start.endswith(b"\n")
+
+    def read(self, size: int, /) -> bytes:
+        if (data := self._start.read(size)) or self._ended or not size:
+            return data
+        data = (self._stream.readline if self._one_line else self._stream.read)(size).encode(_BYTES)
+        self._ended = self._one_line and data.endswith(b"\n")
+        return data
+
+    def whole(self, limit: int) -> bytearray | None:
+        """None if it is longer than the limit."""
+        data = bytearray()
+        while len(data) <= limit:
+            if not (chunk := self.read(limits.MEBIBYTE)):
+                return data
+            data += chunk
+        return None
+
+    def skip(self) -> None:
+        while self.read(limits.MEBIBYTE):
+            pass
+
+
 class _LogFile:
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, is_export: Callable[[Iterable[Record]], bool]) -> None:
+        self.name, self._is_export = name, is_export
         self.line = 0
         """The line that is being read."""
 
     def entries(self, stream: TextIO) -> Iterator[Entry | Problem]:
-        by_name = _has_suffix(self.name, _LINE_SUFFIXES)
-        start = self._next_line(stream, limits.JSON_BYTES if by_name else limits.RESULTS_FILE_BYTES)
-        opening = start[:4096].removeprefix(codecs.BOM_UTF8).strip()
+        start = self._next_line(stream)
+        opening = start[:4096].strip()
         if opening.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             yield Problem(self.name, None, "the file is UTF-16 text; save it as UTF-8")
         elif opening in (b"[", b"{"):
-            yield self._document(stream, start)
-        elif by_name or not opening.startswith((b"[", b"{")):
+            yield from self._document(stream, start)
+        elif _has_suffix(self.name, _LINE_SUFFIXES) or not opening.startswith((b"[", b"{")):
             yield from self._lines(stream, start)
-        elif len(start) <= limits.RESULTS_FILE_BYTES and isinstance(first := self._parsed(start, self.line), Entry):
-            start = self._next_line(stream, limits.JSON_BYTES)
-            yield first if start else Entry(self.name, None, first.value)
-            yield from self._lines(stream, start)
+        elif _is_cut(start) and self._opens_an_export(start):
+            yield from self._document(stream, start)
         else:
-            yield self._document(stream, start)
+            start = bytes(_Rest(start, stream, one_line=True).whole(limits.RESULTS_FILE_BYTES) or b"")
+            if not start:
+                yield self._too_large()
+            elif isinstance(first := self._parsed(start, self.line), Entry):
+                start = self._next_line(stream)
+                yield first if start else Entry(self.name, None, first.value)
+                yield from self._lines(stream, start)
+            else:
+                yield from self._document(stream, start)
 
-    def _next_line(self, stream: TextIO, limit: int) -> bytes:
-        """The next that is not blank, cut off just past the limit."""
+    def _next_line(self, stream: TextIO) -> bytes:
+        """The next that is not blank, or the start of it if it is long."""
         while True:
             self.line += 1
-            line = stream.readline(limit + 1).encode(_BYTES)
-            if not line or line.removeprefix(codecs.BOM_UTF8).strip():
-                return line
+            line = stream.readline(_HEAD_BYTES).encode(_BYTES)
+            content = line.removeprefix(codecs.BOM_UTF8)
+            if not line or content.strip():
+                return content
 
-    def _document(self, stream: TextIO, start: bytes) -> Entry | Problem:
-        data = bytearray(b"\n" * (self.line - 1) + start.removeprefix(codecs.BOM_UTF8))
-        while len(data) <= limits.RESULTS_FILE_BYTES:
-            chunk = stream.read(limits.MEBIBYTE)
-            if not chunk:
-                return self._parsed(data, None)
-            data += chunk.encode(_BYTES)
+    def _opens_an_export(self, head: bytes) -> bool:
+        try:
+            return self._is_export(stream_records(io.BytesIO(head)))
+        except ValueError:
+            return False
+
+    def _document(self, stream: TextIO, start: bytes) -> Iterator[Entry | Problem]:
+        head = start + stream.read(max(0, _HEAD_BYTES - len(start))).encode(_BYTES)
+        # Leading line ends keep the numbers in a syntax error right.
+        head = b"\n" * (self.line - 1) + head
+        rest = _Rest(head, stream, one_line=False)
+        if len(head) < _HEAD_BYTES and isinstance(whole := self._parsed(head, None), Entry):
+            yield whole
+        elif self._opens_an_export(head):
+            yield from self._streamed(rest, None)
+        elif (data := rest.whole(limits.RESULTS_FILE_BYTES)) is None:
+            yield self._too_large()
+        else:
+            yield self._parsed(data, None)
+
+    def _too_large(self) -> Problem:
         limit = limits.RESULTS_FILE_BYTES // limits.MEBIBYTE
         return Problem(self.name, None, f"the file is larger than the limit of {limit} MiB; write one run a line")
 
-    def _lines(self, stream: TextIO, line: bytes) -> Iterator[Entry | Problem]:
-        while line:
-            if len(line) > limits.JSON_BYTES:
-                while line and not line.endswith(b"\n"):
-                    line = stream.readline(limits.MEBIBYTE).encode(_BYTES)
+    def _lines(self, stream: TextIO, start: bytes) -> Iterator[Entry | Problem]:
+        while start:
+            rest = _Rest(start, stream, one_line=True)
+            if _is_cut(start) and self._opens_an_export(start):
+                yield from self._streamed(rest, self.line)
+            elif (data := rest.whole(limits.JSON_BYTES)) is None:
                 limit = limits.JSON_BYTES // limits.MEBIBYTE
                 yield Problem(self.name, self.line, f"the line is longer than the limit of {limit} MiB")
             else:
-                yield self._parsed(line.rstrip(), self.line)
-            line = self._next_line(stream, limits.JSON_BYTES)
+                yield self._parsed(data.rstrip(), self.line)
+            rest.skip()
+            start = self._next_line(stream)
+
+    def _streamed(self, source: _Rest, line: int | None) -> Iterator[Entry | Problem]:
+        try:
+            for key, record in stream_records(source):
+                yield Entry(self.name, line, {key: [record]} if key else record)
+        except ValueError as error:
+            unit = "line" if line else "file"
+            yield Broken(self.name, line, f"not JSON ({error}), so the rest of the {unit} is not read", unit)
 
     def _parsed(self, data: Any, line: int | None) -> Entry | Problem:
         try:
@@ -174,3 +243,8 @@ class _LogFile:
                 message = f"not JSON: {cause.msg.removesuffix(' at')} at column {cause.colno}"
                 return Problem(self.name, line or cause.lineno, message)
             return Problem(self.name, line, str(error))
+
+
+def _is_cut(line: bytes) -> bool:
+    """Whether this is only the start of a long line."""
+    return len(line) >= _HEAD_BYTES - len(codecs.BOM_UTF8) and not line.endswith(b"\n")

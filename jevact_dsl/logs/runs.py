@@ -1,104 +1,30 @@
-"""Recorded runs of an agent, from jevact's run format, bare message lists, and tau-bench or tau2 results."""
+"""Recorded runs of an agent, from any kind of log that jevact reads."""
 
 import logging
-import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import (
-    AliasChoices,
-    AliasPath,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    NonNegativeInt,
-    StringConstraints,
-    ValidationError,
-)
+from jevact_dsl.errors import InputError, OutputError
+from jevact_dsl.logs import foreign
+from jevact_dsl.logs.files import Broken, Entry, Problem, log_files, read_entries
+from jevact_dsl.logs.model import Label, Run, place_of
+from jevact_dsl.logs.records import records_in
+from jevact_dsl.logs.run_format import holds_runs, runs_in_entry
+from jevact_dsl.logs.thread import Thread
+from jevact_dsl.logs.traces import Traces, are_spans
+from jevact_dsl.logs.transcripts import Transcripts, reader_for
 
-from jevact_dsl.conversation import Conversation, ToolCall, Turn, read_conversation, read_request, tool_entries
-from jevact_dsl.conversation.fields import kind_of
-from jevact_dsl.conversation.formats import is_message
-from jevact_dsl.errors import InputError
-from jevact_dsl.logs.branches import lineage, read_branches
-from jevact_dsl.logs.files import Entry, Problem, log_files, place, read_entries
+__all__ = ["Label", "Problem", "Run", "count_runs", "place_of", "read_runs"]
 
-__all__ = ["Label", "Problem", "Run", "place_of", "read_runs"]
-
-RUN_FORMAT = 1
-# Both benchmarks count a reward this close to 1 as a success.
-_FULL_REWARD = 1 - 1e-6
-_RUN_KEYS = ("messages", "input", "contents", "traj", "solved", "reward", "reward_info")
-_LIST_KEYS = ("simulations", "runs")
+_LINES_TO_TELL_BY = 1_000
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class Label:
-    """What a log says of one call or text of the agent, such as that it was wrong."""
-
-    message: int
-    call: int | None
-    """The call's position in its message; None for the message's text."""
-    tool: str | None
-    label: str
-
-
-@dataclass(frozen=True)
-class Run:
-    """One recorded conversation of an agent, with what the log says about it."""
-
-    id: str
-    task: str | None = None
-    agent: str | None = None
-    solved: bool | None = None
-    messages: list[Any] = field(default_factory=list, repr=False)
-    labels: tuple[Label, ...] = ()
-    now: Any = None
-    """When the run took place, as the log wrote it."""
-    context: Any = None
-    trial: int | None = None
-    origin: str = ""
-    """The file and line, for an error message."""
-    times: tuple[Any, ...] = field(default=(), repr=False)
-    """The time at each message. Empty when the log has none, or pins the whole run with `now`."""
-    domain: str | None = None
-    tools: tuple[Any, ...] = field(default=(), repr=False)
-    """The definitions of the agent's tools, if the log has them."""
-    follows: Mapping[int, int] = field(default_factory=dict, repr=False)
-    """Where the conversation went back, as after a discarded draft: a message -> the one before it in its history."""
-
-    def history(self, message: int) -> list[Any]:
-        """The messages that led to this one, and then itself."""
-        return [self.messages[index] for index in lineage(message, self.follows)]
-
-    @cached_property
-    def conversation(self) -> Conversation:
-        return read_branches(self.messages, self.follows) if self.follows else read_conversation(self.messages)
-
-    def now_at(self, message: int) -> Any:
-        """The time at which to judge a message, as the log wrote it, or None if the log does not say."""
-        return self.times[message] if self.times else self.now
-
-    def label_of(self, turn: Turn, call: ToolCall | None = None) -> str | None:
-        """The label of one of a turn's calls, or of its text."""
-        return self._labels.get(place_of(turn, call))
-
-    @cached_property
-    def _labels(self) -> dict[tuple[int, int | None], str]:
-        return {(label.message, label.call): label.label for label in self.labels}
-
-
-def place_of(turn: Turn, call: ToolCall | None) -> tuple[int, int | None]:
-    """The message and the call within it, as a label counts them. A turn may span several messages."""
-    if call is None:
-        return turn.message, None
-    return call.message, sum(other.message == call.message for other in turn.calls[: call.index])
 
 
 def read_runs(
@@ -106,172 +32,151 @@ def read_runs(
 ) -> Iterator[Run | Problem]:
     """The runs in files, folders and `-`, one at a time, with a Problem in the place of each that cannot be used.
 
-    A path that does not exist raises InputError at once. `conversations=False` is for callers that need outcomes
-    alone: messages may then be absent, and are not read.
+    Those of exports and transcripts come last, since any file may add to them. A path that does not exist raises
+    InputError at once. `context` is for the runs that have none. `conversations=False` is for callers that need
+    outcomes alone: messages may then be absent, and are not read.
     """
-    sources = log_files(paths)
-    found = (each for given, files in sources.items() for each in _runs_at(given, files, conversations))
-    return (
-        replace(each, context=context)
-        if isinstance(each, Run) and each.context is None and context is not None
-        else each
-        for each in found
-    )
+    return _Reading(conversations, context).runs(log_files(paths))
 
 
-def _runs_at(given: str, files: list[str], conversations: bool) -> Iterator[Run | Problem]:
-    empty = True
-    for file in files:
-        for entry in read_entries(file):
-            if isinstance(entry, Entry) and file != given and entry.line is None and not _holds_runs(entry.value):
-                # Tool schemas and settings often lie beside the logs.
-                logger.warning("skipped %r, which holds no runs", file)
-                continue
-            for found in _runs_in_entry(entry, conversations) if isinstance(entry, Entry) else [entry]:
+def count_runs(paths: Iterable[str | Path]) -> int | None:
+    """None for exports and transcripts, where counting takes as long as reading."""
+    count = 0
+    for file in chain.from_iterable(log_files(paths).values()):
+        for entry in read_entries(file, are_spans):
+            if isinstance(entry, Problem):
+                count += 1
+            elif _is_export(entry) or reader_for(_first_line(entry)):
+                return None
+            elif entry.line or holds_runs(entry.value):
+                count += sum(1 for _ in runs_in_entry(entry, conversations=False))
+    return count
+
+
+def _is_export(entry: Entry) -> bool:
+    try:
+        return are_spans(records_in(entry.value))
+    except RecursionError:
+        return False
+
+
+def _first_line(entry: Entry) -> Any:
+    """A transcript may have been saved as one list of its lines."""
+    return entry.value[0] if isinstance(entry.value, list) and entry.value else entry.value
+
+
+def _is_understood(entry: Entry, found: Run | Problem) -> bool:
+    """A run with a fault of its own is still in a format that is read."""
+    if foreign.known_look(entry.value):
+        return False
+    return isinstance(found, Run) or (holds_runs(entry.value) and foreign.UNKNOWN_MESSAGE not in found.message)
+
+
+class _Reading:
+    """One pass over some logs."""
+
+    def __init__(self, conversations: bool, context: Any) -> None:
+        self._conversations, self._context = conversations, context
+        self._cleanup = ExitStack()
+        self._exports: list[str] = []
+        self._sessions: list[str] = []
+
+    @cached_property
+    def _database(self) -> sqlite3.Connection:
+        # With no name, it is a file that only this process can open, and that is gone when it ends.
+        database = self._cleanup.enter_context(closing(sqlite3.connect("", check_same_thread=False)))
+        database.execute("PRAGMA journal_mode = OFF")
+        return database
+
+    @cached_property
+    def _traces(self) -> Traces:
+        return Traces(self._database)
+
+    @cached_property
+    def _transcripts(self) -> Transcripts:
+        return Transcripts(self._database)
+
+    def runs(self, sources: dict[str, list[str]]) -> Iterator[Run | Problem]:
+        with self._cleanup:
+            try:
+                for found in chain(*(self._at(given, files) for given, files in sources.items()), self._joined()):
+                    if self._context is not None and isinstance(found, Run) and found.context is None:
+                        found = replace(found, context=self._context)
+                    yield found
+            except sqlite3.OperationalError as error:
+                raise OutputError(f"cannot sort the logs in a temporary file: {error}; set TMPDIR") from error
+
+    def _at(self, given: str, files: list[str]) -> Iterator[Run | Problem]:
+        collected = len(self._exports) + len(self._sessions)
+        empty = True
+        for file in files:
+            for found in self._in_file(file, is_given=file == given):
                 empty = False
                 yield found
+        if empty and collected == len(self._exports) + len(self._sessions):
+            yield Problem(given, None, "there are no runs in it")
+
+    def _in_file(self, file: str, is_given: bool) -> Iterator[Run | Problem]:
+        """The first entry that is understood tells the file's kind. Until then, what goes wrong is held back."""
+        entries = read_entries(file, are_spans)
+        unparsed: list[Problem] = []
+        held: list[Problem] = []
+        first: Entry | None = None
+        for entry in islice(entries, _LINES_TO_TELL_BY):
+            if isinstance(entry, Problem):
+                unparsed.append(entry)
+                held.append(entry)
+            elif _is_export(entry):
+                self._exports.append(entry.file)
+                yield from self._spans(chain(unparsed, [entry], entries))
+                return
+            elif reader := reader_for(_first_line(entry)):
+                self._sessions.append(entry.file)
+                yield from self._transcripts.add_file(reader, chain(unparsed, [entry], entries))
+                return
+            elif entry.line is None and not is_given and not holds_runs(entry.value):
+                # Tool schemas and settings often lie beside the logs.
+                logger.warning("skipped %r, which holds no runs", file)
+            elif entry.value != []:
+                first, found = first or entry, self._whole_runs([entry])
+                for each in found:
+                    if _is_understood(entry, each):
+                        yield from chain(held, [each], found, self._whole_runs(entries))
+                        return
+                    held += [each] if isinstance(each, Problem) else []
+        if problem := foreign.unread(first, held):
+            yield problem
+
+    def _whole_runs(self, entries: Iterable[Entry | Problem]) -> Iterator[Run | Problem]:
+        for entry in entries:
+            yield from runs_in_entry(entry, self._conversations) if isinstance(entry, Entry) else [entry]
+
+    def _spans(self, entries: Iterable[Entry | Problem]) -> Iterator[Problem]:
+        for entry in entries:
+            if isinstance(entry, Entry):
+                yield from self._traces.add(entry)
+            else:
+                yield entry if isinstance(entry, Broken) else Broken(entry.file, entry.line, entry.message)
+
+    def _joined(self) -> Iterator[Run | Problem]:
+        if self._exports:
+            yield from _as_runs(self._traces.threads(), self._exports, "none of its spans is a call of a model")
+        if self._sessions:
+            yield from _as_runs(self._transcripts.threads(), self._sessions, "there are no messages in it")
+
+
+def _as_runs(threads: Iterable[Thread | Problem], files: list[str], if_none: str) -> Iterator[Run | Problem]:
+    empty = True
+    for thread in threads:
+        empty = False
+        yield thread if isinstance(thread, Problem) else _readable(thread.run())
     if empty:
-        yield Problem(given, None, "there are no runs in it")
+        yield Problem(files[0], None, if_none)
 
 
-def _holds_runs(value: Any) -> bool:
-    if isinstance(value, dict):
-        return any(key in value for key in (*_RUN_KEYS, *_LIST_KEYS))
-    return isinstance(value, list) and any(is_message(item) or _is_run(item) for item in value)
-
-
-def _is_run(value: Any) -> bool:
-    if isinstance(value, list):
-        return any(map(is_message, value))
-    return isinstance(value, dict) and not is_message(value) and any(key in value for key in _RUN_KEYS)
-
-
-def _runs_in_entry(entry: Entry, conversations: bool) -> Iterator[Run | Problem]:
-    origin = place(entry.file, entry.line)
-    several, shared = _listed_runs(entry.value)
-    for number, record in [(0, entry.value)] if several is None else enumerate(several, 1):
-        try:
-            yield _run(record, shared, f"{origin}#{number}" if number else origin, conversations)
-        except InputError as error:
-            yield Problem(entry.file, entry.line, f"run {number}: {error}" if number else str(error))
-
-
-def _listed_runs(value: Any) -> tuple[list[Any] | None, dict[str, Any]]:
-    """The runs of a value that lists several, and the fields that they inherit from it."""
-    if isinstance(value, list) and not any(map(is_message, value)) and (not value or any(map(_is_run, value))):
-        return value, {}
-    for key in _LIST_KEYS if isinstance(value, dict) and "messages" not in value else ():
-        if isinstance(value.get(key), list):
-            return value[key], {name: value[name] for name in ("info", "agent", "now", "run_format") if name in value}
-    return None, {}
-
-
-class _LabelFields(BaseModel):
-    message: NonNegativeInt
-    call: NonNegativeInt | None = None
-    tool: str | None = None
-    label: Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
-
-
-def _either(*names: str | AliasPath) -> Any:
-    return Field(validation_alias=AliasChoices(*names))
-
-
-def _without_point(value: Any) -> Any:
-    """A data frame writes task 7 as 7.0, and it must still pair with task 7 of another log."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-_Name = Annotated[str | None, BeforeValidator(_without_point)]
-
-
-class _RunFields(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
-
-    id: _Name = None
-    task: Annotated[_Name, _either("task_id", "task")] = None
-    agent: Annotated[str | None, _either("agent", AliasPath("info", "agent_info", "llm"))] = None
-    domain: Annotated[str | None, _either("domain", AliasPath("info", "environment_info", "domain_name"))] = None
-    solved: bool | None = None
-    reward: Annotated[float | None, _either("reward", AliasPath("reward_info", "reward"))] = None
-    trial: int | None = None
-    labels: list[_LabelFields] | None = None
-    started: Annotated[Any, _either("start_time", "timestamp")] = None
-
-
-def _run(record: Any, shared: dict[str, Any], origin: str, conversations: bool) -> Run:
-    if not isinstance(record, dict | list):
-        raise InputError(f"a run must be an object or a list of messages, not {kind_of(record)}")
-    given = record if isinstance(record, dict) else {"messages": record}
-    record = {key: value for key, value in {**shared, **given}.items() if not _is_missing(value)}
-    fields = _fields(record)
-    if "traj" in record:
-        record["messages"] = record["traj"]
-    messages = read_request(record, "the run").messages if conversations else []
-    times = () if record.get("now") is not None else _times(messages, fields.started)
-    run = Run(
-        id=fields.id or origin,
-        task=fields.task,
-        agent=fields.agent,
-        solved=fields.reward >= _FULL_REWARD if fields.solved is None and fields.reward is not None else fields.solved,
-        messages=messages,
-        labels=tuple(Label(label.message, label.call, label.tool, label.label) for label in fields.labels or ()),
-        now=next((time for time in (record.get("now"), fields.started, *times[:1]) if time is not None), None),
-        context=record.get("context"),
-        trial=fields.trial,
-        domain=fields.domain,
-        origin=origin,
-        times=times,
-        tools=tuple(tools) if isinstance(tools := tool_entries(record), list) else (),
-    )
-    if conversations:
-        # This also reads the conversation, so that a fault in it is this run's problem.
-        _check_labels(run)
-    return run
-
-
-def _is_missing(value: Any) -> bool:
-    """A data frame writes NaN, and a spreadsheet nothing, where a run lacks a field."""
-    return value is None or value == "" or (isinstance(value, float) and not math.isfinite(value))
-
-
-def _fields(record: dict[str, Any]) -> _RunFields:
-    if record.get("run_format", RUN_FORMAT) != RUN_FORMAT:
-        raise InputError(f"`run_format` is not {RUN_FORMAT}, so the run may be from a newer jevact; upgrade to read it")
-    if is_message(record) and "messages" not in record:
-        raise InputError("the run has no `messages`; it is one message, and a run's messages go in one list")
+def _readable(run: Run) -> Run | Problem:
     try:
-        return _RunFields.model_validate(record)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"`{'.'.join(map(str, first['loc']))}`: {first['msg']}") from None
-
-
-def _times(messages: list[Any], started: Any) -> tuple[Any, ...]:
-    """Each message's timestamp, or the last one before it."""
-    stamps = [message.get("timestamp") if isinstance(message, dict) else None for message in messages]
-    first = next(filter(None, stamps), None)
-    if first is None:
-        return ()
-    latest = started or first
-    return tuple(latest := stamp or latest for stamp in stamps)
-
-
-def _check_labels(run: Run) -> None:
-    """A label on the wrong call would spoil every figure without a sign."""
-    proposals: dict[tuple[int, int | None], str | None] = {}
-    for turn in run.conversation.turns:
-        proposals |= {place_of(turn, call): call.name for call in turn.calls}
-        proposals |= {place_of(turn, None): None} if turn.role == "agent" and turn.text else {}
-    labelled = set()
-    for label in run.labels:
-        place = label.message, label.call
-        subject = f"message {label.message}" if label.call is None else f"call {label.call} in message {label.message}"
-        if label.message >= len(run.messages):
-            raise InputError(f"a label is for message {label.message}, but the run has {len(run.messages)} messages")
-        if place not in proposals or label.tool not in (None, proposals[place]):
-            advice = "; a call's label needs `call`" if label.call is None else ""
-            raise InputError(f"the label of {subject} matches no call or text of the agent there{advice}")
-        if place in labelled:
-            raise InputError(f"{subject} has two labels")
-        labelled.add(place)
+        _ = run.conversation
+    except InputError as error:
+        return Problem(run.origin, None, f"run {run.id}: {error}")
+    return run

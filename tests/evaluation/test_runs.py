@@ -156,11 +156,11 @@ def test_a_cut_off_gzip_gives_the_runs_before_the_cut(read):
 
 def test_size_limits(read, monkeypatch):
     monkeypatch.setattr(limits, "JSON_BYTES", limits.MEBIBYTE)
-    monkeypatch.setattr(limits, "RESULTS_FILE_BYTES", 2 * limits.MEBIBYTE)
-    large = record(context="x" * 3 * limits.MEBIBYTE)
+    monkeypatch.setattr(limits, "RESULTS_FILE_BYTES", 5 * limits.MEBIBYTE)
+    large = record(context="x" * 6 * limits.MEBIBYTE)
     assert brief(read(lines(large) + TWO)) == ["runs.jsonl:1: the line is longer than the limit of 1 MiB", "a", "b"]
     for data in (lines(large), json.dumps(large, indent=1).encode()):
-        assert "larger than the limit of 2 MiB" in read(data, "large.json")[0].message
+        assert "larger than the limit of 5 MiB" in read(data, "large.json")[0].message
 
 
 def test_folders_are_searched_and_other_json_is_skipped(tmp_path, caplog):
