@@ -19,6 +19,7 @@ _COMMANDS = (
     "check",
     "test",
     "replay",
+    "add-test",
     "init",
     "compile",
     "tune",
@@ -44,7 +45,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         command: click.Command | None
         if cmd_name in _COMMANDS:
-            command = import_module(f"jevact_dsl.cli.{cmd_name}").command
+            command = import_module(f"jevact_dsl.cli.{cmd_name.replace('-', '_')}").command
         else:
             from importlib.metadata import entry_points
 

@@ -1,10 +1,14 @@
 """A replay's findings on the terminal."""
 
+from collections.abc import Sequence
+
 from jevact_dsl.cli.gate_options import GateOptions
 from jevact_dsl.cli.output import say, say_table
 from jevact_dsl.evaluation.figures import counted
+from jevact_dsl.evaluation.quota_use import depends_on_time
 from jevact_dsl.evaluation.replay import tables
 from jevact_dsl.evaluation.replay.findings import Findings
+from jevact_dsl.evaluation.replay.listing import Listed
 from jevact_dsl.evaluation.replay.tally import Tally
 
 
@@ -16,14 +20,15 @@ def settings_of(tally: Tally, options: GateOptions, now: str | None, sample: int
         *([f"reviewer {options.reviewer}"] if options.reviewer else []),
         *([f"tuning {options.tuning}"] if options.tuning else []),
         *([f"arm {options.arm}"] if options.arm else []),
-        *([f"at {now}"] if now else ["at the logs' times"] if tally.policy.uses_clock else []),
+        *([f"at {now}"] if now else ["at the logs' times"] if depends_on_time(tally.policy) else []),
     ]
 
 
-def print_findings(findings: Findings, settings: list[str]) -> None:
+def print_findings(findings: Findings, settings: list[str], listed: Sequence[Listed] = ()) -> None:
     tally = findings.tally
     say(f"{tally.policy.name}: {', '.join(settings)}")
-    say_table(tables.rules_table(tally))
+    for rules in tables.rules_tables(tally):
+        say_table(rules)
     if quiet := tables.quiet_line(tally):
         say(quiet, dim=True)
     say_table(tables.totals_table(tally))
@@ -34,6 +39,7 @@ def print_findings(findings: Findings, settings: list[str]) -> None:
         say("The runs hold nothing that this policy gates.")
     if tally.spending.questions and not findings.compared:
         say("\n" + tables.spending_line(tally.spending))
+    say_table(tables.decisions_table(listed))
     if findings.changes:
         say_table(tables.changes_table(findings.changes))
         say("\n" + tables.changes_line(findings.changes))

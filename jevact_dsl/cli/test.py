@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 @click.command("test")
 @click.argument("policy")
 @click.argument("files", nargs=-1)
-@click.option("--require-coverage", is_flag=True, help="Fail unless each rule has a case it blocks and one it allows.")
+@click.option("--require-coverage", is_flag=True, help="Fail unless each rule has a case it stops and one it allows.")
 @format_option
 def command(policy: str, files: tuple[str, ...], require_coverage: bool, as_json: bool) -> None:
     """Run a policy's tests, with rule coverage.
@@ -51,11 +51,13 @@ def _print(result: "SuiteResult") -> None:
         print_decision(case.decision)
         say()
     for gap in result.gaps:
-        lacks = " or ".join(verb for verb, cases in (("blocks", gap.blocks), ("allows", gap.allows)) if not cases)
+        lacks = " or ".join(
+            verb for verb, cases in ((f"{gap.on_fail}s", gap.blocks), ("allows", gap.allows)) if not cases
+        )
         tools = f" on {', '.join(gap.tools)}" if gap.tools else ""
         say(one_line(f"not covered: {gap.kind} {gap.name}{tools} has no case that it {lacks}"), fg="yellow")
     counts = [f"{len(result.cases) - len(result.failures)} passed", f"{len(result.failures)} failed"]
-    for kind in ("rule", "step"):
+    for kind in ("rule", "quota", "step"):
         if entries := [entry for entry in result.coverage if entry.kind == kind]:
             counts.append(f"{sum(entry.is_complete for entry in entries)} of {len(entries)} {kind}s covered")
     say(", ".join(counts), fg="green" if result.passed else "red", bold=True)

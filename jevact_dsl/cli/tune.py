@@ -1,17 +1,19 @@
 """`jevact tune`: fit a policy to one judge, from logs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
 from jevact_dsl.cli.gate_options import GateOptions, now_option, tools_option
 from jevact_dsl.cli.judge_options import engine_option, record_option, reviewer_option
-from jevact_dsl.cli.logs import Logs, jobs_option, sample_option, seed_option
+from jevact_dsl.cli.logs import Logs, context_option, jobs_option, sample_option, seed_option
 from jevact_dsl.cli.marks import marks_option, report_unmatched
 from jevact_dsl.cli.output import format_option, say, say_json
 from jevact_dsl.cli.tune_output import print_tuned
 from jevact_dsl.conversation import Tool
 from jevact_dsl.evaluation.marks import Marks
+from jevact_dsl.evaluation.quota_use import fresh_store
 from jevact_dsl.evaluation.replay.replaying import replay_runs
 from jevact_dsl.evaluation.tuning import ADVICE_BUDGET, BUDGET, MIN_CASES, tune_on
 from jevact_dsl.judge.tuning import Tuning
@@ -37,6 +39,7 @@ def _read_budget(text: str) -> float:
 @record_option
 @tools_option
 @now_option
+@context_option
 @marks_option
 @click.option(
     "--budget",
@@ -75,6 +78,7 @@ def command(
     record: str | None,
     tools: dict[str, Tool] | None,
     now: str | None,
+    context: Any,
     marks: Marks,
     budget: float,
     advice_budget: float,
@@ -90,10 +94,12 @@ def command(
     """
     logs, loaded = Logs(runs, sample, seed), load_policy(policy, tools)
     logs.check_outputs([(output, "# Written by `jevact tune`.")], record)
+    loaded = logs.with_tools(loaded)
     options = GateOptions(engine, reviewer, record=record)
     # The empty tuning takes the place of a profile's, which may be the very file that is yet to be written.
-    with options.gate(loaded, tuning=Tuning()) as gate:
-        replayed = logs.follow(replay_runs([gate], marks.apply(logs.runs), now=now, jobs=jobs, ask_everything=True))
+    with options.gate(loaded, tuning=Tuning(), store=fresh_store(loaded)) as gate:
+        marked = marks.apply(logs.runs)
+        replayed = logs.follow(replay_runs([gate], marked, now=now, context=context, jobs=jobs, ask_everything=True))
         tuned = tune_on(gate, replayed, budget=budget, advice_budget=advice_budget, min_cases=min_cases, seed=seed)
     tuned.write(output)
     if as_json:

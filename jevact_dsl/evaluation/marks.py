@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from jevact_dsl.errors import InputError
-from jevact_dsl.evaluation.replay.ids import decision_id
+from jevact_dsl.evaluation.replay.ids import identified
 from jevact_dsl.files import read_json
 from jevact_dsl.logs.runs import Label, Problem, Run, place_of
 
@@ -49,12 +49,11 @@ class Marks:
 
     def _marked(self, run: Run) -> Run:
         found: dict[tuple[int, int | None], Label] = {}
-        for position, turn in enumerate(run.conversation.turns):
-            for call in (None, *turn.calls) if turn.role == "agent" else ():
-                if mark := self.by_decision.get(decision_id(run, position, call)):
-                    self._matched.add(mark.decision)
-                    place = place_of(turn, call)
-                    found[place] = Label(*place, None if call is None else call.name, mark.label)
+        for id_, position, call in identified(run):
+            if mark := self.by_decision.get(id_):
+                self._matched.add(id_)
+                place = place_of(run.conversation.turns[position], call)
+                found[place] = Label(*place, None if call is None else call.name, mark.label)
         if not found:
             return run
         kept = (label for label in run.labels if (label.message, label.call) not in found)

@@ -4,6 +4,7 @@ import os
 import pty
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -216,7 +217,11 @@ class TestFaults:
         assert first["judge_error"]
 
     def test_a_missing_context_is_not_a_catch(self, replayed, tmp_path):
-        write_policy(tmp_path, POLICY + "context: {customer: str}\n")
+        write_policy(
+            tmp_path,
+            POLICY.replace("cause: damaged", "cause: context.customer == 'C1' or damaged")
+            + "context: {customer: str}\n",
+        )
         runs = [run(refund(), label="wrong"), run(refund(), label="wrong", context={"customer": "C1"})]
         result = replayed(runs, "--format", "json", code=2)
         assert summary(result)["totals"]["write"]["wrong"] == {
@@ -342,7 +347,12 @@ def test_a_terminal_gets_a_progress_bar_and_stdout_only_the_result(policy, tmp_p
         env={**os.environ, "TERM": "xterm"},
         check=True,
     )
-    assert b"7/7" in os.read(terminal, 65536)
+    os.close(other_end)
+    shown = b""
+    with open(terminal, "rb", buffering=0) as screen, suppress(OSError):  # Linux ends a terminal's output with EIO.
+        while chunk := screen.read(65536):
+            shown += chunk
+    assert b"7/7" in shown
     assert summary(result)["runs"] == 7
 
 

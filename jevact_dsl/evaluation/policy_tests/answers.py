@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from jevact_dsl.evaluation.quota_use import trial_gate
 from jevact_dsl.gate import Gate
 from jevact_dsl.gate.checks.end_of_turn import END_OF_TURN
 from jevact_dsl.gate.judging.cutoffs import Distribution
@@ -12,6 +13,7 @@ from jevact_dsl.language import (
     GIVING_UP,
     OTHER_PROBLEM,
     PROBLEM,
+    REPLY,
     SECOND_OPINION,
     SOLVED,
     Code,
@@ -37,13 +39,14 @@ class Askable(NamedTuple):
 
 
 def askable(policy: Policy, tools: Iterable[str]) -> dict[str, Askable]:
-    """Every question of the policy. Where tools differ on a name, the proposal's tools decide."""
+    """Every question of the policy. Where tools differ on a name, those given decide; `REPLY` is a text's."""
     proposed, found = set(tools), {}
     for _, rules in sorted(policy.rules_by_tool.items(), key=lambda pair: pair[0] in proposed):
         for name, spec in rules.questions.items():
             helpful = {"no": "yes", "yes": "no", None: None}[spec.bad_if]
             found[name] = Askable(tuple(spec.choices) or _YES_NO, helpful, bool(spec.for_each))
-    own = {name: found[name] for tool in proposed & set(policy.writes) for name in policy.writes[tool].questions}
+    ruled = {**policy.writes, **policy.read_rules, **({REPLY: policy.replies} if policy.replies else {})}
+    own = {name: found[name] for tool in proposed & set(ruled) for name in ruled[tool].questions}
     if handoff := policy.handoff:
         found |= {step.id: Askable(_YES_NO, "yes") for step in handoff.spec.checklist if step.settled}
         found |= dict.fromkeys((GIVING_UP, SOLVED), Askable(_YES_NO, "no"))
@@ -101,4 +104,4 @@ def scripted_gate(policy: Policy, questions: Mapping[str, Askable], answers: Map
     drop = {
         tool or "": dict.fromkeys(unanswered & set(rules.questions), "") for tool, rules in policy.rules_by_tool.items()
     }
-    return Gate(policy, ScriptedJudge({**defaults, **answers}), tuning=Tuning(version=1, drop=drop))
+    return trial_gate(policy, ScriptedJudge({**defaults, **answers}), tuning=Tuning(version=1, drop=drop))

@@ -1,11 +1,14 @@
-"""Which rules and checklist steps the passing cases have seen both block and allow."""
+"""Which rules, quotas and checklist steps the passing cases have seen both stop and allow a proposal."""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
 from jevact_dsl.gate import Decision
 from jevact_dsl.gate.checks.end_of_turn import END_OF_TURN
-from jevact_dsl.language import Policy, Rule, RuleSet
+from jevact_dsl.gate.decision import Explanation
+from jevact_dsl.language import REPLY, OnFail, Policy, Rule, RuleSet
+
+Kind = Literal["rule", "quota", "step"]
 
 
 @dataclass
@@ -13,10 +16,12 @@ class Covered:
     """One rule as it is written, however many tools share it."""
 
     name: str
-    kind: Literal["rule", "step"]
+    kind: Kind
     tools: list[str] = field(default_factory=list)
     blocks: int = 0
+    """For one that holds, the cases that it holds."""
     allows: int = 0
+    on_fail: OnFail = "block"
 
     @property
     def is_complete(self) -> bool:
@@ -39,7 +44,9 @@ class Coverage:
         for tool, rules in policy.rules_by_tool.items():
             for rule in rules.rules:
                 if not _is_dropped(rule, rules):
-                    self._add(tool, rule.name, "rule", rule.require.term.span.fragment.start)
+                    self._add(tool, rule.name, "rule", rule.require.term.span.fragment.start, rule.on_fail)
+            for quota in rules.quotas:
+                self._add(tool, quota.name, "quota", quota.max.term.span.fragment.start, quota.on_fail)
         if handoff := policy.handoff:
             for step in handoff.spec.checklist:
                 for tool in (*handoff.tools, None) if step.dropped is None else ():
@@ -48,16 +55,19 @@ class Coverage:
         if policy.spec.generic.end_of_turn:
             self._add(None, END_OF_TURN, "rule", "generic")
 
-    def _add(self, tool: str | None, name: str, kind: Literal["rule", "step"], place: object) -> None:
-        entry = self._by_tool[tool, name] = self._written.setdefault((name, place), Covered(name, kind))
+    def _add(self, tool: str | None, name: str, kind: Kind, place: object, on_fail: OnFail = "block") -> None:
+        entry = self._by_tool[tool, name] = self._written.setdefault(
+            (name, place), Covered(name, kind, on_fail=on_fail)
+        )
         if tool is not None and tool not in entry.tools:
             entry.tools.append(tool)
 
     def count(self, decision: Decision) -> None:
         """The decision must have been made with `explain`."""
         blocked, allowed = {}, {}
+        of_the_reply = {name for tool, name in self._by_tool if tool == REPLY}
         for seen in decision.explanation:
-            if entry := self._by_tool.get((seen.tool, seen.rule)):
+            if entry := self._entry(seen, of_the_reply):
                 # A step with no question has no way to be settled but not to open.
                 stayed_shut = seen.outcome == "not needed" and seen.rule in self._by_code_alone
                 if seen.outcome in ("failed", "open"):
@@ -68,6 +78,13 @@ class Coverage:
             entry.blocks += 1
         for entry in allowed.values():
             entry.allows += 1
+
+    def _entry(self, seen: Explanation, of_the_reply: set[str]) -> Covered | None:
+        """The rules on replies come first, so a name that the text meets again is that of a rule on giving up."""
+        if seen.tool is None and seen.rule in of_the_reply:
+            of_the_reply.remove(seen.rule)
+            return self._by_tool[REPLY, seen.rule]
+        return self._by_tool.get((seen.tool, seen.rule))
 
 
 def _is_dropped(rule: Rule, rules: RuleSet) -> bool:

@@ -1,5 +1,6 @@
 """A file of policy tests as written. docs/testing.md describes it."""
 
+from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -68,8 +69,9 @@ Entries = list[Annotated[EntrySpec, BeforeValidator(_entry)]]
 class ExpectSpec(Section):
     """What the decision must be."""
 
-    verdict: Literal["allow", "block"] | None = None
+    verdict: Literal["allow", "block", "hold"] | None = None
     violations: Names | None = None
+    holds: Names | None = None
     unknown: Names = Field([])
     shadow: Names = Field([])
     advice: bool = False
@@ -77,15 +79,28 @@ class ExpectSpec(Section):
 
     @model_validator(mode="after")
     def _has_one_verdict(self) -> Self:
-        if self.verdict is None and self.violations is None:
-            raise ValueError("this expects no verdict; add `verdict: allow` or `verdict: block`")
-        if self.verdict and self.violations is not None and (self.verdict == "block") != bool(self.violations):
+        if self.verdict is None and self.violations is None and not self.holds:
+            raise ValueError("this expects no verdict; add `verdict:` with `allow`, `block` or `hold`")
+        if self.violations is not None and (self.expected == "block") != bool(self.violations):
             raise ValueError("a proposal is blocked exactly when it has violations; change one of the two")
+        if self.holds is not None and (self.expected == "hold") != bool(self.holds):
+            raise ValueError("a proposal has holds exactly when it is held, and not blocked; change one of the two")
         return self
 
     @property
-    def blocks(self) -> bool:
-        return self.verdict == "block" or bool(self.violations)
+    def expected(self) -> str:
+        """The verdict, which the lists imply where it is left out."""
+        if self.verdict:
+            return self.verdict
+        if self.violations:
+            return "block"
+        return "hold" if self.holds else "allow"
+
+
+def _part(value: Any) -> Any:
+    if value is not None and value != "text" and (type(value) is not int or value < 0):
+        raise ValueError("`only` is one part of the proposal; give a call's position, from 0, or `text`")
+    return value
 
 
 class CaseSpec(Section):
@@ -99,6 +114,11 @@ class CaseSpec(Section):
     ]
     now: str | float | None = None
     context: dict[str, Any] | None = None
+    used: dict[str, Annotated[Decimal, Field(ge=0, allow_inf_nan=False)]] = Field({})
+    """By quota: how much of it other conversations have taken."""
+    approved: Names = Field([])
+    """The rules whose holds a person has approved."""
+    only: Annotated[int | Literal["text"] | None, BeforeValidator(_part)] = None
     answers: Annotated[dict[str, Any], BeforeValidator(lambda value: value or {})] = Field({})
     expect: Annotated[
         ExpectSpec, BeforeValidator(lambda value: {"verdict": value} if isinstance(value, str) else value)

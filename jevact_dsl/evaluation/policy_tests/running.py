@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from math import isclose
 from pathlib import Path
 from typing import Any
 
 from jevact_dsl.evaluation.policy_tests.cases import Case, load_cases
 from jevact_dsl.evaluation.policy_tests.coverage import Coverage, Covered
+from jevact_dsl.evaluation.quota_use import reserve
 from jevact_dsl.gate import Decision
 from jevact_dsl.language import Diagnostic, Policy, PolicyError
 
@@ -82,24 +84,43 @@ def run_tests(policy: Policy, files: Sequence[str | Path] | None = None) -> Suit
     for variant in dict.fromkeys(case.gate.policy for case in cases) or [policy]:
         coverage.include(variant)
     for case in cases:
-        with case.gate as gate:
-            decision = gate.check_conversation(case.conversation, now=case.now, context=case.context, explain=True)
+        decision = _decide(case)
         results.append(CaseResult(case.name, case.file, case.line, list(_mismatches(case, decision)), decision))
         if results[-1].passed:
             coverage.count(decision)
     return SuiteResult(results, coverage.entries)
 
 
+def _decide(case: Case) -> Decision:
+    """An approval goes as it does in use: the proposal is held, and then checked again with the hold's id."""
+    with case.gate as gate:
+        if gate.store:
+            reserve(gate.store, gate.policy, case.claims)
+        check = partial(
+            gate.check_conversation, case.conversation, now=case.now, context=case.context, only=case.only, explain=True
+        )
+        decision = check()
+        if approved := [hold.id for hold in decision.holds if hold.rule in case.approved]:
+            decision = check(approved=approved)
+        if gate.store:
+            gate.store.close()
+    return decision
+
+
 def _mismatches(case: Case, decision: Decision) -> Iterator[str]:
     expect, violated = case.expect, {violation.rule for violation in decision.violations}
     if decision.judge_error:
         yield f"the judge failed: {decision.judge_error}"
-    if expect.blocks == decision.allowed:
-        yield f"expected {'block' if expect.blocks else 'allow'}, got {decision.verdict}"
-    elif expect.violations is not None:
+    held = {hold.rule for hold in decision.holds}
+    if expect.expected != decision.verdict:
+        yield f"expected {expect.expected}, got {decision.verdict}"
+    elif expect.violations:
         yield from _differences("violations", expect.violations, violated)
-    # A rule that blocks for being unknown is listed as a violation, and a case may name it in both places.
-    yield from _differences("unknown", set(expect.unknown) - violated, {u.rule for u in decision.unknown} - violated)
+    elif expect.holds:
+        yield from _differences("holds", expect.holds, held)
+    # A rule that blocks or holds for being unknown is listed as doing so, and a case may name it in both places.
+    failed = violated | held
+    yield from _differences("unknown", set(expect.unknown) - failed, {u.rule for u in decision.unknown} - failed)
     yield from _differences("shadow", expect.shadow, {violation.rule for violation in decision.shadow})
     if expect.advice != (decision.advice is not None):
         yield "expected advice, got none" if expect.advice else "expected no advice, got some"

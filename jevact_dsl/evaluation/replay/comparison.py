@@ -21,6 +21,8 @@ PARTS = {
     "writes": "writes",
     "short": f"writes, up to {SPLIT_TOKENS:,} tokens",
     "long": f"writes, over {SPLIT_TOKENS:,} tokens",
+    "reads": "reads",
+    "replies": "replies",
     "handoffs": "hand-offs and ends of turn",
 }
 
@@ -50,6 +52,7 @@ class Quality:
 
     total: int
     blocked: int
+    held: int
     bad: int
     caught: int
     correct: int
@@ -57,7 +60,7 @@ class Quality:
     errors: int
     ranked_bad: int
     ranked_correct: int
-    """With `ranked_bad`, the labelled writes that code left to the judges, on which AUROC is measured."""
+    """With `ranked_bad`, the labelled proposals that code left to the judges, on which AUROC is measured."""
     auroc: float | None
     roc: list[tuple[float, float]]
 
@@ -153,9 +156,9 @@ def _parts_of(check: str, is_long: bool) -> tuple[str, ...]:
     """The keys of `PARTS` that a proposal counts under."""
     if check == "write":
         return ("writes", "long" if is_long else "short")
-    if check in ("handoff", "end_of_turn"):
-        return ("handoffs",)
-    return ()
+    if check == "read":
+        return ("reads",)
+    return ("replies",) if check == "reply" else ("handoffs",)
 
 
 def _size(turn: Turn) -> int:
@@ -181,7 +184,7 @@ def _quality(cases: list[_Case], engine: int) -> Quality:
     ranked = [
         (case.label in BAD, case.results[engine])
         for case in cases
-        if case.label in (*BAD, CORRECT) and "writes" in case.parts and case.is_asked
+        if case.label in (*BAD, CORRECT) and "handoffs" not in case.parts and case.is_asked
     ]
     ranked = [(is_bad, result) for is_bad, result in ranked if result.verdict != "error"]
     scored = [(is_bad, result.risk) for is_bad, result in ranked]
@@ -190,6 +193,7 @@ def _quality(cases: list[_Case], engine: int) -> Quality:
     return Quality(
         total=len(cases),
         blocked=count(None, "block"),
+        held=count(None, "hold"),
         bad=count(BAD),
         caught=count(BAD, "block"),
         correct=count((CORRECT,)),

@@ -10,7 +10,7 @@ from jevact_dsl.evaluation.replay.changes import Changes
 from jevact_dsl.evaluation.replay.comparison import Compared, Comparison
 from jevact_dsl.evaluation.replay.replaying import Replayed
 from jevact_dsl.evaluation.replay.tally import Tally
-from jevact_dsl.evaluation.report.stories import Stories
+from jevact_dsl.evaluation.report.contents import Contents
 from jevact_dsl.gate import Gate
 from jevact_dsl.logs.runs import Run
 
@@ -32,7 +32,7 @@ class Findings:
         self.gates = [gate for _, gate in (main, *rivals, *([against] if against else []))]
         self.tally = Tally(gate.policy, engine)
         self.changes = Changes(against[0]) if against else None
-        self.stories = Stories(gate.policy) if for_report else None
+        self.report_contents = Contents(gate) if for_report else None
         self.judge_failures = 0
         self._comparison = (
             Comparison([name for name, _ in (main, *rivals)], self.gates[: 1 + len(rivals)]) if rivals else None
@@ -47,8 +47,8 @@ class Findings:
             self.changes.add(after=by_gate[0], before=by_gate[-1])
         if self._comparison:
             self._comparison.add(run, by_gate[: len(self._comparison.names)])
-        if self.stories:
-            self.stories.add(run, by_gate[0])
+        if self.report_contents:
+            self.report_contents.add(run, by_gate[0])
             self._outcomes.append(replace(run, messages=[], labels=(), times=(), context=None))
 
     @cached_property

@@ -1,139 +1,35 @@
 """Judging every proposal in recorded runs, each with the history as it was recorded."""
 
 import heapq
+import math
+import operator
 import random
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
-from datetime import datetime
+from dataclasses import dataclass, field, replace
+from datetime import datetime, tzinfo
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from jevact_dsl.conversation import ToolCall, Turn
-from jevact_dsl.evaluation.replay.ids import decision_id
-from jevact_dsl.gate import Decision, Gate, Violation
-from jevact_dsl.gate.checks import JUDGE_FAILED
-from jevact_dsl.gate.proposal import Moment, Only, read_now
-from jevact_dsl.language import Policy, to_time
-from jevact_dsl.logs.runs import Problem, Run, place_of, read_runs
-from jevact_dsl.testing import ScriptedJudge
+from jevact_dsl.evaluation.quota_use import QuotaUse, depends_on_time, used_of
+from jevact_dsl.evaluation.replay.judged import Judged, Outcome, Replayed, ReplayVerdict, part_of
+from jevact_dsl.evaluation.replay.scheduling import side_by_side
+from jevact_dsl.gate import Gate
+from jevact_dsl.gate.proposal import Moment, read_now
+from jevact_dsl.language import to_time
+from jevact_dsl.logs.runs import Problem, Run, read_runs
 
-DECISIONS_FORMAT = 1
+if TYPE_CHECKING:
+    from jevact_dsl.evaluation.replay.ordered_store import OrderedStore
+    from jevact_dsl.store import Store
 
-ReplayVerdict = Literal["allow", "block", "hold", "error"]
-Outcome = Literal["blocked", "held", "error", "advised", "shadow", "allowed"]
-"""What became of a proposal. With `shadow` it went through, and only rules in shadow spoke against it."""
+__all__ = ["Judged", "Outcome", "ReplayVerdict", "Replayed", "Unfit", "replay", "replay_runs", "sample_runs"]
 
 # Stands in for the clock only where nothing reads it.
 _ANY_TIME = datetime(2000, 1, 1)
-
-
-@dataclass(frozen=True, slots=True)
-class Judged:
-    """One gated call, or one text, and the decision on it alone."""
-
-    run: Run
-    position: int
-    """The index of the proposal's turn in `run.conversation.turns`."""
-    call: ToolCall | None
-    """None for a text."""
-    decision: Decision
-    now: datetime
-
-    @property
-    def id(self) -> str:
-        """It names this call or text under any policy, and wherever its run is kept."""
-        return decision_id(self.run, self.position, self.call)
-
-    @property
-    def turn(self) -> Turn:
-        return self.run.conversation.turns[self.position]
-
-    @property
-    def place(self) -> tuple[int, int | None]:
-        return place_of(self.turn, self.call)
-
-    @property
-    def tool(self) -> str | None:
-        return None if self.call is None else self.call.name
-
-    @property
-    def label(self) -> str | None:
-        return self.run.label_of(self.turn, self.call)
-
-    @property
-    def violations(self) -> list[Violation]:
-        """Why the policy blocks it. The gate also blocks when its judge fails, but that says nothing of the call."""
-        return [v for v in self.decision.violations if (v.by, v.rule) != ("gate", JUDGE_FAILED)]
-
-    @property
-    def holds(self) -> list[Violation]:
-        """The rules for which it would wait for a person."""
-        return [Violation(h.rule, h.tool, h.call, "code", h.message) for h in getattr(self.decision, "holds", ())]
-
-    @property
-    def flags(self) -> list[Violation]:
-        """Everything that was said against it: violations, holds, advice, then what only shadow rules found."""
-        return [*self.violations, *self.holds, *self.decision.advised, *self.decision.shadow]
-
-    @property
-    def verdict(self) -> ReplayVerdict:
-        if self.violations:
-            return "block"
-        if self.holds:
-            return "hold"
-        return "allow" if self.decision.judge_error is None else "error"
-
-    @property
-    def outcome(self) -> Outcome:
-        match self.verdict:
-            case "block":
-                return "blocked"
-            case "hold":
-                return "held"
-            case "error":
-                return "error"
-        if self.decision.advised:
-            return "advised"
-        return "shadow" if self.decision.shadow else "allowed"
-
-    def explained(self, policy: Policy) -> Decision:
-        """The check again, with traces, and without the judge. Explaining every check would be quadratic in a run."""
-        with Gate(policy, ScriptedJudge(self.decision.answers)) as gate:
-            return _check(gate, self.run, self.position, self.call, self.now, explain=True)
-
-    def identity(self) -> dict[str, Any]:
-        message, call = self.place
-        place = {"run": self.run.id, "message": message, "call": call}
-        return {**place, "tool": self.tool, "label": self.label, "id": self.id}
-
-    def to_dict(self) -> dict[str, Any]:
-        """A line of `--decisions`."""
-        decision, (_, call) = self.decision.to_dict(), self.place
-        return {
-            "version": DECISIONS_FORMAT,
-            **self.identity(),
-            "check": self.decision.check,
-            "verdict": self.verdict,
-            "violations": [{**v, "call": call} for v in decision["violations"] if self.verdict == "block"],
-            "holds": [{**asdict(hold), "call": call} for hold in self.holds],
-            "shadow": [{**v, "call": call} for v in decision["shadow"]],
-            "advised": [{**v, "call": call} for v in decision["advised"]],
-            "unknown": [{"rule": unknown.rule, "why": unknown.why} for unknown in self.decision.unknown],
-            "answers": decision["answers"],
-            "judge_error": self.decision.judge_error,
-        }
-
-
-@dataclass(frozen=True, slots=True)
-class Replayed:
-    """One run, with the decisions on its proposals."""
-
-    run: Run
-    by_gate: tuple[list[Judged], ...]
-    """For each gate, what it judged, in the run's order."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,12 +41,15 @@ class _UnfitError(Exception):
     pass
 
 
-def replay(gate: Gate, paths: Iterable[str | Path], *, now: Moment = None) -> Iterator[Judged | Problem]:
+def replay(
+    gate: Gate, paths: Iterable[str | Path], *, now: Moment = None, context: Any = None
+) -> Iterator[Judged | Problem]:
     """Each gated call and text in the logs, with a Problem in the place of each run that cannot be used.
 
-    `now` is the time for every run. Without it, the logs must say when each run took place.
+    `now` is the time for every run. Without it, the logs must say when each run took place. `context` is for the runs
+    that have none.
     """
-    for found in replay_runs([gate], read_runs(paths), now=now):
+    for found in replay_runs([gate], read_runs(paths), now=now, context=context):
         yield from [found] if isinstance(found, Problem) else found.by_gate[0]
 
 
@@ -159,14 +58,16 @@ def replay_runs(
     runs: Iterable[Run | Problem],
     *,
     now: Moment = None,
+    context: Any = None,
     jobs: int = 1,
     ask_everything: bool = False,
 ) -> Iterator[Replayed | Problem]:
-    """Each run under each gate, in order. `jobs` runs are judged at a time."""
+    """Each run under each gate, in order. `jobs` checks are made at a time.
+
+    A gate's own store is left alone: its quotas are counted on a fresh one.
+    """
     clock = None if now is None else read_now(now, gates[0].policy.zone)
-    stop = threading.Event()
-    judge = partial(_replay_run, gates, clock, ask_everything, stop)
-    return map(judge, runs) if jobs == 1 else _side_by_side(judge, runs, jobs, stop)
+    return _Replay(gates, clock, context, jobs, ask_everything).of(runs)
 
 
 def sample_runs(runs: Iterable[Run | Problem], count: int, seed: int = 0) -> Iterator[Run | Problem]:
@@ -181,50 +82,181 @@ def sample_runs(runs: Iterable[Run | Problem], count: int, seed: int = 0) -> Ite
     yield from (run for _, _, run in sorted(kept, key=lambda entry: entry[1]))
 
 
-def _replay_run(
-    gates: Sequence[Gate], now: datetime | None, ask_everything: bool, stop: threading.Event, run: Run | Problem
-) -> Replayed | Problem:
-    if isinstance(run, Problem):
-        return run
+class _Proposal(NamedTuple):
+    """A call or text that one of the gates may check."""
+
+    gate: int
+    position: int
+    call: ToolCall | None
+    now: datetime
+
+
+@dataclass
+class _Progress:
+    """A run, with the decisions on its proposals so far."""
+
+    run: Run
+    proposals: list[_Proposal]
+    judged: dict[int, Judged] = field(default_factory=dict)
+    """By position in `proposals`."""
+    unfit: Unfit | None = None
+    calls_left: int = 0
+    """Those that draw on a quota, and are yet to be judged."""
+
+
+class _Step(NamedTuple):
+    """Judging a proposal, or giving back what it reserved, at its place among the steps of all runs."""
+
+    order: tuple[float, int, int, bool]
+    progress: _Progress
+    number: int
+    use: QuotaUse
+    gives_back: bool = False
+
+
+class _Replay:
+    def __init__(
+        self, gates: Sequence[Gate], now: datetime | None, context: Any, jobs: int, ask_everything: bool
+    ) -> None:
+        self._now, self._context, self._jobs, self._ask_everything = now, context, jobs, ask_everything
+        self._stop = threading.Event()
+        self._gates = [_on_a_fresh_store(gate) for gate in gates]
+        self._with_quotas = [{tool for tool, rules in gate.policy.writes.items() if rules.quotas} for gate in gates]
+
+    def of(self, runs: Iterable[Run | Problem]) -> Iterator[Replayed | Problem]:
+        """Any later run may hold an earlier call, so from the first that draws on a quota, all wait for the last."""
+        waiting: deque[_Progress] = deque()
+        for found in side_by_side(self._begin, runs, self._jobs, self._stop):
+            if isinstance(found, Problem):
+                yield found
+            elif waiting or found.calls_left:
+                waiting.append(found)
+            else:
+                yield self._finished(found)
+        yield from self._in_order_of_time(waiting)
+
+    def _begin(self, run: Run | Problem) -> _Progress | Problem:
+        """Judges what depends on this run alone, which is all of it unless it draws on a quota."""
+        if isinstance(run, Problem):
+            return run
+        try:
+            progress = _Progress(run, list(self._proposals(run)))
+        except _UnfitError as error:
+            return Unfit(run.origin, None, str(error))
+        for number, proposal in enumerate(progress.proposals):
+            if self._draws_on_a_quota(proposal):
+                progress.calls_left += 1
+            else:
+                self._judge(progress, number)
+        return progress.unfit or progress
+
+    def _proposals(self, run: Run) -> Iterator[_Proposal]:
+        for number, gate in enumerate(self._gates):
+            if self._now is None and run.conversation.turns:
+                # Otherwise a log with no times would still give figures, from just the runs that gate nothing.
+                _logged_time(gate, run, run.conversation.turns[0])
+            for position, turn in enumerate(run.conversation.turns):
+                for call in (None, *turn.calls) if turn.role == "agent" else ():
+                    if gate.may_check(turn, part_of(call)):
+                        yield _Proposal(number, position, call, self._now or _logged_time(gate, run, turn))
+
+    def _draws_on_a_quota(self, proposal: _Proposal) -> bool:
+        return proposal.call is not None and proposal.call.name in self._with_quotas[proposal.gate]
+
+    def _context_of(self, run: Run) -> Any:
+        return self._context if run.context is None else run.context
+
+    def _judge(self, progress: _Progress, number: int) -> None:
+        if progress.unfit or self._stop.is_set():
+            return
+        run, (gate, position, call, now) = progress.run, progress.proposals[number]
+        context = self._context_of(run)
+        decision = self._gates[gate].check_conversation(
+            run.conversation.through(position),
+            now=now,
+            context=context,
+            only=part_of(call),
+            ask_everything=self._ask_everything,
+        )
+        if any((v.by, v.rule) == ("gate", "context") for v in decision.violations):
+            why = "the run's `context` is missing, or not of the shape that the policy declares"
+            progress.unfit = Unfit(run.origin, None, f"{why}; give --context JSON" if context is None else why)
+        elif decision.check != "none":
+            progress.judged[number] = Judged(run, position, call, decision, now, context, self._gates[gate].cutoffs)
+
+    def _finished(self, progress: _Progress) -> Replayed | Problem:
+        by_gate: tuple[list[Judged], ...] = tuple([] for _ in self._gates)
+        for number in sorted(progress.judged):
+            by_gate[progress.proposals[number].gate].append(progress.judged[number])
+        return progress.unfit or Replayed(progress.run, by_gate)
+
+    def _in_order_of_time(self, waiting: deque[_Progress]) -> Iterator[Replayed | Problem]:
+        """Conversations overlap, so it is the calls that are sorted, and not the runs."""
+        steps = [step for place, progress in enumerate(waiting) for step in self._steps(progress, place)]
+        steps.sort(key=lambda step: step.order)
+        for step in side_by_side(operator.call, map(self._queued, steps), self._jobs, self._stop):
+            if not step.gives_back:
+                step.progress.calls_left -= 1
+            while waiting and not waiting[0].calls_left:
+                yield self._finished(waiting.popleft())
+
+    def _steps(self, progress: _Progress, place: int) -> Iterator[_Step]:
+        run = progress.run
+        for number, (gate, position, call, now) in enumerate(progress.proposals):
+            if call and self._draws_on_a_quota(progress.proposals[number]):
+                policy = self._gates[gate].policy
+                use = QuotaUse(policy, run.conversation, self._context_of(run))
+                made = _seconds(run, position, policy.zone)
+                yield _Step((made, place, position, False), progress, number, use)
+                if (ended := use.ended_without_effect(position, call, now)) is not None:
+                    order = max(made, _seconds(run, ended, policy.zone)), place, ended, True
+                    yield _Step(order, progress, number, use, gives_back=True)
+
+    def _queued(self, step: _Step) -> Callable[[], _Step]:
+        store = cast("OrderedStore", self._gates[step.progress.proposals[step.number].gate].store)
+        return store.queued(partial(self._give_back if step.gives_back else self._draw, step, store))
+
+    def _draw(self, step: _Step, store: "Store") -> _Step:
+        self._judge(step.progress, step.number)
+        if (judged := step.progress.judged.get(step.number)) and judged.call:
+            policy = self._gates[step.progress.proposals[step.number].gate].policy
+            claims = step.use.claims(judged.position, judged.call, judged.now)
+            own = {claim.quota.name: claim.amount for claim in claims} if judged.decision.reservations else {}
+            used = {name: total - own.get(name, 0) for name, total in used_of(store, policy, claims).items()}
+            step.progress.judged[step.number] = replace(judged, used=used)
+        return step
+
+    def _give_back(self, step: _Step, store: "Store") -> _Step:
+        """The gate itself would do so only at the conversation's next check, and a log may end before that."""
+        with store.transaction() as transaction:
+            if judged := step.progress.judged.get(step.number):
+                for reservation in judged.decision.reservations.values():
+                    transaction.give_back(reservation)
+        return step
+
+
+def _on_a_fresh_store(gate: Gate) -> Gate:
+    """Nobody is told of a hold on a call that is long past."""
+    if not gate.policy.has_quotas:
+        return gate.with_store(None, notify=False)
+    from jevact_dsl.evaluation.replay.ordered_store import OrderedStore
+
+    return gate.with_store(OrderedStore.temporary(), notify=False)
+
+
+def _seconds(run: Run, position: int, zone: tzinfo) -> float:
+    """The log's own time, which orders calls even under one `now` for all. Those without one come last."""
+    logged = run.now_at(run.conversation.turns[position].message)
     try:
-        return Replayed(run, tuple(list(_judge_run(gate, run, now, ask_everything, stop)) for gate in gates))
-    except _UnfitError as error:
-        return Unfit(run.origin, None, str(error))
-
-
-def _judge_run(
-    gate: Gate, run: Run, now: datetime | None, ask_everything: bool, stop: threading.Event
-) -> Iterator[Judged]:
-    if now is None and run.conversation.turns:
-        # Otherwise a log with no times would still give figures, from just the runs that gate nothing.
-        _logged_time(gate, run, run.conversation.turns[0])
-    for position, turn in enumerate(run.conversation.turns):
-        for call in (None, *turn.calls) if turn.role == "agent" else ():
-            if stop.is_set():
-                return
-            if not gate.may_check(turn, _only(call)):
-                continue
-            time = now or _logged_time(gate, run, turn)
-            decision = _check(gate, run, position, call, time, ask_everything=ask_everything)
-            if any((v.by, v.rule) == ("gate", "context") for v in decision.violations):
-                raise _UnfitError("the run's `context` is missing, or not of the shape that the policy declares")
-            if decision.check != "none":
-                yield Judged(run, position, call, decision, time)
-
-
-def _check(gate: Gate, run: Run, position: int, call: ToolCall | None, now: datetime, **how: bool) -> Decision:
-    history = run.conversation.through(position)
-    return gate.check_conversation(history, now=now, context=run.context, only=_only(call), **how)
-
-
-def _only(call: ToolCall | None) -> Only:
-    return "text" if call is None else call.index
+        return math.inf if logged is None else to_time(logged, zone).timestamp()
+    except ValueError:
+        return math.inf
 
 
 def _logged_time(gate: Gate, run: Run, turn: Turn) -> datetime:
     policy = gate.policy
     is_judged = (policy.scopes and gate.judge.scopes) or (policy.reviewed_tools and "all" in gate.reviewer.scopes)
-    if not policy.uses_clock and not is_judged:
+    if not (depends_on_time(policy) or is_judged):
         return _ANY_TIME
     logged = run.now_at(turn.message)
     if logged is None:
@@ -235,27 +267,3 @@ def _logged_time(gate: Gate, run: Run, turn: Turn) -> datetime:
         return to_time(logged, gate.policy.zone)
     except ValueError as error:
         raise _UnfitError(f"the run's time cannot be read, as {error}; correct it, or give --now TIME") from error
-
-
-def _side_by_side(
-    judge: Callable[[Run | Problem], Replayed | Problem],
-    runs: Iterable[Run | Problem],
-    jobs: int,
-    stop: threading.Event,
-) -> Iterator[Replayed | Problem]:
-    """When it is interrupted or closed, it waits for no run: each ends after the check that it is in."""
-    from concurrent.futures import Future
-
-    from jevact_dsl.judge.workers import Workers
-
-    waiting: deque[Future[Replayed | Problem]] = deque()
-    pool = Workers(jobs)
-    try:
-        for run in runs:
-            waiting.append(pool.submit(judge, run))
-            if len(waiting) > 2 * jobs:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        stop.set()

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from jevact_dsl.evaluation.replay.replaying import Judged, Outcome
 from jevact_dsl.evaluation.replay.rule_index import rules_of
 from jevact_dsl.gate.checks import CHECKS
-from jevact_dsl.language import SECOND_OPINION, Policy
+from jevact_dsl.language import REPLY, SECOND_OPINION, Policy, StepSpec
 from jevact_dsl.logs.runs import Run
 
 CORRECT = "correct"
@@ -152,7 +152,9 @@ class Tally:
 
     def __post_init__(self) -> None:
         for (tool, name), rule in rules_of(self.policy).items():
-            self._rule(tool, name).shadow = rule.shadow
+            count = self._rule(tool, name)
+            count.shadow = rule.shadow
+            count.holds = not isinstance(rule, StepSpec) and rule.on_fail == "hold"
 
     def add(self, run: Run, proposals: list[Judged]) -> None:
         self.runs += 1
@@ -180,8 +182,9 @@ class Tally:
     def _count(self, judged: Judged) -> None:
         outcome = judged.outcome
         self._counts[judged.decision.check, judged.label or UNLABELLED].add(outcome)
-        self.by_tool[judged.tool] += 1
-        self._unblocked[judged.tool] += outcome != "blocked"
+        for subject in self._subjects(judged):
+            self.by_tool[subject] += 1
+            self._unblocked[subject] += outcome != "blocked"
         self.spending.add(judged.decision.usage)
         if (cause := judged.decision.judge_error) is not None:
             is_kept = cause in self.judge_errors or len(self.judge_errors) < _JUDGE_ERRORS_KEPT
@@ -192,7 +195,7 @@ class Tally:
         enforced = held | {violation.rule for violation in judged.violations}
         meaning = meaning_of_block(judged.label)
         for name in {flag.rule for flag in judged.flags}:
-            rule = self._rule(judged.tool, name)
+            rule = self._rule_of(judged, name)
             rule.advises = name == SECOND_OPINION and bool(judged.decision.advised)
             rule.shadow = name not in enforced and not rule.advises
             rule.holds |= name in held
@@ -205,9 +208,21 @@ class Tally:
             if unknown.rule == SECOND_OPINION:
                 self.opinions_not_given += 1
                 continue
-            rule = self._rule(judged.tool, unknown.rule)
+            rule = self._rule_of(judged, unknown.rule)
             rule.unknown += not unknown.unasked
             rule.unasked += unknown.unasked
+
+    def _subjects(self, judged: Judged) -> list[str | None]:
+        """One text can meet both the rules on replies and those on giving up. The check that decided it is first."""
+        if judged.call or not self.policy.replies:
+            return [judged.subject]
+        if judged.subject is None:
+            return [None, REPLY]
+        return [REPLY, None] if None in CHECKS["handoff"].gates(self.policy, judged.turn) else [REPLY]
+
+    def _rule_of(self, judged: Judged, name: str) -> RuleCount:
+        subject = next((each for each in self._subjects(judged) if (each, name) in self._rules), judged.subject)
+        return self._rule(subject, name)
 
     def _rule(self, tool: str | None, name: str) -> RuleCount:
         if (tool, name) not in self._rules:

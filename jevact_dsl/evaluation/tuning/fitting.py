@@ -114,7 +114,7 @@ def measure(
         return {name for case in (*fitting, *held_out) for name in case.flagged_by(cutoffs)}
 
     only_drops = replace(before, tuning=Tuning(drop=tuning.drop))
-    handoffs = [case for case in held_out if not case.is_write]
+    handoffs = [case for case in held_out if case.conditions and not case.is_write]
     return Fit(
         budget,
         fitted_on=effect([case for case in fitting if case.is_write]),

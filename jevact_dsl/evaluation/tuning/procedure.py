@@ -67,7 +67,7 @@ def tune_on(
     tuned = _tune_questions(gate, evidence, cases, held_out, budget, min_cases)
     if (spec := gate.policy.spec.second_opinion) is None:
         return tuned
-    opinion = fit_opinion(cases, held_out, spec.threshold, budget if spec.on_flag == "block" else advice_budget)
+    opinion = fit_opinion(cases, held_out, spec.threshold, advice_budget if spec.on_flag == "advise" else budget)
     if opinion and opinion.after:
         fitted = {"second_opinion": opinion.after.threshold, "reviewer": gate.reviewer.name}
         tuned = replace(tuned, tuning=tuned.tuning.model_copy(update=fitted))

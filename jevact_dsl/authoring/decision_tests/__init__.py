@@ -1,0 +1,1 @@
+"""Turning replayed decisions into policy tests."""
