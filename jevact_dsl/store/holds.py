@@ -8,11 +8,10 @@ from typing import Any, Literal, get_args
 
 from jevact_dsl.errors import InputError
 from jevact_dsl.store.connection import Connection, Row, decode, encode, key
-from jevact_dsl.store.session import Session
+from jevact_dsl.store.session import EXPIRED_AT_ONCE, Session
 
 Status = Literal["pending", "approved", "denied", "used", "expired"]
 
-_EXPIRED_AT_ONCE = 100
 
 _STATUS = "CASE WHEN status IN ('pending', 'approved') AND expires <= ? THEN 'expired' ELSE status END"
 _HOLDS = f"""
@@ -33,7 +32,7 @@ _DECIDE = """
 """
 _USE = "UPDATE jevact_holds SET status = 'used', used_by = ? WHERE hold = ?"
 _FORGET = "DELETE FROM jevact_holds WHERE conversation = ?"
-_EXPIRED = f"SELECT number FROM jevact_holds WHERE kept_until <= ? ORDER BY kept_until LIMIT {_EXPIRED_AT_ONCE}"
+_EXPIRED = f"SELECT number FROM jevact_holds WHERE kept_until <= ? ORDER BY kept_until LIMIT {EXPIRED_AT_ONCE}"
 _DROP = "DELETE FROM jevact_holds WHERE number = ?"
 
 

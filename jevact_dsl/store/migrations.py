@@ -37,20 +37,16 @@ def _first_tables(migrator: SchemaMigrator) -> None:
         class Meta:
             primary_key = False
 
-    class JevactConversations(Table):
-        conversation = BlobField(primary_key=True)
+    class JevactTurns(Table):
+        conversation = BlobField()
+        start = IntegerField()
         expires = DoubleField(index=True)
         padding = _padding(migrator.database)
         head = BlobField()
-
-    class JevactTurns(Table):
-        conversation = BlobField()
-        position = IntegerField()
-        padding = _padding(migrator.database)
-        content = BlobField()
+        turns = BlobField()
 
         class Meta:
-            primary_key = CompositeKey("conversation", "position")
+            primary_key = CompositeKey("conversation", "start")
 
     class JevactCounters(Table):
         counter = BlobField(primary_key=True)
@@ -70,8 +66,9 @@ def _first_tables(migrator: SchemaMigrator) -> None:
         expires = DoubleField(index=True)
 
         class Meta:
-            primary_key = False
-            indexes = ((("reservation", "counter"), True), (("counter", "at"), False))
+            primary_key = CompositeKey("counter", "at", "reservation")
+            indexes = ((("reservation", "counter"), True),)
+            without_rowid = is_sqlite
 
     class JevactReturns(Table):
         counter = BlobField(index=True)

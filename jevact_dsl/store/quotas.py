@@ -13,10 +13,9 @@ from decimal import MAX_PREC, Context, Decimal
 
 from jevact_dsl.errors import InputError
 from jevact_dsl.store.connection import Connection, decode, encode, key
-from jevact_dsl.store.session import Retention, Session
+from jevact_dsl.store.session import EXPIRED_AT_ONCE, Retention, Session
 
 _EXACT = Context(prec=MAX_PREC)
-_EXPIRED_AT_ONCE = 100
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 _COUNTER = """
@@ -46,7 +45,7 @@ _RESERVATION = "SELECT at, tool, amount, expires FROM jevact_reservations WHERE 
 _DROP_RESERVATION = "DELETE FROM jevact_reservations WHERE reservation = ? AND counter = ?"
 _ANY_RESERVATION = "SELECT at FROM jevact_reservations WHERE counter = ? ORDER BY at LIMIT 1"
 _EXPIRED = f"""
-    SELECT counter, reservation FROM jevact_reservations WHERE expires <= ? ORDER BY expires LIMIT {_EXPIRED_AT_ONCE}
+    SELECT counter, reservation FROM jevact_reservations WHERE expires <= ? ORDER BY expires LIMIT {EXPIRED_AT_ONCE}
 """
 
 
@@ -154,16 +153,15 @@ class Quotas(Session):
             counter.is_stored = False
 
     def _expire_reservations(self) -> int:
+        expired = self._execute(_EXPIRED, [self._now])
         by_counter = defaultdict(list)
-        for counter_key, reservation in self._execute(_EXPIRED, [self._now]):
+        for counter_key, reservation in expired:
             by_counter[counter_key].append(reservation)
-        dropped = 0
         for counter_key, reservations in by_counter.items():
             if self._connection.try_lock(counter_key):
                 found = self._settled(counter_key)
                 for reservation in reservations:
                     self._remove(found, reservation, expiring_by=self._now)
                 self._save_or_drop(found)
-                dropped += len(reservations)
         self._counters.clear()
-        return dropped
+        return len(expired)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from jevact_dsl.store.connection import Connection
 
+EXPIRED_AT_ONCE = 100
+
 
 @dataclass(frozen=True, slots=True)
 class Retention:

@@ -1,5 +1,6 @@
 """The store in a SQLite file, which has one lock for all writers."""
 
+import os
 import stat
 import threading
 import time
@@ -17,8 +18,14 @@ _APPLICATION_ID = int.from_bytes(b"jeva")
 _OWNER_ONLY = 0o600
 # SQLite's own wait backs off to 100 ms, in which newer writers keep getting in first. Short waits are repeated instead.
 _BUSY_SECONDS = 0.003
-# Small pages, since each turn takes at least two: see `migrations._padding`.
-_SETTINGS = ("page_size = 1024", "journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON")
+_SETTINGS = (
+    "page_size = 1024",  # Small, since a row with users' text takes at least two: see `migrations._padding`.
+    "journal_mode = WAL",
+    "wal_autocheckpoint = 4000",  # As many bytes as by default.
+    "synchronous = FULL",
+    "fullfsync = ON",
+    "secure_delete = ON",
+)
 _WHOSE = """
     SELECT application_id, page_count, user_version != 0 OR EXISTS (SELECT 1 FROM sqlite_master)
     FROM pragma_application_id, pragma_page_count, pragma_user_version
@@ -121,7 +128,7 @@ class SqliteFileConnection(SqliteConnection):
     def _has_moved(self) -> bool:
         """SQLite would go on writing to a file that no other process can see."""
         try:
-            return self._file.path.stat().st_ino != self._inode
+            return os.stat(self.name).st_ino != self._inode  # noqa: PTH116 (twice as fast as Path's)
         except OSError:
             return True
 

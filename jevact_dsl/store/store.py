@@ -14,7 +14,7 @@ from jevact_dsl.store.conversations import Conversations, read_head, read_turns
 from jevact_dsl.store.holds import Holds, Status, StoredHold, read_hold, read_holds
 from jevact_dsl.store.location import IN_MEMORY, pool_for
 from jevact_dsl.store.quotas import Quotas
-from jevact_dsl.store.session import Retention
+from jevact_dsl.store.session import EXPIRED_AT_ONCE, Retention
 
 _Result = TypeVar("_Result")
 
@@ -28,7 +28,7 @@ class Transaction(Conversations, Quotas, Holds):
     """Reads and changes that take effect together or not at all. It belongs to the thread that began it."""
 
     def _expire(self) -> int:
-        """Deletes a few expired rows. It passes over any that are locked, so it cannot be part of a deadlock."""
+        """Deletes a few expired rows, and says how many it found. It waits for no lock, so it causes no deadlock."""
         return self._expire_conversations() + self._expire_reservations() + self._expire_holds()
 
 
@@ -195,13 +195,13 @@ class Store:
             connection.reset()
 
     def _sweep_and_commit(self, transaction: Transaction, connection: Connection) -> None:
-        """Each transaction deletes some expired rows until none is left. Then they are erased, and sweeping rests."""
-        deleted = transaction._expire()
+        """Each transaction deletes some expired rows until few are left. Then they are erased, and sweeping rests."""
+        found = transaction._expire()
         connection.commit()
-        if deleted or self._has_deleted:
-            # The work is committed, so a failure to tidy up must not be reported as its failure.
-            self._has_deleted = True
-            with suppress(StoreError):
-                self._has_deleted = not connection.erase_deleted(deadline=0)
-        if not deleted:
+        self._has_deleted |= found > 0
+        if found < EXPIRED_AT_ONCE:
             self._next_sweep = time.monotonic() + _SECONDS_BETWEEN_SWEEPS
+            if self._has_deleted:
+                # The work is committed, so a failure to tidy up must not be reported as its failure.
+                with suppress(StoreError):
+                    self._has_deleted = not connection.erase_deleted(deadline=0)

@@ -14,7 +14,7 @@ from jevact_dsl.errors import InputError
 from jevact_dsl.store import HoldNotPendingError, Store, UnknownHoldError
 from tests.store.helpers import DAY, add_hold, reserve, save, use_hold, used
 
-TABLES = ("conversations", "turns", "counters", "reservations", "returns", "holds")
+TABLES = ("turns", "counters", "reservations", "returns", "holds")
 
 
 def test_turns_are_changed_cut_and_kept_across_a_restart(store, open_store, location):

@@ -74,7 +74,8 @@ def test_deleted_text_is_gone_from_the_disk(way, open_store, location, tmp_path,
             assert f"private {number}".encode() not in on_disk(tmp_path)
     else:
         later(hours=25)
-        lasting.ping()
+        for _ in range(9):
+            lasting.ping()
     assert b"private" not in on_disk(tmp_path)
     assert lasting.head("staying 0").startswith("staying 0")
 
