@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jevact_dsl import limits
-from jevact_dsl.conversation.formats.base import Call, Result
+from jevact_dsl.conversation.formats.base import Call, Result, SavedTurn
 from jevact_dsl.conversation.model import Conversation, Turn
 from jevact_dsl.conversation.reader import Mark, Reader, checked_messages
 from jevact_dsl.conversation.snapshot import footprint, take_snapshot, unchanged_prefix
@@ -25,7 +25,7 @@ _REMEASURED_FOR_EACH_READ = 4096
 _CHECKS_AT_ONCE = 16
 # A message's place in `_by_hint`.
 _HINT_BYTES = 300
-_TELLING_KEYS = ("content", "text", "output", "tool_calls", "call_id", "parts", "data", "kwargs", "id")
+_TELLING_KEYS = ("content", "tool_calls", "text", "output", "call_id", "parts", "data", "kwargs", "id")
 _HOLDERS_OF_TEXT = (str, list, dict)
 
 
@@ -72,13 +72,14 @@ class ConversationCache:
 
     def read(self, messages: Sequence[Any]) -> Conversation:
         messages = list(checked_messages(messages))
+        hints = _Hints(messages)
         with self._lock:
-            entry, same = self._find(messages)
+            entry, same = self._find(messages, hints)
             old = entry.reading if entry else _Reading()
         if same == len(messages) and same and (mark := old.marks[same - 1]):
             self._account(entry, 0)
             return Conversation(old.turns[: mark.turns])
-        new = _continued(old, same, messages)
+        new = _continued(old, same, messages, hints)
         with self._lock:
             entry = self._keep(entry, old, same, new)
         self._account(entry, new.estimate - sum(new.sizes[:same][-1:]))
@@ -112,14 +113,13 @@ class ConversationCache:
                     return entry
         return None
 
-    def _find(self, messages: list[Any]) -> tuple[_Entry | None, int]:
+    def _find(self, messages: list[Any], hints: "_Hints") -> tuple[_Entry | None, int]:
         """The entry with the longest unchanged prefix, and that prefix's length."""
         best, longest = None, 0
         tried: set[_Entry] = set()
         position = len(messages)
-        opening = _opening(messages)
         while position > longest:
-            for entry in reversed(self._by_hint.get(_hint(messages, position - 1, opening), {})):
+            for entry in reversed(self._by_hint.get(hints[position - 1], ())):
                 if entry not in tried and longest < position:
                     tried.add(entry)
                     same = unchanged_prefix(entry.reading.snapshots, messages, position - _FEW)
@@ -162,51 +162,52 @@ class ConversationCache:
             self._by_hint.setdefault(hint, {})[entry] = None
 
 
-def _continued(old: _Reading, same: int, messages: list[Any]) -> _Reading:
+def _continued(old: _Reading, same: int, messages: list[Any], hints: "_Hints") -> _Reading:
     reader = Reader(old.turns, old.marks[:same])
     start = len(reader.marks)
-    snapshots, hints, sizes = old.snapshots[:same], old.hints[:same], old.sizes[:same]
+    snapshots, kept_hints, sizes = old.snapshots[:same], old.hints[:same], old.sizes[:same]
     total = sum(sizes[-1:])
-    opening = _opening(messages)
     for position in range(start, len(messages)):
         pieces = reader.add(messages[position])
         if position >= same:
-            payloads = [_callers_data(piece) for piece in pieces if isinstance(piece, (Call, Result))]
+            payloads = [_callers_data(piece) for piece in pieces if isinstance(piece, (Call, Result, SavedTurn))]
             snapshot, size = take_snapshot(messages[position], payloads)
             total += size * _BYTES_FOR_EACH_COPIED
             snapshots.append(snapshot)
-            hints.append(_hint(messages, position, opening))
+            kept_hints.append(hints[position])
             sizes.append(total)
-    return _Reading(reader.finish().turns, reader.marks, snapshots, hints, sizes)
+    return _Reading(reader.finish().turns, reader.marks, snapshots, kept_hints, sizes)
 
 
-def _callers_data(piece: Call | Result) -> Any:
+def _callers_data(piece: Call | Result | SavedTurn) -> Any:
     return piece.payload if piece.source is None else piece.source
 
 
-def _opening(messages: list[Any]) -> tuple[str, ...]:
-    """Enough to reach past a shared system prompt and greeting to the user's own words."""
-    return tuple(map(_some_text, messages[:5]))
+class _Hints(dict[int, int]):
+    """For each position, a cheap hash of the conversation up to it, which finds the entries worth comparing."""
 
+    def __init__(self, messages: list[Any]) -> None:
+        self._messages = messages
+        # Enough to reach past a shared system prompt and greeting to the user's own words.
+        self._opening = tuple(map(_some_text, messages[:5]))
 
-def _hint(messages: list[Any], position: int, opening: tuple[str, ...]) -> int:
-    """A cheap hash of the conversation up to a message, which finds the entries that are worth comparing."""
-    return hash((position, opening[:position], _some_text(messages[position])))
+    def __missing__(self, position: int) -> int:
+        hint = self[position] = hash((position, self._opening[:position], _some_text(self._messages[position])))
+        return hint
 
 
 def _some_text(value: Any) -> str:
     """A string from a message that is likely to differ between conversations."""
     for _ in range(6):
-        if isinstance(value, str):
-            return value[:100] + value[-100:]
-        if isinstance(value, (list, tuple)):
-            value = value[-1] if value else None
-        elif isinstance(value, dict) or hasattr(value, "__dict__"):
+        if isinstance(value, dict) or hasattr(value, "__dict__"):
             get = value.get if isinstance(value, dict) else vars(value).get
             for key in _TELLING_KEYS:
-                value = get(key)
-                if isinstance(value, _HOLDERS_OF_TEXT) and value:
+                if type(value := get(key)) in _HOLDERS_OF_TEXT and value:
                     break
+        elif isinstance(value, (list, tuple)) and value:
+            value = value[-1]
         else:
             break
+        if type(value) is str:
+            return value if len(value) <= 200 else value[:100] + value[-100:]
     return ""

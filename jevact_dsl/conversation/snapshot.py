@@ -93,6 +93,15 @@ class _Copier:
 
     def copy(self, value: Any, depth: int) -> Any:
         self.size += _NODE_BYTES
+        if type(value) is dict and id(value) not in self.exact and depth <= limits.NESTING:
+            # Most of a message is a dict's texts, which are spared a call each.
+            copied = value.copy()
+            for key, item in value.items():
+                if type(item) is str:
+                    self.size += _NODE_BYTES + len(item)
+                else:
+                    copied[key] = self.copy(item, depth + 1)
+            return copied
         if isinstance(value, str):
             self.size += len(value)
             return value

@@ -9,6 +9,8 @@ from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.judge.annotation import by_price, times_in, with_distances
 from jevact_dsl.judge.state import Part, Speaker
 
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+
 
 class Written(NamedTuple):
     """One turn, as it reads on one day."""
@@ -58,7 +60,7 @@ def call_text(call: ToolCall) -> str:
 
 
 def compact(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return _COMPACT.encode(value)
 
 
 def last_exchange(turns: Sequence[Turn]) -> list[Turn]:

@@ -98,12 +98,10 @@ def test_a_reply_that_the_judge_failed_on_is_refused_at_once(gate, judge):
 
 
 def test_all_the_text_of_a_response_is_its_reply(gate):
-    def text(words):
-        return {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": words}]}
-
-    hosted = {"type": "mcp_call", "id": "m1", "name": "search_help", "server_label": "s", "arguments": "{}"}
-    loop = gate.loop(HISTORY)
-    assert rules_of(loop.review([text(LIE), hosted | {"output": "nothing"}, text("Anything else?")])) == ["honest"]
+    hosted = {"type": "mcp_call", "id": "m1", "name": "search_help", "arguments": "{}", "output": "nothing"}
+    first, last = say(LIE), say("Anything else?")
+    assert rules_of(gate.loop(HISTORY).review([first, last])) == ["honest"]
+    assert rules_of(gate.check([*HISTORY, first, hosted, last | {"type": "message"}])) == ["honest"]
 
 
 def test_a_question_on_replies_needs_an_engine_that_can_answer_it_unless_it_is_dropped(judge):

@@ -22,10 +22,11 @@ CHECKS: dict[CheckName, type[Check]] = {
 
 
 def checks_for(proposal: Proposal) -> Iterator[Check]:
+    policy, turn, only = proposal.policy, proposal.turn, proposal.options.only
     for kind in CHECKS.values():
-        subjects = [
-            part for part in kind.gates(proposal.policy, proposal.turn) if is_covered(part, proposal.options.only)
-        ]
+        subjects = kind.gates(policy, turn)
+        if only is not None:
+            subjects = [part for part in subjects if is_covered(part, only)]
         if subjects and not (check := kind(proposal, subjects)).is_exempt:
             yield check
 

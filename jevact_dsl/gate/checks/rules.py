@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property, partial
+from typing import NamedTuple
 
 from jevact_dsl.conversation import ToolCall
 from jevact_dsl.gate.checks.base import CheckResults
@@ -31,6 +32,16 @@ from jevact_dsl.language import (
 _LONGEST_FACT = 120
 
 
+class _ByCode(NamedTuple):
+    """What code makes of the rules."""
+
+    conditions: list[Condition]
+    """Those that are met are listed only for an explanation."""
+    undecided: list[Condition]
+    demands: dict[int, Truth]
+    """By the identity of each undecided condition."""
+
+
 class AppliedRules:
     """A tool's rules applied to one call, or other rules to a text. Code runs first, and may leave questions open."""
 
@@ -43,10 +54,10 @@ class AppliedRules:
         self.frame = Frame(proposal.situation, call)
         self.suffix = ""
         """Tells this call's answers and facts from those of the others."""
-
-    @cached_property
-    def obstacle(self) -> Violation | None:
+        self.obstacle = self._obstacle()
         """Why the rules cannot be applied at all."""
+
+    def _obstacle(self) -> Violation | None:
         call = self.call
         if call and call.problem:
             return self._gate_violation("arguments", f"The arguments {call.problem}.")
@@ -64,14 +75,19 @@ class AppliedRules:
         return any(not self.obstacle and self._truth_of(test) is True for test in self.rules.read_if)
 
     @cached_property
-    def conditions(self) -> list[Condition]:
-        if self.obstacle:
-            return []
-        rules = [rule for rule in self.rules.rules if rule.questions or not self.proposal.only_judged_rules]
-        return [
-            Condition(rule, self._tuned_as, self.index, self._truth_of(rule.require), self.rules.questions)
-            for rule in rules
-        ]
+    def _by_code(self) -> _ByCode:
+        found = _ByCode([], [], {})
+        for rule in () if self.obstacle else self.rules.rules:
+            if rule.questions or not self.proposal.only_judged_rules:
+                truth = self._truth_of(rule.require)
+                if truth is True and not self.proposal.options.explain:
+                    continue
+                condition = Condition(rule, self._tuned_as, self.index, truth, self.rules.questions)
+                found.conditions.append(condition)
+                if truth is not True:
+                    found.undecided.append(condition)
+                    found.demands[id(condition)] = condition.demand(self.proposal.cutoffs)
+        return found
 
     def _truth_of(self, test: Expression) -> Truth:
         """Where an earlier write may or may not have had its effect, a test must hold either way."""
@@ -85,19 +101,10 @@ class AppliedRules:
     def _frame_without_unsure_writes(self) -> Frame:
         return Frame(self.proposal.situation, self.call, unsure_writes_ran=False)
 
-    @cached_property
-    def _undecided(self) -> list[Condition]:
-        return [condition for condition in self.conditions if condition.truth is not True]
-
-    @cached_property
-    def _demands(self) -> dict[int, Truth]:
-        """By the identity of each undecided condition."""
-        return {id(condition): condition.demand(self.proposal.cutoffs) for condition in self._undecided}
-
-    @cached_property
+    @property
     def surely_fails(self) -> bool:
-        failing = (condition for condition in self._undecided if self._demands[id(condition)] is False)
-        return bool(self.obstacle) or any(map(self._blocks, failing))
+        _, undecided, demands = self._by_code
+        return bool(self.obstacle or [c for c in undecided if demands[id(c)] is False and self._blocks(c)])
 
     def _blocks(self, condition: Condition) -> bool:
         """Only a call can wait for approval, so a rule that would hold a text blocks it."""
@@ -105,22 +112,18 @@ class AppliedRules:
 
     def questions(self) -> list[JudgeQuestion]:
         sources: dict[Asked, list[str | None]] = {}
-        for condition in self._undecided:
+        for condition in self._by_code.undecided:
             for doubt in self._wanted(condition):
                 sources.setdefault(doubt.asked, []).append(condition.rule.source)
-        enforced = {doubt.asked for doubt in self._enforced}
+        enforced = {doubt.asked for demand in self._by_code.demands.values() for doubt in doubts_in(demand)}
         return [self._ask(asked, cited, asked in enforced) for asked, cited in sources.items()]
-
-    @cached_property
-    def _enforced(self) -> list[Doubt]:
-        return [doubt for demand in self._demands.values() for doubt in doubts_in(demand)]
 
     def _wanted(self, condition: Condition) -> list[Doubt]:
         cutoffs = self.proposal.cutoffs
         if self.proposal.options.ask_everything:
             return condition.askable(cutoffs)
         in_shadow = doubts_in(condition.demand(cutoffs, trial=True)) if condition.has_shadow else []
-        return doubts_in(self._demands[id(condition)]) + in_shadow
+        return doubts_in(self._by_code.demands[id(condition)]) + in_shadow
 
     def _ask(self, asked: Asked, cited: list[str | None], enforced: bool) -> JudgeQuestion:
         spec = self.rules.questions[asked.name]
@@ -151,9 +154,10 @@ class AppliedRules:
             results.calls.append(self.call)
             if not self.proposal.only_judged_rules:
                 results.claims += [claim(quota, self.call, self.frame) for quota in self.rules.quotas]
-        zone = self.proposal.policy.zone
-        results.facts |= {name + self.suffix: to_json(value, zone) for name, value in self._facts.items()}
-        for condition in self.conditions:
+        if self.rules.derives:
+            zone = self.proposal.policy.zone
+            results.facts |= {name + self.suffix: to_json(value, zone) for name, value in self._facts.items()}
+        for condition in self._by_code.conditions:
             outcome = "passed" if condition.truth is True else self._settle(condition, answers, results)
             if self.proposal.options.explain:
                 trace = partial(condition.rule.require.trace, self.frame)
@@ -188,7 +192,9 @@ class AppliedRules:
         result = condition.result(self.proposal.cutoffs)
         if condition.rule.on_unknown == "block" or not isinstance(result, Unknown) or result.cause is Cause.UNREADABLE:
             return False
-        return any(other.truth is False and not other.rule.shadow and self._blocks(other) for other in self._undecided)
+        return any(
+            other.truth is False and not other.rule.shadow and self._blocks(other) for other in self._by_code.undecided
+        )
 
     def _failure(self, condition: Condition, trial: bool) -> Violation:
         rule, cutoffs = condition.rule, self.proposal.cutoffs

@@ -17,7 +17,7 @@ from jevact_dsl.language.functions.comparison import (
 )
 from jevact_dsl.language.functions.signature import Function, Overload, require_elements
 from jevact_dsl.language.runtime.frame import Frame
-from jevact_dsl.language.runtime.values import EXACT, NoResult, Value, all_known, kind_of
+from jevact_dsl.language.runtime.values import EXACT, NoResult, Value, all_known
 from jevact_dsl.language.syntax.diagnostics import Code, Mistake
 from jevact_dsl.language.typecheck.types import NUMBER, Type, join, join_loosely, list_of, tuple_of
 
@@ -30,11 +30,13 @@ def _sum_type(values: Type) -> Type:
 
 def _sum(frame: Frame, values: Values) -> Value:
     frame.spend(len(values))
-    kinds = set(map(kind_of, all_known(values)))
-    if kinds == {"duration"}:
+    types = set(map(type, all_known(values)))
+    if types == {timedelta}:
         return sum(values, timedelta())
-    if not kinds <= {"number"}:
+    if not types <= {int, Decimal}:
         raise NoResult("not every element is a number")
+    if Decimal not in types:
+        return EXACT.plus(sum(values))
     return reduce(EXACT.add, values, Decimal(0))
 
 

@@ -85,6 +85,8 @@ class _Earlier(NamedTuple):
 
 def _merged(old: tuple[PastCall, ...], new: Sequence[PastCall]) -> tuple[PastCall, ...]:
     """Results may be stored in the order in which they came back."""
+    if not new:
+        return old
     places = [outcome.place for outcome in (*old[-1:], *new)]
     if places == sorted(places):
         return (*old, *new)

@@ -11,7 +11,15 @@ from enum import Enum
 from typing import Any
 
 from jevact_dsl.language.history import wordings
-from jevact_dsl.language.runtime.envelopes import is_bare, is_id, is_status, payload_of, plain_key, success_flag
+from jevact_dsl.language.runtime.envelopes import (
+    by_plain_key,
+    flag_among,
+    is_bare,
+    is_id,
+    is_status,
+    payload_of,
+    plain_key,
+)
 
 
 class Ending(Enum):
@@ -27,9 +35,10 @@ _READ = 2_000
 _LONGEST_COMPLAINT = 200
 
 _DECORATION = re.compile(r"^[\W_]+")  # The marks before "**Error:**"
+_JOINERS = re.compile(r"[_ -]")
 _IDENTIFIER = re.compile(r"(?=.*\d)#?[A-Za-z][\w-]*")  # p1, ORD-12
 
-_ERROR_FIELDS = ("errors", "errormessage", "errorcode", "exception")
+_ERROR_FIELDS = {"errors", "errormessage", "errorcode", "exception"}
 _EXIT_CODE_FIELDS = ("exitcode", "exitstatus", "returncode")
 _SUBJECT_FIELDS = {"name", "amount", "total", "sum", "price"}
 _EMPTY_WORDS = {"", "0", "none", "null", "nil", "false", "no", "ok", "n/a", "no error", "no errors", "success"}
@@ -61,7 +70,8 @@ def guess_ending(data: Any, *, is_read: bool = False, sent: Sequence[Any] = ()) 
     if isinstance(data, str):
         ending = framework_ending(data) or _guess_from_text(data)
     elif isinstance(data, dict):
-        ending = _guess_from_fields(data, is_read) or _guess_from_content(data, is_read, sent)
+        fields = by_plain_key(data)
+        ending = _guess_from_fields(data, fields, is_read) or _guess_from_content(data, fields, is_read, sent)
     elif isinstance(data, list | tuple) and data and all(_is_error_item(item, is_read) for item in data):
         ending = Ending.UNSURE
     else:
@@ -83,6 +93,8 @@ def arguments_blamed(data: Any, names: Iterable[str]) -> frozenset[str]:
 
 
 def lists_errors(data: dict[str, Any]) -> bool:
+    if _ERROR_FIELDS.isdisjoint(map(plain_key, data)):
+        return False
     return any(plain_key(key) in _ERROR_FIELDS and _is_set(value) for key, value in data.items())
 
 
@@ -108,11 +120,10 @@ def _guess_from_text(text: str) -> Ending:
     return Ending.UNSURE if any(map(wordings.BAD_EXIT_CODE.search, ends)) else Ending.SUCCEEDED
 
 
-def _guess_from_fields(data: dict[str, Any], is_read: bool) -> Ending | None:
+def _guess_from_fields(data: dict[str, Any], fields: dict[str, Any], is_read: bool) -> Ending | None:
     """What an object's flag, status and error fields say, if any of them speaks against success."""
-    fields = {plain_key(key): value for key, value in data.items()}
-    flag, bare = success_flag(data), is_bare(data)
-    status = plain_key(fields.get("status", "")).replace(" ", "")
+    flag, bare = flag_among(fields), is_bare(data)
+    status = _JOINERS.sub("", str(fields.get("status", "")).lower())
     if _is_set(fields.get("error")) or fields.get("iserror") is True:
         return Ending.UNSURE if flag else Ending.FAILED
     if flag is False or status == "error":
@@ -122,16 +133,15 @@ def _guess_from_fields(data: dict[str, Any], is_read: bool) -> Ending | None:
         if is_read and not was_refused and _reports_on_something(data):
             return Ending.SUCCEEDED
         return Ending.FAILED if bare and not flag else Ending.UNSURE
-    if any(_is_set(fields.get(key)) for key in _EXIT_CODE_FIELDS):
+    if any(map(_is_set, map(fields.get, fields.keys() & _EXIT_CODE_FIELDS))):
         return Ending.UNSURE
     return Ending.UNSURE if bare and not is_read and status in _OPEN_WORDS else None
 
 
-def _guess_from_content(data: dict[str, Any], is_read: bool, sent: Sequence[Any]) -> Ending:
+def _guess_from_content(data: dict[str, Any], fields: dict[str, Any], is_read: bool, sent: Sequence[Any]) -> Ending:
     """What an envelope's payload or a bare message says."""
-    fields = {plain_key(key): value for key, value in data.items()}
-    flag, content = success_flag(data), payload_of(data)
-    if content is None and is_bare(data) and flag is None and not fields.get("status"):
+    flag, content = flag_among(fields), payload_of(data)
+    if content is None and flag is None and not fields.get("status") and is_bare(data):
         content = fields.get("message") or fields.get("detail")
     if content is None or (_has_an_id(data) and content in sent):
         return Ending.SUCCEEDED
@@ -162,7 +172,7 @@ def _is_error_item(item: Any, is_read: bool) -> bool:
     """A read may well list failed jobs, or the errors in a log."""
     if not isinstance(item, dict) or (is_read and _has_an_id(item)):
         return False
-    return _guess_from_fields(item, is_read) not in (None, Ending.SUCCEEDED)
+    return _guess_from_fields(item, by_plain_key(item), is_read) not in (None, Ending.SUCCEEDED)
 
 
 def _has_an_id(data: dict[str, Any]) -> bool:
@@ -171,9 +181,11 @@ def _has_an_id(data: dict[str, Any]) -> bool:
 
 
 def _has_http_code(fields: dict[str, Any], first_digits: str, bare: bool) -> bool:
-    names = ["statuscode", "httpstatus", "status", *(["code"] if bare else [])]
-    codes = [str(fields[name]) for name in names if isinstance(fields.get(name), int | str)]
-    return any(len(code) == 3 and code.isdigit() and code[0] in first_digits for code in codes)
+    for name in fields.keys() & ("statuscode", "httpstatus", "status", "code"):
+        code = str(fields[name]) if isinstance(fields[name], int | str) and (bare or name != "code") else ""
+        if len(code) == 3 and code.isdigit() and code[0] in first_digits:
+            return True
+    return False
 
 
 def _is_set(error: Any) -> bool:

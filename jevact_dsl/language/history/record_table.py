@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple
@@ -23,6 +23,8 @@ from jevact_dsl.language.runtime.values import Cause, Unknown, Value
 
 Query = tuple[str, str]
 """A tool with its arguments. The same query again replaces what it gave before."""
+
+_SORTED = json.JSONEncoder(sort_keys=True)
 
 
 class RecordKind(NamedTuple):
@@ -86,8 +88,13 @@ class RecordTable:
     """Any record that was asked for before this message may have changed since."""
 
     def copy(self) -> "RecordTable":
-        entries, answers, misses, lists = dict(self.entries), dict(self.answers), dict(self.misses), dict(self.lists)
-        return replace(self, entries=entries, answers=answers, misses=misses, lists=lists)
+        entries, answers, misses, lists = (
+            self.entries.copy(),
+            self.answers.copy(),
+            self.misses.copy(),
+            self.lists.copy(),
+        )
+        return RecordTable(self.kind, entries, answers, misses, lists, self.key_arguments, self.stale_before)
 
     def value(self, key: Key) -> Value:
         entry = self.entries[key]
@@ -297,7 +304,7 @@ def _is_lost(read: PastCall) -> bool:
 
 
 def _query(outcome: PastCall) -> Query:
-    return outcome.call.name, json.dumps(outcome.call.arguments, sort_keys=True)
+    return outcome.call.name, _SORTED.encode(outcome.call.arguments)
 
 
 def _named_by(outcome: PastCall, listing: Listing) -> frozenset[str]:

@@ -1,6 +1,7 @@
 """The parts of a result that speak of the call itself, and not of any record: statuses, messages and wrappers."""
 
 import re
+from itertools import filterfalse
 from typing import Any
 
 from jevact_dsl.conversation import read_result
@@ -35,20 +36,28 @@ def is_status(key: Any) -> bool:
 
 def is_id(key: Any) -> bool:
     """Whether a field is the id of something other than the request."""
-    return _ID.search(str(key)) is not None and not is_status(key)
+    return _ID.search(str(key)[-4:]) is not None and not is_status(key)
 
 
 def is_bare(data: dict[Any, Any]) -> bool:
     """Whether the object has no data of its own, as in `{"status": "ok", "id": 7, "data": null}`."""
-    return all(
-        is_about_the_call(key) or (plain_key(key) in _PAYLOADS and not isinstance(value, dict | list | tuple))
-        for key, value in data.items()
-    )
+    for key in filterfalse(is_about_the_call, data):
+        if plain_key(key) not in _PAYLOADS or isinstance(data[key], dict | list | tuple):
+            return False
+    return True
+
+
+def by_plain_key(data: dict[Any, Any]) -> dict[str, Any]:
+    return dict(zip(map(plain_key, data), data.values(), strict=True))
 
 
 def success_flag(data: dict[Any, Any]) -> bool | None:
     """What the object says in a field such as `success` or `ok`, or by a status such as "ok"."""
-    fields = {plain_key(key): value for key, value in data.items()}
+    return flag_among(by_plain_key(data))
+
+
+def flag_among(fields: dict[str, Any]) -> bool | None:
+    """The same, for fields that have their plain keys."""
     for flag in _SUCCESS_FLAGS:
         if flag in fields and (spelt := str(fields[flag]).lower()) in ("true", "false", "1", "0"):
             return spelt in ("true", "1")
@@ -68,7 +77,7 @@ def payload_of(data: Any) -> Any:
 
     One page of a list is no envelope, since its cursor or count is not about the call.
     """
-    if not isinstance(data, dict):
+    if not isinstance(data, dict) or _PAYLOADS.isdisjoint(map(plain_key, data)):
         return None
     others = [key for key in data if not is_about_the_call(key) or _may_count_pages(key, data[key])]
     if "statusCode" in data:

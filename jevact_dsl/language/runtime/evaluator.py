@@ -1,6 +1,7 @@
 """Compiles terms to closures when a policy loads. A closure gives a value or unknown, and raises only `StepLimit`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
 from typing import Any
 
 from jevact_dsl.language.functions.signature import Behaviour
@@ -170,8 +171,12 @@ def compile_condition(term: Term, watch: Watch | None = None) -> Evaluator:
 
 
 def _logic(term: Logic, watch: Watch | None) -> Evaluator:
-    operands = [compile_condition(operand, watch) for operand in term.operands]
-    needs_all = term.needs_all
+    return _combined(term.needs_all, [compile_condition(operand, watch) for operand in term.operands])
+
+
+def _combined(needs_all: bool, operands: Sequence[Evaluator]) -> Evaluator:
+    if len(operands) == 1:
+        return operands[0]
     return lambda frame: combine(needs_all, (operand(frame) for operand in operands))
 
 
@@ -218,8 +223,9 @@ _Collect = Callable[[Frame, _Found], None]
 def _comprehension(term: Comprehension, watch: Watch | None) -> Evaluator:
     element = compile_term(term.element, watch)
     collect: _Collect = lambda frame, found: found.append(element(frame))  # noqa: E731
+    fields = None if watch else _fields_taken(term)
     for loop in reversed(term.loops):
-        collect = _loop(loop, collect, watch)
+        collect = _loop(loop, collect, watch, fields)
 
     def run(frame: Frame) -> Value:
         found = _Found()
@@ -232,9 +238,30 @@ def _comprehension(term: Comprehension, watch: Watch | None) -> Evaluator:
     return run
 
 
-def _loop(loop: ForClause, body: _Collect, watch: Watch | None) -> _Collect:
+def _fields_taken(term: Comprehension) -> list[str] | None:
+    """For a comprehension that only takes a field of each element, such as `[c.args.amount for c in ...]`, its path."""
+    (loop, *others), part, fields = term.loops, term.element, []
+    while isinstance(part, Apply) and part.function.field:
+        fields.append(part.function.field)
+        part = part.operands[0]
+    is_the_element = isinstance(part, Input) and part.slot is loop.target
+    return fields[::-1] if is_the_element and not (others or loop.filters) else None
+
+
+def _taken(values: Iterable[Value], fields: Sequence[str]) -> list[Value] | None:
+    """The field of every value, with no Python code run for each. None unless they all have it."""
+    for name in fields:
+        values = map(itemgetter(name), values)
+    try:
+        return list(values)
+    except (KeyError, TypeError):
+        return None
+
+
+def _loop(loop: ForClause, body: _Collect, watch: Watch | None, fields: Sequence[str] | None) -> _Collect:
     source = compile_term(loop.source, watch)
     filters = [compile_condition(condition, watch) for condition in loop.filters]
+    keeps = _combined(True, filters) if filters else None
 
     def run(frame: Frame, found: _Found) -> None:
         values = source(frame)
@@ -244,9 +271,12 @@ def _loop(loop: ForClause, body: _Collect, watch: Watch | None) -> _Collect:
             found.may_lack_some(values, at_the_end=not (values.seen and values.seen.ends_rightly))
             values = values.seen.elements if values.seen else ()
         frame.spend(len(values))
+        if fields is not None and (taken := _taken(values, fields)) is not None:
+            found += taken
+            return
         for value in values:
             _bind(loop.target, value, frame, loop.source)
-            if not filters or (kept := combine(True, (condition(frame) for condition in filters))) is True:
+            if keeps is None or (kept := keeps(frame)) is True:
                 body(frame, found)
             elif isinstance(kept, Unknown):
                 found.may_lack_some(kept, at_the_end=True)

@@ -102,6 +102,6 @@ def kind_of(value: Value) -> str:
 
 
 def all_known(values: tuple[Value, ...]) -> tuple[Value, ...]:
-    if unknowns := [value for value in values if type(value) is Unknown]:
-        raise Undecided(Unknown.of(unknowns))
+    if Unknown in set(map(type, values)):
+        raise Undecided(Unknown.of(value for value in values if type(value) is Unknown))
     return values

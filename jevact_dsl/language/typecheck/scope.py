@@ -57,5 +57,5 @@ class NameScope:
     def declare(self, name: str, type_: Type, slot: Slot | None = None) -> Slot:
         """Adds a variable, whose value the frame will hold under the slot."""
         key = slot or Slot(name)
-        self.values[name] = lambda _, span: Input(type_, span, lambda frame: frame.variables[key])
+        self.values[name] = lambda _, span: Input(type_, span, lambda frame: frame.variables[key], slot=key)
         return key

@@ -42,6 +42,8 @@ class Input(NamedTuple):
     """How a derive is worked out."""
     history: tuple[str, frozenset[str]] | None = None
     """For a function over calls, its name and its tools."""
+    slot: Slot | None = None
+    """For a variable, where the frame keeps it."""
 
 
 class Apply(NamedTuple):
