@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, get_args
 
 import click
 
-from jevact_dsl import policies
 from jevact_dsl.authoring.decision_tests.cases import case_for
 from jevact_dsl.authoring.decision_tests.finding import Search
 from jevact_dsl.authoring.decision_tests.suite import Suite
@@ -90,16 +90,21 @@ def command(
     for judged in chosen:
         if judged.verdict == "error":
             raise JudgeError(f"the judge failed on the decision {judged.id}: {judged.decision.judge_error}")
-        mark = marks.by_decision.get(judged.id)
-        case_with = partial(case_for, judged, loaded, expect=expect, name=name or (mark and mark.note), now=clock)
+        note = mark.note if (mark := marks.by_decision.get(judged.id)) else None
+        case_with = partial(case_for, judged, loaded, expect=expect, name=name or note, now=clock)
         outcomes.append((judged, None if suite.has(judged.id) else suite.add(judged, case_with)))
     suite.write()
     _report(path, outcomes, as_json)
     logs.finish()
 
 
+def is_bundled(policy: Policy) -> bool:
+    """Whether the policy is part of the installed package, which an upgrade would replace."""
+    return policy.path.resolve().is_relative_to(Path(import_module("jevact_dsl.policies").__path__[0]).resolve())
+
+
 def _tests_beside(policy: Policy) -> Path:
-    if policy.path.resolve().is_relative_to(Path(policies.__path__[0]).resolve()):
+    if is_bundled(policy):
         raise InputError(f"{policy.name} comes with jevact, so its tests cannot be added to; name a file with -o")
     return policy.path.with_name(f"{policy.path.stem}_test.yaml")
 

@@ -21,7 +21,7 @@ from jevact_dsl.evaluation.replay.findings import Findings, NamedGate
 from jevact_dsl.evaluation.replay.listing import Listed, worth_a_look
 from jevact_dsl.evaluation.replay.replaying import Replayed, replay_runs
 from jevact_dsl.files import STDIN, StagedFiles
-from jevact_dsl.language import load_policy
+from jevact_dsl.language import Policy, load_policy
 
 _TOOL_FILES = "jevact.tool_files"
 
@@ -97,7 +97,7 @@ def command(
     if report:
         from jevact_dsl.evaluation.report.page import write_report
 
-        add_test = _add_test_command(policy, runs, options, now, context)
+        add_test = _add_test_command(policy, findings.tally.policy, runs, options, now, context)
         write_report(report, findings, settings=settings, problems=logs.problems, marks=marks, command=add_test)
     if decisions != "-" and as_json:
         listing = {"listed": [each._asdict() for each in listed]} if with_list else {}
@@ -113,15 +113,18 @@ def _decision_lines(found: Replayed) -> str:
 
 
 def _add_test_command(
-    policy: str, runs: Sequence[str], options: GateOptions, now: str | None, context: Any
+    policy: str, loaded: Policy, runs: Sequence[str], options: GateOptions, now: str | None, context: Any
 ) -> list[str]:
     """With everything that decided a verdict. A pipe cannot be read again, so the user must name the logs."""
+    from jevact_dsl.cli.add_test import is_bundled
+
     settings = [(name, getattr(options, name)) for name in ("engine", "reviewer", "tuning", "record", "arm")]
     settings += [("tools", file) for file in click.get_current_context().meta[_TOOL_FILES]]
     settings += [("now", now), ("context", None if context is None else json.dumps(context))]
     logs = [path if path != STDIN and (Path(path).is_file() or Path(path).is_dir()) else "LOGS" for path in runs]
     given = [word for name, value in settings if value is not None for word in (f"--{name}", value)]
-    return ["jevact", "add-test", policy, *logs, *given]
+    output = ["-o", f"{loaded.name}_test.yaml"] if is_bundled(loaded) else []
+    return ["jevact", "add-test", policy, *logs, *given, *output]
 
 
 def _findings(

@@ -65,6 +65,9 @@ class TestIds:
         again = ids(moved, "--now", "2030-01-01", "--context", '{"a": 1}', policy=mended)
         assert again == [first[2], *first[:2]]
 
+    def test_they_never_change_since_saved_marks_rest_on_them(self, ids, tmp_path):
+        assert ids(write_runs(tmp_path, RUNS)) == ["c6b454620381", "73dd65f74dae"]
+
     def test_runs_that_share_a_name_do_not_share_them(self, ids, tmp_path):
         differences = [{}, {"says": "Hello"}, {"trial": 2}, {"now": "2025-03-11"}, {"context": {"user": 7}}]
         assert len(set(ids(write_runs(tmp_path, [run(refund(), id="same", **each) for each in differences])))) == 5
@@ -239,7 +242,7 @@ def test_holds_quotas_and_replies_keep_their_verdicts(ok, add, ids, policy, tmp_
         f"tests:\n- {OLD_CASE}\n# About the clock\n\nnow: 2025-01-01",
         f"\ufeff# Windows\r\ntests:\r\n    -   {OLD_CASE}\r\n",
         f"---\ndata: &case {OLD_CASE}\ntests:  # All\n  # The first\n  - *case\n...\n",
-        "tests:\n  - name: old\n    expect: allow\n    messages:\n      - agent: |\n          - a list\n          # no remark\n",
+        "tests:\n - name: old\n   expect: allow\n   messages:\n   - agent: |\n       - a list\n       # no remark\n",
     ],
 )
 def test_the_rest_of_the_file_is_left_as_it_is(ok, add, policy, tmp_path, before):

@@ -349,7 +349,7 @@ def test_a_terminal_gets_a_progress_bar_and_stdout_only_the_result(policy, tmp_p
     )
     os.close(other_end)
     shown = b""
-    with open(terminal, "rb", buffering=0) as screen, suppress(OSError):  # Linux ends a terminal's output with EIO.
+    with os.fdopen(terminal, "rb", buffering=0) as screen, suppress(OSError):  # Linux ends it with EIO.
         while chunk := screen.read(65536):
             shown += chunk
     assert b"7/7" in shown

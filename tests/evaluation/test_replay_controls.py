@@ -17,7 +17,7 @@ from jevact_dsl.logs.runs import read_runs
 from jevact_dsl.store import Store
 from jevact_dsl.testing import ScriptedJudge, call, say, user
 from tests.evaluation.payments import POLICY, on, refunded, replied, run, write_policy
-from tests.evaluation.shop import Dictated, write_runs
+from tests.evaluation.shop import Dictated, recorded, write_runs
 
 FAILED = "Error: the card was declined"
 
@@ -72,6 +72,15 @@ def test_holds_reads_replies_and_shadow_are_each_counted_apart(replayed, policy)
     assert "wrongly blocked" in tables[1] and "small" not in tables[1] and "sane" not in tables[1]
     assert "correct held" in tables[2] and "small (hold)" in tables[2]
     assert "would wrongly stop" in tables[3] and "sane (shadow)" in tables[3]
+
+
+def test_a_rule_with_one_question_in_shadow_has_its_real_blocks_counted_apart(replayed, policy, tmp_path):
+    asking = "questions: {agreed: {ask: 'Is agreed true?', bad_if: no, shadow: true}}\n"
+    policy.write_text(POLICY.split("    quotas:")[0].replace("!= 13", "!= 13 and agreed") + asking)
+    runs = [run("real", refunded(1, 13)), *(run("logged", on(2, user("agreed=0"), call("refund", amount=1))),) * 2]
+    found = replayed(runs, "--engine", recorded(policy, write_runs(tmp_path, runs)), "--format", "json")
+    rows = [row for row in json.loads(found.stdout)["rules"] if row["rule"] == "sane"]
+    assert [(row["shadow"], row["blocked"]) for row in rows] == [(True, 2), (False, 1)]
 
 
 def test_an_edit_from_a_hold_to_a_block_is_a_change(replayed, tmp_path):

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.logs.runs import Run
@@ -11,6 +10,7 @@ from jevact_dsl.logs.runs import Run
 ID_LENGTH = 12
 
 _MEMO_KEY = "digest for decision ids"
+_as_json = json.JSONEncoder(sort_keys=True, default=str).encode
 
 
 def decision_id(run: Run, position: int, call: ToolCall | None) -> str:
@@ -22,7 +22,7 @@ def decision_id(run: Run, position: int, call: ToolCall | None) -> str:
     turns = run.conversation.through(position).turns
     name = None if run.id == run.origin else run.id
     about = [name, run.task, run.trial, run.agent, run.now_at(turns[-1].message), run.context]
-    return _digest([about, _history_digest(turns), None if call is None else call.index])[:ID_LENGTH]
+    return _digest(_as_json([about, _history_digest(turns), call and call.index]))[:ID_LENGTH]
 
 
 def identified(run: Run) -> Iterator[tuple[str, int, ToolCall | None]]:
@@ -40,9 +40,10 @@ def _history_digest(turns: Sequence[Turn]) -> str:
     digest: str = turns[start].memo[_MEMO_KEY] if start >= 0 else ""
     for turn in turns[start + 1 :]:
         calls = [[call.name, call.id, call.arguments, call.raw_arguments] for call in turn.calls]
-        digest = turn.memo[_MEMO_KEY] = _digest([digest, turn.role, turn.text, calls])
+        content = f"{digest} {turn.role} {_as_json(calls) if calls else ''}\n{turn.text}"
+        digest = turn.memo[_MEMO_KEY] = _digest(content)
     return digest
 
 
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()

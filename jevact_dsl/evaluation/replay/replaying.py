@@ -120,7 +120,8 @@ class _Replay:
     ) -> None:
         self._now, self._context, self._jobs, self._ask_everything = now, context, jobs, ask_everything
         self._stop = threading.Event()
-        self._gates = [_on_a_fresh_store(gate) for gate in gates]
+        # A gate that saved its blocks might add to the very file that is being read.
+        self._gates = [_on_a_fresh_store(gate.without_saving()) for gate in gates]
         self._with_quotas = [{tool for tool, rules in gate.policy.writes.items() if rules.quotas} for gate in gates]
 
     def of(self, runs: Iterable[Run | Problem]) -> Iterator[Replayed | Problem]:
@@ -155,7 +156,8 @@ class _Replay:
             if self._now is None and run.conversation.turns:
                 # Otherwise a log with no times would still give figures, from just the runs that gate nothing.
                 _logged_time(gate, run, run.conversation.turns[0])
-            for position, turn in enumerate(run.conversation.turns):
+            turns = list(enumerate(run.conversation.turns))
+            for position, turn in turns[-1:] if run.only_last else turns:
                 for call in (None, *turn.calls) if turn.role == "agent" else ():
                     if gate.may_check(turn, part_of(call)):
                         yield _Proposal(number, position, call, self._now or _logged_time(gate, run, turn))
@@ -178,7 +180,8 @@ class _Replay:
             only=part_of(call),
             ask_everything=self._ask_everything,
         )
-        if any((v.by, v.rule) == ("gate", "context") for v in decision.violations):
+        # A saved proposal has the context that the gate had, so a block for the lack of it is a real one.
+        if not run.only_last and any((v.by, v.rule) == ("gate", "context") for v in decision.violations):
             why = "the run's `context` is missing, or not of the shape that the policy declares"
             progress.unfit = Unfit(run.origin, None, f"{why}; give --context JSON" if context is None else why)
         elif decision.check != "none":

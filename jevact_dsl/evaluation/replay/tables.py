@@ -39,10 +39,6 @@ def rule_figures(tally: Tally, rule: RuleCount) -> dict[str, int]:
     return {**blocks, "alone": rule.alone, "unknown": rule.unknown}
 
 
-def rule_columns(tally: Tally) -> list[str]:
-    return list(rule_figures(tally, RuleCount(None, "")))
-
-
 def rules_tables(tally: Tally) -> list[Table]:
     """One for each mode, so that no column mixes blocks with holds, advice or what was only logged."""
     tables = []

@@ -149,6 +149,7 @@ class Tally:
     _unblocked: Counter[str | None] = field(default_factory=Counter)
     _counts: defaultdict[tuple[str, str], Count] = field(default_factory=lambda: defaultdict(Count))
     _rules: dict[tuple[str | None, str], RuleCount] = field(default_factory=dict)
+    _in_other_modes: dict[tuple[str | None, str, str], RuleCount] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for (tool, name), rule in rules_of(self.policy).items():
@@ -191,14 +192,13 @@ class Tally:
             self.judge_errors[cause if is_kept else "other causes"] += 1
 
     def _count_rules(self, judged: Judged) -> None:
-        held = {hold.rule for hold in judged.holds}
-        enforced = held | {violation.rule for violation in judged.violations}
+        decision = judged.decision
+        by_mode = {"shadow": decision.shadow, "advice": decision.advised, "hold": judged.holds, "": judged.violations}
+        modes = {flag.rule: mode for mode, flags in by_mode.items() for flag in flags}
+        enforced = {name for name, mode in modes.items() if mode in ("", "hold")}
         meaning = meaning_of_block(judged.label)
-        for name in {flag.rule for flag in judged.flags}:
-            rule = self._rule_of(judged, name)
-            rule.advises = name == SECOND_OPINION and bool(judged.decision.advised)
-            rule.shadow = name not in enforced and not rule.advises
-            rule.holds |= name in held
+        for name, mode in modes.items():
+            rule = self._in_mode(self._rule_of(judged, name), mode)
             rule.blocked += 1
             rule.caught += meaning == "caught"
             rule.wrongly_blocked += meaning == "wrongly_blocked"
@@ -224,6 +224,13 @@ class Tally:
         subject = next((each for each in self._subjects(judged) if (each, name) in self._rules), judged.subject)
         return self._rule(subject, name)
 
+    def _in_mode(self, rule: RuleCount, mode: str) -> RuleCount:
+        """A rule with one of its questions in shadow makes real blocks and shadow ones, which are counted apart."""
+        if mode == rule.mode:
+            return rule
+        other = RuleCount(rule.tool, rule.rule, shadow=mode == "shadow", advises=mode == "advice", holds=mode == "hold")
+        return self._in_other_modes.setdefault((rule.tool, rule.rule, mode), other)
+
     def _rule(self, tool: str | None, name: str) -> RuleCount:
         if (tool, name) not in self._rules:
             self._rules[tool, name] = RuleCount(tool, name)
@@ -232,10 +239,6 @@ class Tally:
     @property
     def has_labels(self) -> bool:
         return any(label in _LABEL_ORDER for _, label in self._counts)
-
-    @property
-    def has_advice(self) -> bool:
-        return any(count.advised for count in self._counts.values())
 
     @property
     def has_holds(self) -> bool:
@@ -280,7 +283,10 @@ class Tally:
     @property
     def rules(self) -> list[RuleCount]:
         """By tool, and the busiest first."""
-        return sorted(self._rules.values(), key=lambda r: (not r.tool, r.tool, -r.blocked, -r.unknown, r.rule))
+        spoke = {(tool, name) for tool, name, _ in self._in_other_modes}
+        rules = [rule for key, rule in self._rules.items() if key not in spoke or not rule.is_quiet]
+        rules += self._in_other_modes.values()
+        return sorted(rules, key=lambda r: (not r.tool, r.tool, -r.blocked, -r.unknown, r.rule, r.mode))
 
     def rules_by_tool(self) -> dict[str | None, list[RuleCount]]:
         return {tool: list(rules) for tool, rules in groupby(self.rules, lambda rule: rule.tool)}
