@@ -81,13 +81,11 @@ class Logs:
     paths: Sequence[str]
     sample: int | None = None
     seed: int = 0
-    context: Any = None
-    """For the runs that have none."""
     problems: list[Problem] = field(default_factory=list)
     _causes: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
-        runs = read_runs(self.paths, context=self.context)
+        runs = read_runs(self.paths)
         self.runs = sample_runs(runs, self.sample, self.seed) if self.sample else runs
 
     def check_outputs(self, outputs: Iterable[tuple[str | None, str]], recording: str | None) -> None:

@@ -43,6 +43,8 @@ class Run:
     """The definitions of the agent's tools, if the log has them."""
     follows: Mapping[int, int] = field(default_factory=dict, repr=False)
     """Where the conversation went back, as after a discarded draft: a message -> the one before it in its history."""
+    only_last: bool = False
+    """Whether just the last turn is to be judged, as in a proposal that the gate saved."""
 
     def history(self, message: int) -> list[Any]:
         """The messages that led to this one, and then itself."""

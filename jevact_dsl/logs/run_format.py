@@ -91,6 +91,7 @@ class _RunFields(BaseModel):
     solved: bool | None = None
     reward: Annotated[float | None, _either("reward", AliasPath("reward_info", "reward"))] = None
     trial: int | None = None
+    only_last: bool = False
     labels: list[_LabelFields] | None = None
     started: Annotated[Any, _either("start_time", "timestamp")] = None
 
@@ -118,6 +119,7 @@ def _run(record: Any, shared: dict[str, Any], origin: str, conversations: bool) 
         domain=fields.domain,
         origin=origin,
         times=times,
+        only_last=fields.only_last,
         tools=tuple(tools) if isinstance(tools := tool_entries(record), list) else (),
     )
     if conversations:

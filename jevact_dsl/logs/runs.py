@@ -4,7 +4,6 @@ import logging
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -27,16 +26,14 @@ _LINES_TO_TELL_BY = 1_000
 logger = logging.getLogger(__name__)
 
 
-def read_runs(
-    paths: Iterable[str | Path], *, conversations: bool = True, context: Any = None
-) -> Iterator[Run | Problem]:
+def read_runs(paths: Iterable[str | Path], *, conversations: bool = True) -> Iterator[Run | Problem]:
     """The runs in files, folders and `-`, one at a time, with a Problem in the place of each that cannot be used.
 
     Those of exports and transcripts come last, since any file may add to them. A path that does not exist raises
-    InputError at once. `context` is for the runs that have none. `conversations=False` is for callers that need
-    outcomes alone: messages may then be absent, and are not read.
+    InputError at once. `conversations=False` is for callers that need outcomes alone: messages may then be absent,
+    and are not read.
     """
-    return _Reading(conversations, context).runs(log_files(paths))
+    return _Reading(conversations).runs(log_files(paths))
 
 
 def count_runs(paths: Iterable[str | Path]) -> int | None:
@@ -75,8 +72,8 @@ def _is_understood(entry: Entry, found: Run | Problem) -> bool:
 class _Reading:
     """One pass over some logs."""
 
-    def __init__(self, conversations: bool, context: Any) -> None:
-        self._conversations, self._context = conversations, context
+    def __init__(self, conversations: bool) -> None:
+        self._conversations = conversations
         self._cleanup = ExitStack()
         self._exports: list[str] = []
         self._sessions: list[str] = []
@@ -99,10 +96,9 @@ class _Reading:
     def runs(self, sources: dict[str, list[str]]) -> Iterator[Run | Problem]:
         with self._cleanup:
             try:
-                for found in chain(*(self._at(given, files) for given, files in sources.items()), self._joined()):
-                    if self._context is not None and isinstance(found, Run) and found.context is None:
-                        found = replace(found, context=self._context)
-                    yield found
+                for given, files in sources.items():
+                    yield from self._at(given, files)
+                yield from self._joined()
             except sqlite3.OperationalError as error:
                 raise OutputError(f"cannot sort the logs in a temporary file: {error}; set TMPDIR") from error
 

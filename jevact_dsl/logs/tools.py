@@ -31,9 +31,4 @@ class LoggedTools:
 
     def as_json(self) -> str:
         """The text of a tools file."""
-        return json.dumps([_definition(tool) for tool in self.tools().values()], indent=2) + "\n"
-
-
-def _definition(tool: Tool) -> dict[str, Any]:
-    hints = {} if tool.read_only is None else {"annotations": {"readOnlyHint": tool.read_only}}
-    return {"name": tool.name, "description": tool.description, "inputSchema": tool.schema, **hints}
+        return json.dumps([tool.definition() for tool in self.tools().values()], indent=2) + "\n"

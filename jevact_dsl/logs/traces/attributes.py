@@ -79,13 +79,16 @@ def _kind(attributes: Attributes) -> Kind:
 
 
 def _tool_run(name: str, attributes: Attributes, error: str | None) -> ToolRun:
-    return tool_run(
+    run = tool_run(
         first_name(*map(attributes.get, _TOOL_NAME), name.removeprefix("execute_tool ")),
         first_name(*map(attributes.get, _CALL_ID)),
         _first(attributes, _ARGUMENTS),
         _first(attributes, _RESULT),
         error,
     )
+    if isinstance(schema := decoded(attributes.get("tool.parameters")), dict) and "properties" in schema:
+        run.definition = {"name": run.name, "description": attributes.get("tool.description"), "parameters": schema}
+    return run
 
 
 def _model_call(attributes: Attributes, dropped: bool) -> ModelCall | None:

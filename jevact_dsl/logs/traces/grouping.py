@@ -24,8 +24,8 @@ CREATE TABLE contents (span INTEGER PRIMARY KEY, data);
 CREATE TABLE offers (token, start, trace, finish, PRIMARY KEY (token, start, trace)) WITHOUT ROWID;
 CREATE TABLE homes (trace PRIMARY KEY, conversation) WITHOUT ROWID;
 CREATE TABLE conversations (name PRIMARY KEY, start) WITHOUT ROWID;
-CREATE TABLE members (conversation, finish, start, span, scope, agent, repeats,
-    PRIMARY KEY (conversation, finish, start, span)) WITHOUT ROWID;
+CREATE TABLE members (conversation, finish, start, size, span, scope, agent, repeats,
+    PRIMARY KEY (conversation, finish, start, size, span)) WITHOUT ROWID;
 """
 # An export may list a span twice, once without its content or before it had ended.
 _ADD = """
@@ -117,8 +117,9 @@ class SpanStore:
             yield Group(name, {agent for (agent,) in agents}, self._members(name))
 
     def _members(self, conversation: str) -> Iterator[tuple[Span, str]]:
+        """Where a coarse clock gives two requests the same time, the later one has the longer history."""
         query = "SELECT data, scope FROM members JOIN contents USING (span) WHERE conversation = ? "
-        for data, scope in self._database.execute(query + "ORDER BY finish, start, span", (conversation,)):
+        for data, scope in self._database.execute(query + "ORDER BY finish, start, size, span", (conversation,)):
             yield pickle.loads(data), scope
 
     def _place(self, trace: list[_Row]) -> None:
@@ -141,8 +142,8 @@ class SpanStore:
             if row.kind == "model" or sessions[row.id] in called:
                 latest = sessions[row.id] or home
             scope = next((outer.id for outer in _enclosing(row, by_id) if outer.kind == "tool"), "")
-            member = latest, row.end, row.start, row.number, scope, row.agent, row.repeats
-            self._database.execute("INSERT INTO members VALUES (?, ?, ?, ?, ?, ?, ?)", member)
+            member = latest, row.end, row.start, row.size, row.number, scope, row.agent, row.repeats
+            self._database.execute("INSERT INTO members VALUES (?, ?, ?, ?, ?, ?, ?, ?)", member)
             self._database.execute("INSERT OR IGNORE INTO conversations VALUES (?, ?)", (latest, row.start))
 
     def _continued(self, steps: list[_Row]) -> str:

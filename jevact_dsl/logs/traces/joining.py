@@ -65,9 +65,9 @@ class _Request(NamedTuple):
 class Joiner:
     """Takes the model calls of one conversation, or of one sub-agent's task, in the order they ended."""
 
-    def __init__(self, repeating: set[int]) -> None:
+    def __init__(self, conversation: str, repeating: set[int]) -> None:
         self.threads: list[Followed] = []
-        self._repeating = repeating
+        self._conversation, self._repeating = conversation, repeating
         self._holders: dict[int | str, Followed] = {}
         """By an item's key or a call's id, the latest thread that has it."""
         self._latest: dict[int, Followed] = {}
@@ -134,7 +134,8 @@ class Joiner:
         if opening.role == "tool":
             followed = self._holders.get(opening.ids[0], followed)
         if followed and followed.last:
-            is_a_later_turn = span.trace != followed.last.trace or bool(span.session)
+            # One trace that names no conversation may hold many unrelated requests.
+            is_a_later_turn = span.trace != self._conversation
             logs_only_news = call.agent not in self._repeating and span.start >= followed.last.end
             if opening.role in ("tool", "summary") or (logs_only_news and is_a_later_turn):
                 return followed
@@ -171,8 +172,14 @@ class Joiner:
 
 def _is_the_same_step(previous: _Request, span: Span, call: ModelCall) -> bool:
     """Whether a request with the same messages is that request again, and not a user who says the same again."""
-    is_near = call.is_retry or span.trace == previous.span.trace or span.start < previous.span.end
-    return is_near and previous.followed.is_by(call)
+    if not previous.followed.is_by(call):
+        return False
+    if call.is_retry or span.start < previous.span.end:
+        return True
+    thread = previous.followed.thread
+    reply = thread.items[thread.tip] if thread.tip != previous.end else None
+    has_the_reply = reply is not None and (reply.key, reply.ids) in previous.content[-2:]
+    return span.trace == previous.span.trace and not has_the_reply
 
 
 def _is_the_same_reply(known: Item, written: tuple[int, int] | None, item: Item, span: Span) -> bool:

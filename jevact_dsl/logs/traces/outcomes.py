@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from jevact_dsl.logs.items import Item, LoggedCall, call_key
 from jevact_dsl.logs.traces.joining import Followed
-from jevact_dsl.logs.traces.span import Span, ToolRun, time_text
+from jevact_dsl.logs.traces.span import Span, ToolRun, time_text, tool_name
 
 
 @dataclass(slots=True, eq=False)
@@ -37,6 +37,9 @@ def add_outcomes(threads: list[Followed], runs: list[tuple[Span, ToolRun]]) -> N
             _add_unlogged_call(max(threads, key=lambda each: each.last.end if each.last else 0), span, run)
     for proposed, run in ran.items():
         _conclude(proposed.followed.thread.items[proposed.node], proposed.index, run)
+        tools = proposed.followed.thread.tools
+        if run.definition and run.name not in map(tool_name, tools):
+            tools.append(run.definition)
 
 
 def _by_description(threads: list[Followed]) -> _Calls:

@@ -37,14 +37,14 @@ class ModelCall:
     @property
     def agent(self) -> int:
         """Tells agents apart: by their tools where they have any, since a prompt often holds the time."""
-        return hash(frozenset(map(_tool_name, self.tools)) or self.prompt)
+        return hash(frozenset(map(tool_name, self.tools)) or self.prompt)
 
     @property
     def repeats_history(self) -> bool:
         return any(item.role == "agent" for item in self.history[1:])
 
 
-def _tool_name(definition: dict[str, Any]) -> str:
+def tool_name(definition: dict[str, Any]) -> str:
     inner = definition.get("function")
     return str((inner if isinstance(inner, dict) else definition).get("name"))
 
@@ -57,6 +57,7 @@ class ToolRun:
     arguments: Any
     result: Result
     """Its id is the call's, or empty. Its payload is None if the span has no output."""
+    definition: dict[str, Any] | None = None
 
 
 @dataclass(slots=True)

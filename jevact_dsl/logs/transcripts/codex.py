@@ -18,7 +18,7 @@ _NOT_THE_USERS = re.compile(
 )
 # How a command's output tells its exit code, in each of the forms that Codex has used.
 _EXIT_CODE = re.compile(
-    r'\AExit code: (-?\d+)|\A(?:(?!Output:).*\n){0,4}Process exited with code (-?\d+)'
+    r"\AExit code: (-?\d+)|\A(?:(?!Output:).*\n){0,4}Process exited with code (-?\d+)"
     r'|"metadata": ?\{"exit_code": ?(-?\d+)'
 )
 _TIMED_OUT = "124"
