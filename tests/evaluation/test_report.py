@@ -205,3 +205,12 @@ def test_failures_are_not_hidden(report):
     assert "runs.jsonl:2: not JSON" in page.text
     assert "Not until the judge works." in page.text
     assert "0 of 1 write blocked" in page.text
+
+
+def test_a_whole_corpus_fits_in_a_small_page(jevact, shared, tmp_path):
+    runs, path = shared / "corpus" / "airline" / "runs.jsonl.gz", tmp_path / "r.html"
+    jevact("replay", "airline", runs, "--engine", "none", "--now", "2024-05-15T15:00", "--report", path)
+    page = Page(path.read_text(encoding="utf-8"))
+    assert "leaves out" not in page.text
+    assert [(address, len(page.listed(address))) for address, _ in page.links] == page.links
+    assert path.stat().st_size < 4_000_000

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs `chromium` on PA
 
 PATIENCE_MS = 60_000
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-PHONE = {"width": 360, "height": 740}
+PHONE = {"width": 360, "height": 800}
 MARKUP = """</script></style><!--<script>"'><img src=x onerror=alert(1)>{{ 7*7 }}$(touch pwned)"""
 
 MORE_RULES = """\
@@ -69,9 +69,9 @@ def page(browser):
 @pytest.fixture
 def report(jevact, tmp_path, monkeypatch):
     """Replays runs in a folder whose name a shell would misread, and gives the report's address."""
-    folder = tmp_path / "it's $(a) folder"
-    folder.mkdir()
     monkeypatch.chdir(tmp_path)
+    folder = Path("it's $(a) folder")
+    folder.mkdir()
 
     def report(runs=RUNS, *more, policy=SHOP, judged=True, code=0):
         path, log = write_policy(folder, policy), write_runs(folder, runs)

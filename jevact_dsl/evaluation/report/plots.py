@@ -48,7 +48,7 @@ def _roc(compared: Compared, part: str, title: str) -> Plot:
         for colour, engine in enumerate(compared.engines)
         if (quality := engine.quality[part]).auroc is not None
     ]
-    return Plot(f"ROC: {title}", "correct writes flagged", "bad writes flagged", _SHARES, series, diagonal=True)
+    return Plot(f"ROC: {title}", "correct ones flagged", "bad ones flagged", _SHARES, series, diagonal=True)
 
 
 def _latency(compared: Compared) -> Plot:

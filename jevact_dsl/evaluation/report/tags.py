@@ -20,14 +20,14 @@ UNSCORED = "unscored"
 
 KINDS = {
     "blocked": "Blocked",
-    "wrongly_blocked": "Blocked wrongly",
-    "caught": "Blocked rightly (caught)",
-    UNSCORED: "Blocked, unscored",
-    "held": "Held for a person",
+    "wrongly_blocked": "Wrongly blocked",
+    "caught": "Caught",
+    UNSCORED: "Unscored block",
+    "held": "Held",
     "advised": "Advised against",
     "allowed": "Let through",
-    "missed": "Let through wrongly (missed)",
-    "shadow": "Let through, flagged in shadow",
+    "missed": "Missed",
+    "shadow": "Shadow only",
     "error": "Judge failed",
 }
 
