@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from jevact_dsl.cli.audit_options import audit_options
 from jevact_dsl.cli.decision_view import print_decision, print_explanation, print_states
 from jevact_dsl.cli.gate_options import GateOptions, gate_options, now_option
 from jevact_dsl.cli.output import format_option, say_json, warn
@@ -28,6 +29,7 @@ _EXIT_CODES = {"allow": 0, "block": 1, "hold": 4}
     "--conversation", "conversation_id", metavar="ID", help="The conversation's id, under which the store remembers it."
 )
 @click.option("--approved", metavar="ID", multiple=True, help="A hold that a person has approved. May be repeated.")
+@audit_options
 @click.option("--explain", is_flag=True, help="Show the value of each part of each rule.")
 @click.option("--show-state", is_flag=True, help="Show what the judge reads.")
 @format_option
@@ -40,6 +42,9 @@ def command(
     store: Store | None,
     conversation_id: str | None,
     approved: tuple[str, ...],
+    audit: str | None,
+    audit_text: bool,
+    save_proposals: str | None,
     explain: bool,
     show_state: bool,
     as_json: bool,
@@ -54,7 +59,7 @@ def command(
     request = read_request(read_json(conversation), origin)
     read = read_conversation(request.messages)
     facts = request.context if context is None else parse_json(context, "--context")
-    with options.gate(policy, store=store) as gate:
+    with options.gate(policy, store=store, audit=audit, audit_text=audit_text, save_proposals=save_proposals) as gate:
         decision = gate.check_conversation(
             read,
             now=now or request.now,

@@ -50,6 +50,8 @@ def print_decision(decision: Decision) -> None:
         )
     for note in decision.notes:
         say(f"  note: {note}", dim=True)
+    if decision.id:
+        say(f"  decision: {decision.id}", dim=True)
     if feedback := decision.feedback or decision.advice:
         say("\nFeedback for the agent:", bold=True)
         say(indent(feedback, "  "))

@@ -13,6 +13,7 @@ from importlib.util import find_spec
 
 import click
 
+from jevact_dsl.cli.audit_options import audit_options
 from jevact_dsl.cli.gate_options import GateOptions, gate_options, now_option
 from jevact_dsl.cli.output import warn
 from jevact_dsl.cli.store_options import store_options
@@ -33,10 +34,7 @@ _EXTRAS = {"serve": ("fastapi", "fastapi_offline", "uvicorn", "aiohttp", "promet
 @now_option
 @store_options
 @click.option("--on-hold", metavar="URL", help="POST each new hold to this webhook, as JSON.")
-@click.option("--audit", metavar="FILE", help="Append one JSON line for each decision.")
-@click.option(
-    "--audit-text", is_flag=True, help="Let those lines hold facts and messages, which quote the conversation."
-)
+@audit_options
 @click.option("--shadow", is_flag=True, help="Relay every reply at once, and only log what would be blocked.")
 @click.option("--stream-text", is_flag=True, help="Send a stream's text on as it arrives, and hold only its calls.")
 @click.option("--reload/--no-reload", default=True, help="Follow changes to the policy that validate (the default).")
@@ -70,6 +68,7 @@ def command(
     on_hold: str | None,
     audit: str | None,
     audit_text: bool,
+    save_proposals: str | None,
     shadow: bool,
     stream_text: bool,
     reload: bool,
@@ -128,6 +127,7 @@ def command(
             judge=judge,
             audit=audit_file,
             audit_text=audit_text,
+            save_proposals=save_proposals,
             shadow=shadow,
             store=store,
             on_hold=webhook,

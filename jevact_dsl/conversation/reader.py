@@ -8,7 +8,7 @@ from jevact_dsl import limits
 from jevact_dsl.conversation.arguments import read_arguments
 from jevact_dsl.conversation.fields import require_list
 from jevact_dsl.conversation.formats import message_pieces
-from jevact_dsl.conversation.formats.base import AgentText, Call, CallCount, Piece, Result, Speech
+from jevact_dsl.conversation.formats.base import AgentText, Call, CallCount, Piece, Result, SavedTurn, Speech
 from jevact_dsl.conversation.model import Conversation, ToolCall, ToolResult, Turn
 from jevact_dsl.conversation.results import read_result
 from jevact_dsl.conversation.summaries import opens_as_summary
@@ -134,8 +134,22 @@ class Reader:
             self._answer(piece, index, first)
         elif isinstance(piece, CallCount):
             self._count(piece, index)
+        elif isinstance(piece, SavedTurn):
+            self._restore(piece, index, first)
         elif not (piece.keeps_history and any(turn.role == "agent" for turn in self._turns)):
             self._cut(index)
+
+    def _restore(self, piece: SavedTurn, index: int, first: bool) -> None:
+        # Its models would slow the start of every command.
+        from jevact_dsl.conversation.saved_turns import read_turn
+
+        self._close(mark=first)
+        turn = read_turn(piece.payload, index, self._turns)
+        self._turns.append(turn)
+        if turn.role == "agent":
+            self._waiting = self._waiting.aged().with_latest(turn.calls)
+        elif turn.result and turn.result.call and not turn.result.running:
+            self._waiting = self._waiting.without(turn.result.call)
 
     def _open(self) -> _Draft | None:
         """The agent's turn, if nobody has spoken since. After a resume it has to be taken back from the turns."""

@@ -70,6 +70,14 @@ def read_result(content: Any, structured: bool = False) -> Returned:
     return _unwrapped(value, _MOST_ENVELOPES) or _from_value(value)
 
 
+def copy_of_value(value: Any) -> Any:
+    """A private copy of a result's value that was read before."""
+    try:
+        return _copy(value, 1)
+    except _TooDeep:
+        raise InputError(f"a tool result is nested more than {limits.NESTING} levels deep") from None
+
+
 def _from_value(value: Any) -> Returned:
     return Returned(value if isinstance(value, str) else _dumps(value), value)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from jevact_dsl.errors import JudgeError, StoreError
 from jevact_dsl.gate.checks import JUDGE_FAILED, STORE_FAILED, Check, CheckResults, checks_for
+from jevact_dsl.gate.checks.base import STORE_FAILED_NOTE
 from jevact_dsl.gate.checks.second_opinion import SecondOpinion, advice_for
 from jevact_dsl.gate.decision import Decision, Hold, Verdict, Violation
 from jevact_dsl.gate.judging.requests import Answers, JudgeQuestion, JudgeRequest, JudgeRequests
@@ -82,7 +83,7 @@ class Deciding:
             message = f"Nothing can be allowed until the gate's store works again: {error}"
             failures = [Violation(STORE_FAILED, tool, index, "gate", message) for tool, index in subjects]
             results.violations = [*failures, *results.violations]
-        self._requests.notes.append(f"The store could not be used: {error}")
+        self._requests.notes.append(f"{STORE_FAILED_NOTE}{error}")
         return results
 
     def decision(self, results: CheckResults) -> Decision:

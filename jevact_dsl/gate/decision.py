@@ -124,6 +124,8 @@ class Decision:
     advised: list[Violation] = field(default_factory=list)
     """The calls that it flagged."""
     holds: list[Hold] = field(default_factory=list)
+    id: str | None = field(default=None, compare=False)
+    """That of its audit record and saved proposal, if the gate keeps either."""
     reservations: Mapping[int, str] = field(default_factory=dict, repr=False, compare=False)
     """For each call that counts towards a quota, by its position: what `Store.give_back` takes."""
     explanation: list[Explanation] = field(default_factory=list, repr=False)
@@ -144,6 +146,7 @@ class Decision:
             return [{k: list(v) if isinstance(v, tuple) else v for k, v in asdict(entry).items()} for entry in found]
 
         return {
+            **({"id": self.id} if self.id else {}),
             "verdict": self.verdict,
             "check": self.check,
             "violations": entries(self.violations),

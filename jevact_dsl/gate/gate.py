@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 from jevact_dsl.conversation import Conversation, Turn
 from jevact_dsl.errors import InputError
 from jevact_dsl.gate.arms import Arm
-from jevact_dsl.gate.audit import AuditSink, audit_sink
+from jevact_dsl.gate.audit import Audit, AuditSink
 from jevact_dsl.gate.checks import may_be_gated
 from jevact_dsl.gate.decision import Decision, Hold
 from jevact_dsl.gate.judging.choosing import (
@@ -44,6 +44,8 @@ class Given(TypedDict, total=False):
     """Names the conversation, for its holds and for the store's memory of it."""
     approved: Iterable[str | Hold]
     """The holds that a person has approved, by their ids."""
+    traceparent: str | None
+    """The W3C header of the request that is being served, if OpenTelemetry's own context does not carry it."""
 
 
 class Gate:
@@ -57,6 +59,8 @@ class Gate:
         tuning: A file written by `jevact tune`.
         audit: A file to append one JSON line to for each decision, or a function to call with each record.
         audit_text: Whether those records may hold facts and messages, which quote the conversation.
+        save_proposals: A file or a function, as for `audit`, that gets each blocked, held or advised proposal with
+            its whole history, as a run that `replay` reads.
         shadow: Log what would be blocked, and block nothing.
         store: A SQLite file or a PostgreSQL URL, for holds, quotas and the memory of conversations.
         on_hold: A function to call with each new hold, so that it can tell someone.
@@ -73,6 +77,7 @@ class Gate:
         tuning: str | Path | Tuning | None = None,
         audit: str | Path | AuditSink | None = None,
         audit_text: bool = False,
+        save_proposals: str | Path | AuditSink | None = None,
         shadow: bool = False,
         store: "str | Path | Store | None" = None,
         on_hold: Callable[[Hold], object] | None = None,
@@ -92,15 +97,13 @@ class Gate:
         memory = None if store is None else Memory(_open_store(store))
         self._owns_the_store = isinstance(store, str | Path)
         chosen_arm = Arm.read(arm)
-        sink = audit_sink(audit)
+        kept = Audit.open(audit, audit_text, save_proposals)
         judge, self._engine_was_chosen = choose_judge(engine, chosen_arm)
         if not self._engine_was_chosen:
             require_engine(policy, has_reviewer=bool(reviewer))
         chosen_reviewer = choose_reviewer(reviewer, judge, chosen_arm)
         chosen_tuning = choose_tuning(tuning, judge, chosen_reviewer, policy)
-        self._runner = Runner(
-            policy, judge, chosen_reviewer, chosen_tuning, chosen_arm, shadow, sink, audit_text, memory, on_hold
-        )
+        self._runner = Runner(policy, judge, chosen_reviewer, chosen_tuning, chosen_arm, shadow, kept, memory, on_hold)
         require_answers(policy, judge, self.cutoffs)
         require_opinions(policy, chosen_reviewer)
 
@@ -146,6 +149,15 @@ class Gate:
         gate = copy.copy(self)
         memory, on_hold = Memory(store) if store else None, self._runner.on_hold if notify else None
         gate._runner, gate._owns_the_store = replace(self._runner, memory=memory, on_hold=on_hold), False
+        return gate
+
+    def without_saving(self) -> Self:
+        """The same gate, but that it saves no proposals."""
+        audit = self._runner.audit
+        if audit is None or audit.proposals is None:
+            return self
+        gate = copy.copy(self)
+        gate._runner = replace(self._runner, audit=replace(audit, proposals=None))
         return gate
 
     def check(self, messages: Sequence[Any], *, explain: bool = False, **given: Unpack[Given]) -> Decision:

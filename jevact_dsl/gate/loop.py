@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, assert_never
 
 from jevact_dsl.conversation import Conversation, reply_like, with_feedback
+from jevact_dsl.gate.audit import Attempt
 from jevact_dsl.gate.checks import CHECKS, JUDGE_FAILED, STORE_FAILED, Check
 from jevact_dsl.gate.decision import Decision, Hold
 from jevact_dsl.gate.notices import notice_for
@@ -152,8 +153,9 @@ class Loop:
         if isinstance(move, Propose):
             checked = checked._replace(decision=replace(checked.decision, feedback=move.feedback))
         outcome = None if isinstance(move, Propose) else move.outcome
+        step_id = self.decisions[0].id if self.decisions else None
         # If the decision cannot be logged, the loop must not be left ready to deliver.
-        decision = self._runner.report(checked, attempt=len(self.decisions) + 1, outcome=outcome)
+        decision = self._runner.report(checked, Attempt(step_id, len(self.decisions) + 1, outcome))
         self.move, self._proposal = move, proposal
         self.decisions.append(decision)
         return decision

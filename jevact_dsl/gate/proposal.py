@@ -30,6 +30,7 @@ class CheckOptions:
     context: Any = None
     conversation_id: str | None = None
     approved: Iterable[str | Hold] = ()
+    traceparent: str | None = None
     only: Only = None
     ask_everything: bool = False
     """Whether to ask even the questions that cannot change the verdict, as tuning needs."""
@@ -122,7 +123,7 @@ class ContextReader:
         """The context as rules see it, and what is wrong with each of its fields."""
         if self._convert is None:
             return None, {}
-        value = self._convert({} if context is None else _as_data(context, limits.NESTING), _ORIGIN)
+        value = self._convert({} if context is None else as_data(context, limits.NESTING), _ORIGIN)
         if type(value) is not dict:
             return value, {name: list(_problems(value, self._shape, "")) for name in self._shape}
         problems: dict[str, list[str]] = {}
@@ -133,12 +134,12 @@ class ContextReader:
         return value, problems
 
 
-def _as_data(given: Any, depth: int) -> Any:
+def as_data(given: Any, depth: int) -> Any:
     """Python's usual spellings of JSON's values."""
     if depth and isinstance(given, Mapping):
-        return {key: _as_data(inner, depth - 1) for key, inner in given.items()}
+        return {key: as_data(inner, depth - 1) for key, inner in given.items()}
     if depth and isinstance(given, list | tuple | Set):
-        return [_as_data(inner, depth - 1) for inner in given]
+        return [as_data(inner, depth - 1) for inner in given]
     return str(given) if isinstance(given, UUID) else given.value if isinstance(given, Enum) else given
 
 

@@ -11,7 +11,7 @@ from jevact_dsl.conversation import Conversation, ConversationCache, Turn
 from jevact_dsl.conversation.reader import checked_messages
 from jevact_dsl.errors import InputError, JevactError, JudgeError, StoreError
 from jevact_dsl.gate.arms import Arm
-from jevact_dsl.gate.audit import AuditSink, audit_record
+from jevact_dsl.gate.audit import Attempt, Audit
 from jevact_dsl.gate.deciding import Deciding
 from jevact_dsl.gate.decision import Decision, Hold
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
@@ -20,13 +20,15 @@ from jevact_dsl.gate.judging.requests import Consultant, JudgeRequest, JudgeRequ
 from jevact_dsl.gate.proposal import CheckOptions, ContextReader, Moment, Proposal, read_now
 from jevact_dsl.gate.state.memory import Memory, Recalled
 from jevact_dsl.gate.state.settling import settle, settle_without_a_store
-from jevact_dsl.gate.telemetry import check_span, describe
+from jevact_dsl.gate.telemetry import check_span, describe, trace_ids
 from jevact_dsl.judge import Judge, Reply
 from jevact_dsl.judge.reading import StateWriter
 from jevact_dsl.judge.tuning import Tuning
 from jevact_dsl.language import Policy, Situation
 
 if TYPE_CHECKING:
+    from opentelemetry.trace import Span
+
     from jevact_dsl.judge.workers import Workers
     from jevact_dsl.store import Store
 
@@ -40,7 +42,7 @@ class Checked(NamedTuple):
     proposal: Proposal
     is_released: bool = False
     """Whether only checks that are `releasable` block it."""
-    new_holds: Sequence[Hold] = ()
+    span: "Span | None" = None
 
 
 @dataclass
@@ -54,8 +56,7 @@ class Runner:
     tuning: Tuning
     arm: Arm
     shadow: bool
-    audit: AuditSink | None
-    audit_text: bool
+    audit: Audit | None
     memory: Memory | None
     on_hold: Callable[[Hold], object] | None
     conversations: ConversationCache = field(default_factory=ConversationCache)
@@ -81,21 +82,21 @@ class Runner:
         return Cutoffs(self.tuning, self.policy.spec.threshold, self.judge.thresholds)
 
     def decide(self, given: Sequence[Any] | Conversation, options: CheckOptions) -> Checked:
-        with check_span() as span:
+        with check_span(options.traceparent) as span:
             started = time.perf_counter()
             conversation = self._read(given)
             recalled = self._recall(conversation, options)
             deciding = self._begin(conversation, recalled, options, started)
             while requests := deciding.next_requests():
                 deciding.receive(self._ask_all(requests))
-            checked = self._settle(deciding, recalled)
+            checked = self._settle(deciding, recalled, span)
             describe(span, checked.decision, self.policy, self.judge.name)
         return checked
 
     async def adecide(self, given: Sequence[Any] | Conversation, options: CheckOptions) -> Checked:
         import asyncio
 
-        with check_span() as span:
+        with check_span(options.traceparent) as span:
             started = time.perf_counter()
             conversation, recalled = self._read(given), None
             if self.store and options.conversation_id:
@@ -106,9 +107,9 @@ class Runner:
             while requests := deciding.next_requests() if is_quick else await asyncio.to_thread(deciding.next_requests):
                 deciding.receive(await asyncio.gather(*map(_aask, requests)))
             if self.store and (recalled or deciding.results.calls or deciding.results.needs_the_store):
-                checked = await asyncio.to_thread(self._settle, deciding, recalled)
+                checked = await asyncio.to_thread(self._settle, deciding, recalled, span)
             else:
-                checked = self._settle(deciding, recalled)
+                checked = self._settle(deciding, recalled, span)
             describe(span, checked.decision, self.policy, self.judge.name)
         return checked
 
@@ -156,7 +157,7 @@ class Runner:
             shadow=self.shadow,
         )
 
-    def _settle(self, deciding: Deciding, recalled: Recalled | StoreError | None) -> Checked:
+    def _settle(self, deciding: Deciding, recalled: Recalled | StoreError | None, span: "Span | None") -> Checked:
         proposal = deciding.proposal
         if self.memory is None:
             results = settle_without_a_store(proposal, deciding.results)
@@ -167,8 +168,20 @@ class Runner:
                 results = settle(proposal, deciding.results, self.memory, recalled)
             except StoreError as error:
                 results = deciding.without_the_store(error)
+        # At once, since a hold that is stored would not be new again if the caller were cancelled before this.
+        self._notify(results.new_holds)
         is_released = bool(results.waived) and not results.violations
-        return Checked(self.in_shadow(deciding.decision(results)), proposal, is_released, results.new_holds)
+        return Checked(self.in_shadow(deciding.decision(results)), proposal, is_released, span)
+
+    def _notify(self, holds: Sequence[Hold]) -> None:
+        if self.on_hold is None:
+            return
+        for hold in holds:
+            try:
+                self.on_hold(hold)
+            except Exception:
+                # The hold stands, and the user should hear that the call is waiting.
+                logger.exception("`on_hold` failed, so nobody may have been told of %s", hold.id)
 
     def _ask_all(self, requests: Sequence[JudgeRequest]) -> list[Reply | JudgeError]:
         """The judge's requests go in turn. A reviewer of its own works on its request meanwhile."""
@@ -195,19 +208,13 @@ class Runner:
         shadow = decision.violations + decision.shadow
         return replace(decision, verdict="allow", violations=[], shadow=shadow, feedback=None, advice=None)
 
-    def report(self, checked: Checked, **step: Any) -> Decision:
-        """Logs the decision, and tells the application of new holds."""
+    def report(self, checked: Checked, attempt: Attempt | None = None) -> Decision:
+        """Logs the decision, which gives it its id."""
         decision = checked.decision
-        if self.on_hold is not None:
-            for hold in checked.new_holds:
-                try:
-                    self.on_hold(hold)
-                except Exception:
-                    # The hold stands, and the user should hear that the call is waiting.
-                    logger.exception("`on_hold` failed, so nobody may have been told of %s", hold.id)
-        if self.audit is not None:
-            self.audit(audit_record(decision, self.policy, self.judge.name, with_text=self.audit_text, **step))
-        return decision
+        if self.audit is None:
+            return decision
+        trace = trace_ids(checked.span, checked.proposal.options.traceparent)
+        return self.audit.keep(decision, checked.proposal, self.judge.name, trace, attempt)
 
     def begin_step(self, history: Sequence[Any], now: Moment) -> tuple[list[Any], tuple[Turn, ...]]:
         """Whatever is wrong with the history or the clock is raised before the agent's model is paid."""
@@ -228,7 +235,7 @@ class Runner:
             raise InputError("a proposal must be one assistant message, and this one holds several with calls")
         said = [turn.text for turn in proposed if turn.role == "agent" and turn.text]
         if said and self.policy.replies:
-            # Calls that the provider ran may split the text, and all of it reaches the user.
+            # A proposal may be several messages, and all of their text reaches the user.
             whole = replace(turns[-1], text="\n".join([*said, turns[-1].text]), memo={})
             return Conversation((*turns[:-1], whole))
         return conversation

@@ -105,6 +105,8 @@ class Exchange:
         }
         if any(decision.advice for decision in self.loop.decisions):
             report["advised"] = True
+        if ids := [decision.id for decision in self.loop.decisions if decision.id]:
+            report["ids"] = ids
         return report
 
     def _unknown_rules(self) -> Json:

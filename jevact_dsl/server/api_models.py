@@ -63,6 +63,8 @@ class ExplainedRule(_Body):
 class CheckReply(_Body):
     """The gate's decision on one proposal."""
 
+    id: str | None = None
+    """Present if the server has an audit log or saves proposals: the decision's id there."""
     verdict: Verdict
     check: CheckName
     """Which check applied to the proposal."""
@@ -119,6 +121,8 @@ class GateReport(_Body):
     """Present if the model was given the second opinion's advice in this step."""
     holds: list[ReportedHold] = Field(default_factory=list)
     """Present if the outcome is `held`."""
+    ids: list[str] = Field(default_factory=list)
+    """Present if the server has an audit log or saves proposals: the id there of each attempt's decision."""
 
 
 class ProxyReply(_OpenBody):

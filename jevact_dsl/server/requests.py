@@ -40,6 +40,12 @@ def read_conversation_id(scope: Scope) -> str | None:
         raise InputError(f"the header {CONVERSATION_HEADER} is not UTF-8") from None
 
 
+def read_traceparent(scope: Scope) -> str | None:
+    """Tracing must never fail a request, so a repeated header counts as none."""
+    given: list[bytes] = [value for name, value in scope["headers"] if name == b"traceparent"]
+    return given[0].decode("latin-1") if len(given) == 1 else None
+
+
 def _only_header(scope: Scope, header: str) -> bytes | None:
     wanted = header.lower().encode()
     given: list[bytes] = [value for name, value in scope["headers"] if name == wanted]

@@ -23,7 +23,7 @@ from jevact_dsl.server.gates import Gates
 from jevact_dsl.server.metrics import Metrics
 from jevact_dsl.server.offloading import is_large, offloaded
 from jevact_dsl.server.proxy import Proxy
-from jevact_dsl.server.requests import read_body, read_context, read_conversation_id
+from jevact_dsl.server.requests import read_body, read_context, read_conversation_id, read_traceparent
 from jevact_dsl.server.responses import json_response
 from jevact_dsl.server.settings import Settings
 from jevact_dsl.server.store_health import StoreHealth
@@ -102,6 +102,7 @@ class Routes:
             "context": context if vouched is None else vouched,
             "conversation_id": field(body, "conversation_id") if named is None else named,
             "approved": approved,
+            "traceparent": read_traceparent(scope),
             "explain": explain,
         }
         if is_large(scope):

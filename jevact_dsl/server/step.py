@@ -21,7 +21,7 @@ from jevact_dsl.server.gates import Gates
 from jevact_dsl.server.metrics import Metrics
 from jevact_dsl.server.offloading import is_large, offloaded
 from jevact_dsl.server.output import Output
-from jevact_dsl.server.requests import api_of, read_context, read_conversation_id, read_gated
+from jevact_dsl.server.requests import api_of, read_context, read_conversation_id, read_gated, read_traceparent
 from jevact_dsl.server.settings import Settings
 from jevact_dsl.server.upstream import Outgoing, Upstream
 
@@ -74,6 +74,7 @@ class GatedStep(Response):
             now=self._settings.now,
             context=read_context(self._scope),
             conversation_id=read_conversation_id(self._scope),
+            traceparent=read_traceparent(self._scope),
         )
         return Exchange(api, body, await offloaded(self._scope, begin), stream_text=self._settings.stream_text)
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from jevact_dsl.conversation import ConversationCache, read_conversation, read_tools, reply_like, with_feedback
 from jevact_dsl.errors import InputError
+from jevact_dsl.evaluation.replay import replay
 from jevact_dsl.logs.runs import read_runs
 from tests.conversation import builders as b
 from tests.conversation.histories import FORMS, JSON_FORMS
@@ -44,6 +45,14 @@ def test_feedback_and_the_refusal_are_valid_in_the_historys_format(form):
     assert (type(retry[-1]), type(ended[-1])) == (type(retry[0]), type(ended[1]))
     assert [turn.role for turn in read_conversation(retry).turns] == ["user", "agent", "tool", "system"]
     assert b.outline_of(read_conversation(ended).turns)[-1] == ("agent", gate.policy.spec.refusal, [])
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_a_saved_proposal_replays_as_it_was_judged(form, tmp_path):
+    gate, _ = gate_of(WITHIN_TOTAL, save_proposals=tmp_path / "saved.jsonl")
+    histories = [history(form, amount=99), history(form, failed=True)]
+    live = [(read_conversation(messages), gate.check(messages, now=NOW).violations) for messages in histories]
+    assert [(j.run.conversation, j.violations) for j in replay(gate, [tmp_path / "saved.jsonl"])] == live
 
 
 def test_bedrocks_roles_still_alternate_with_feedback():

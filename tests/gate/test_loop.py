@@ -139,9 +139,9 @@ def test_the_audit_log_holds_no_text_unless_asked(run, tmp_path):
     assert "SECRET" not in text
     assert "too much" not in text
     assert [(r["version"], r["verdict"], r["attempt"], r["outcome"]) for r in records] == [
-        (1, "block", 1, None),
-        (1, "block", 2, None),
-        (1, "allow", 3, "revised"),
+        (2, "block", 1, None),
+        (2, "block", 2, None),
+        (2, "allow", 3, "revised"),
     ]
     assert records[0]["violations"] == [{"rule": "small", "tool": "refund", "call": 0, "by": "code", "questions": []}]
     assert (records[2]["answers"], records[2]["engine"]) == ({"wanted": 0.5}, "scripted")

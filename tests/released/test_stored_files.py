@@ -116,7 +116,7 @@ def test_a_profiles_file(jevact):
         assert (judge.name, judge.context_tokens) == ("openai:chat", 3000)
 
 
-def test_an_audit_log_is_continued_in_the_same_form():
+def test_an_audit_log_is_continued_with_every_key_that_it_had():
     stored = stored_lines("audit.jsonl")
     assert [record["verdict"] for record in stored] == ["allow", "block", "block"]
     with Gate("bikes", "ci", audit="audit.jsonl") as gate:
@@ -126,7 +126,7 @@ def test_an_audit_log_is_continued_in_the_same_form():
     assert records[:3] == stored
     for new, old in zip(records[3:], stored, strict=True):
         timings = {key: new["usage"][key] for key in ("seconds", "judge_seconds")}
-        assert holds(new, old | {"time": new["time"], "usage": old["usage"] | timings}), (new, old)
+        assert holds(new, old | {"version": 2, "time": new["time"], "usage": old["usage"] | timings}), (new, old)
 
 
 def test_an_onnx_export_gives_the_same_answer(jevact):

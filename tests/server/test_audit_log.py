@@ -43,6 +43,19 @@ def test_a_full_disk_tears_no_record_and_shows_until_there_is_room(upstream, tmp
     assert [record["outcome"] for record in records(audit)] == ["passed"] * 2
 
 
+def test_a_reply_names_its_records_which_name_the_callers_trace_and_conversation(upstream, jevact, tmp_path):
+    audit, saved, trace = tmp_path / "audit.jsonl", tmp_path / "saved.jsonl", "4bf92f3577b34da6a3ce929d0e0e4736"
+    headers = {"traceparent": f"00-{trace}-00f067aa0ba902b7-01", "X-Jevact-Conversation": "c1"}
+    upstream.script = [BAD, GOOD]
+    options = "--upstream", upstream.url, "--engine", "none", "--audit", audit, "--save-proposals", saved
+    with as_command(DESK, *options, "--now", NOW) as served:
+        ids = served.chat(headers=headers).json()["jevact"]["ids"]
+        ids.append(served.http.post("/v1/check", json={"messages": [*HISTORY, GOOD]}, headers=headers).json()["id"])
+    assert [(r["id"], r["trace_id"], r["conversation_id"]) for r in records(audit)] == [(id, trace, "c1") for id in ids]
+    replayed = json.loads(jevact("replay", DESK, saved, "--engine", "none", "--decisions", "-").stdout)
+    assert (replayed["run"], replayed["verdict"]) == (ids[0], "block")
+
+
 def test_in_shadow_a_failing_log_shows_and_takes_the_server_out_of_no_pool(serve, upstream, tmp_path):
     path = tmp_path / "audit.jsonl"
     audit = AuditFile(path)

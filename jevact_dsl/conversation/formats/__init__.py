@@ -8,7 +8,7 @@ from typing import Any
 
 from jevact_dsl.conversation.fields import Fields, fields_of, require_object
 from jevact_dsl.conversation.formats import anthropic, bedrock, chat, gemini, langchain, pydantic_ai, responses
-from jevact_dsl.conversation.formats.base import Format, NotUnderstood, Piece
+from jevact_dsl.conversation.formats.base import TURN_KEY, Format, NotUnderstood, Piece, SavedTurn
 from jevact_dsl.conversation.model import FEEDBACK_HEADER
 from jevact_dsl.errors import InputError
 
@@ -37,7 +37,7 @@ def is_message(value: Any) -> bool:
     """Whether some JSON in a log is one message, rather than a run or a tool's definition."""
     if not isinstance(value, dict):
         return False
-    if "role" in value or "call_id" in value:
+    if "role" in value or "call_id" in value or TURN_KEY in value:
         return True
     return "messages" not in value and format_of(value) not in (chat.FORMAT, responses.FORMAT)
 
@@ -52,6 +52,8 @@ def message_pieces(message: Any) -> list[Piece]:
 
 def _object_pieces(value: Any) -> list[Piece]:
     message = require_object(value, "a message")
+    if len(message) == 1 and TURN_KEY in message:
+        return [SavedTurn(message[TURN_KEY])]
     try:
         return format_of(message).read(message)
     except NotUnderstood as error:

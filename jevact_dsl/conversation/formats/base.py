@@ -16,6 +16,9 @@ CALL_COUNT_KEY = "jevact_calls"
 CALL_OUTCOME_KEY = "jevact_call_outcome"
 """In a result's metadata, an adapter's note of how the call ended, where the framework's own flag says otherwise."""
 
+TURN_KEY = "jevact_turn"
+"""The only key of a message that the gate has saved."""
+
 
 @dataclass(slots=True)
 class Speech:
@@ -88,7 +91,15 @@ class Result:
     """As for a call."""
 
 
-Piece = Speech | Compaction | CallCount | AgentText | Call | Result
+@dataclass(slots=True)
+class SavedTurn:
+    """A whole turn, as `saved_turns.py` writes it."""
+
+    payload: Any
+    source: None = None
+
+
+Piece = Speech | Compaction | CallCount | AgentText | Call | Result | SavedTurn
 
 
 def _add_user_message(last: Any, text: str) -> list[Any]:

@@ -48,6 +48,11 @@ class Tool:
         """The schema, or an empty one if it is at fault."""
         return {} if self.fault else self.schema
 
+    def definition(self) -> dict[str, Any]:
+        """As an entry of a tools file, in MCP's form."""
+        hints = {} if self.read_only is None else {"annotations": {"readOnlyHint": self.read_only}}
+        return {"name": self.name, "description": self.description, "inputSchema": self.schema, **hints}
+
     def problems(self, arguments: dict[str, Any]) -> list[str]:
         """How the arguments break the schema, as short sentences for the agent."""
         if self._compiled is None:

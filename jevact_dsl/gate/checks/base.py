@@ -20,6 +20,8 @@ JUDGE_FAILED = "judge"
 """The rule that a violation names when the judge gave no answer. It is the gate that blocks then, not the judge."""
 STORE_FAILED = "store"
 """The same for a store that cannot be used."""
+STORE_FAILED_NOTE = "The store could not be used: "
+"""Opens a decision's note of that, which is there even if nothing was blocked."""
 
 Subject = ToolCall | None
 """A part of a proposal: one of its calls, or None for its text."""
