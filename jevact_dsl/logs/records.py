@@ -30,6 +30,8 @@ def records_in(value: Any, key: str = "") -> Iterator[Record]:
     if isinstance(value, list):
         for member in value:
             yield from records_in(member, key)
+    elif isinstance(value, dict) and "messages" in value:
+        yield key, value  # A whole run, whatever else it carries.
     elif isinstance(value, dict) and (inner := [name for name in value if _holds_records(name, value[name])]):
         for name in inner:
             yield from records_in(value[name], name)

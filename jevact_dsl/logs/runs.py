@@ -17,7 +17,7 @@ from jevact_dsl.logs.records import records_in
 from jevact_dsl.logs.run_format import holds_runs, runs_in_entry
 from jevact_dsl.logs.thread import Thread
 from jevact_dsl.logs.traces import Traces, are_spans
-from jevact_dsl.logs.transcripts import Transcripts, reader_for
+from jevact_dsl.logs.transcripts import Transcripts, is_transcript
 
 __all__ = ["Label", "Problem", "Run", "count_runs", "place_of", "read_runs"]
 
@@ -43,7 +43,7 @@ def count_runs(paths: Iterable[str | Path]) -> int | None:
         for entry in read_entries(file, are_spans):
             if isinstance(entry, Problem):
                 count += 1
-            elif _is_export(entry) or reader_for(_first_line(entry)):
+            elif _is_export(entry) or is_transcript(_first_line(entry)):
                 return None
             elif entry.line or holds_runs(entry.value):
                 count += sum(1 for _ in runs_in_entry(entry, conversations=False))
@@ -126,9 +126,9 @@ class _Reading:
                 self._exports.append(entry.file)
                 yield from self._spans(chain(unparsed, [entry], entries))
                 return
-            elif reader := reader_for(_first_line(entry)):
+            elif is_transcript(_first_line(entry)):
                 self._sessions.append(entry.file)
-                yield from self._transcripts.add_file(reader, chain(unparsed, [entry], entries))
+                yield from self._transcripts.add_file(chain(unparsed, [entry], entries))
                 return
             elif entry.line is None and not is_given and not holds_runs(entry.value):
                 # Tool schemas and settings often lie beside the logs.
@@ -156,7 +156,10 @@ class _Reading:
 
     def _joined(self) -> Iterator[Run | Problem]:
         if self._exports:
-            yield from _as_runs(self._traces.threads(), self._exports, "none of its spans is a call of a model")
+            usable = " that could be read" if self._traces.has_broken_spans else ""
+            yield from _as_runs(
+                self._traces.threads(), self._exports, f"none of its spans{usable} is a call of a model"
+            )
         if self._sessions:
             yield from _as_runs(self._transcripts.threads(), self._sessions, "there are no messages in it")
 

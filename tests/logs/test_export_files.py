@@ -157,3 +157,15 @@ def test_replay_takes_the_tools_from_the_logs_and_the_context_from_its_option(po
     assert done.exit_code == 0, done.output
     decisions = map(json.loads, done.stdout.splitlines())
     assert [[violation["rule"] for violation in each["violations"]] for each in decisions] == [["capped"], ["once"]]
+
+
+def test_text_cut_inside_a_character_does_not_end_the_stream(policy, early_streaming):
+    cut = [system("Thanks \ud83d"), *MESSAGES]
+    Path("export.json").write_text(FORMATS["langsmith"]([*steps(10), *requests(cut, trace="cut")]))
+    assert verdicts(policy, "export.json") == EXPECTED * 11
+
+
+def test_a_run_that_names_its_trace_is_still_a_run(policy):
+    trace = {"id": "t", "timestamp": "2026-03-02", "session_id": "s"}
+    Path("runs.jsonl").write_text(lines([{"messages": MESSAGES, "trace": trace}]))
+    assert verdicts(policy, "runs.jsonl") == EXPECTED

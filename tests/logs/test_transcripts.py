@@ -203,3 +203,8 @@ def test_a_forked_rollout_repeats_no_call(policy):
     parent = [*ROLLOUT, *refunded(40)]
     fork = [event("session_meta", id="r2", forked_from_id="r1"), *parent, *said("Again."), *refunded(1)]
     assert verdicts(policy, saved(parent, "a.jsonl"), saved(fork, "b.jsonl")) == [(40,), (1, "once")]
+
+
+def test_transcripts_that_were_joined_into_one_file(policy):
+    first, second = (Session(name).user(ASKED).look_up().refund(40) for name in ("s1", "s2"))
+    assert [run.id for run in read_runs([saved([*first, *ROLLOUT, *second])])] == ["s1", "s2", "r1"]

@@ -37,12 +37,14 @@ class Traces:
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._store = SpanStore(database)
+        self.has_broken_spans = False
 
     def add(self, entry: Entry) -> Iterator[Problem]:
         for key, record in records_in(entry.value):
             try:
                 self._add(key, record, entry)
             except (InputError, RecursionError) as error:
+                self.has_broken_spans = True
                 cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
                 yield Broken(entry.file, entry.line, f"{_name_of(record)}: {cause}", "span")
 
@@ -56,6 +58,8 @@ class Traces:
             raise InputError("it has no ids" if isinstance(record, dict) else f"it is {kind_of(record)}")
         elif key == "" and not isinstance(record, dict):
             raise InputError(f"it is {kind_of(record)}")
+        elif key == "" and "messages" in record:
+            raise InputError("it is a whole run; keep runs and spans in separate files")
 
     def threads(self) -> Iterator[Thread | Problem]:
         for group in self._store.groups():

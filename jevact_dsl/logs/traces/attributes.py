@@ -65,7 +65,7 @@ def _first(attributes: Attributes, keys: tuple[str, ...]) -> Any:
 
 
 def _kind(attributes: Attributes) -> Kind:
-    declared = [str(attributes[key]).lower() for key in _KIND if key in attributes]
+    declared = [str(attributes[key]).strip().lower() for key in _KIND if key in attributes]
     if "tool" in declared or "execute_tool" in declared or "ai.toolCall.name" in attributes:
         return "tool"
     if any(kind in _MODEL_KINDS for kind in declared):

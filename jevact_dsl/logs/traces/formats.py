@@ -13,9 +13,6 @@ Fields = dict[str, Any]
 Reader = Callable[[Fields], Span]
 
 _ERROR_CODES = (2, "2", "STATUS_CODE_ERROR", "ERROR", "Error")
-_LANGFUSE_TYPES = (
-    *("GENERATION", "TOOL", "SPAN", "EVENT", "AGENT", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL"),
-)
 
 
 def reader_of(key: str, record: Any) -> Reader | None:
@@ -23,9 +20,9 @@ def reader_of(key: str, record: Any) -> Reader | None:
     if not isinstance(record, dict) or "messages" in record:
         return None
     names = record.keys()
-    if "run_type" in names:
+    if "run_type" in names and names & {"inputs", "trace_id", "start_time"}:
         return _langsmith_run
-    if record.get("type") in _LANGFUSE_TYPES and names & {"traceId", "trace_id", "startTime", "start_time"}:
+    if "type" in names and (names >= {"traceId", "startTime"} or names >= {"trace_id", "start_time"}):
         return _langfuse_observation
     if "operationName" in names and "traceID" in names:
         return _jaeger_span
@@ -33,6 +30,8 @@ def reader_of(key: str, record: Any) -> Reader | None:
         return _otlp_span
     if isinstance(record.get("context"), dict) and {"trace_id", "span_id"} <= record["context"].keys():
         return _console_span if "attributes" in names else None
+    if key == "observations" and "type" in names:
+        return _langfuse_observation
     if key == "spans" and names & {"traceId", "spanId"}:
         return _otlp_span
     is_trace = key in ("trace", "traces") or names & {"projectId", "project_id", "htmlPath"}

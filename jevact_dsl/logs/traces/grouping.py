@@ -9,6 +9,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
+from jevact_dsl.conversation.fields import well_formed
 from jevact_dsl.logs.items import Item
 from jevact_dsl.logs.traces.span import ModelCall, Span, ToolRun
 
@@ -26,15 +27,6 @@ CREATE TABLE homes (trace PRIMARY KEY, conversation) WITHOUT ROWID;
 CREATE TABLE conversations (name PRIMARY KEY, start) WITHOUT ROWID;
 CREATE TABLE members (conversation, finish, start, size, span, scope, agent, repeats,
     PRIMARY KEY (conversation, finish, start, size, span)) WITHOUT ROWID;
-"""
-# An export may list a span twice, once without its content or before it had ended.
-_ADD = """
-INSERT INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
-    (session, finish, kind, size, replies, agent, repeats, continues, call, answer) = (
-        excluded.session, excluded.finish, excluded.kind, excluded.size, excluded.replies, excluded.agent,
-        excluded.repeats, excluded.continues, excluded.call, excluded.answer)
-    WHERE excluded.size > size
-RETURNING rowid
 """
 _BY_TRACE = """
 SELECT spans.rowid, spans.* FROM (SELECT trace, min(start) AS began FROM spans GROUP BY trace ORDER BY began) AS traces
@@ -89,6 +81,10 @@ class SpanStore:
     def add(self, span: Span, file: str) -> None:
         content = span.content
         data = pickle.dumps(span) if content else b""
+        # An export may list a span twice, once without its content or before it had ended.
+        fuller = "SELECT 1 FROM spans WHERE trace = ? AND id = ? AND size >= ?"
+        if self._database.execute(fuller, (span.trace, span.id, len(data))).fetchone():
+            return
         offers: list[int] = []
         facts: tuple[object, ...] = (False, None, False, None, None, None)
         if isinstance(content, ModelCall):
@@ -102,9 +98,10 @@ class SpanStore:
         elif isinstance(content, ToolRun) and content.result.id:
             facts = (False, None, False, None, hash(content.result.id), None)
         own = span.trace, span.id, span.parent, span.session, span.start, span.end, span.kind, len(data)
-        for (number,) in self._database.execute(_ADD, (*own, *facts, file)).fetchall():
-            if data:
-                self._database.execute("INSERT OR REPLACE INTO contents VALUES (?, ?)", (number, data))
+        insert = "INSERT OR REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        number = self._database.execute(insert, (*own, *facts, well_formed(file))).lastrowid
+        if data:
+            self._database.execute("INSERT OR REPLACE INTO contents VALUES (?, ?)", (number, data))
         rows = [(token, span.start, span.trace, span.end) for token in offers]
         self._database.executemany("INSERT OR IGNORE INTO offers VALUES (?, ?, ?, ?)", rows)
 

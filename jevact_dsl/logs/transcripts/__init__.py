@@ -13,14 +13,9 @@ from jevact_dsl.logs.files import Broken, Entry, Problem, place
 from jevact_dsl.logs.thread import Thread
 from jevact_dsl.logs.transcripts import claude_code, codex
 
-Reader = claude_code.ClaudeCode | codex.Codex
 
-
-def reader_for(line: Any) -> Reader | None:
-    """A new reader for the file that has this line. None if it is no line of a transcript."""
-    if isinstance(line, dict) and claude_code.recognises(line):
-        return claude_code.ClaudeCode()
-    return codex.Codex() if isinstance(line, dict) and codex.recognises(line) else None
+def is_transcript(line: Any) -> bool:
+    return isinstance(line, dict) and (claude_code.recognises(line) or codex.recognises(line))
 
 
 class Transcripts:
@@ -35,17 +30,20 @@ class Transcripts:
         """)
         self._count = 0
 
-    def add_file(self, reader: Reader, lines: Iterable[Entry | Problem]) -> Iterator[Problem]:
+    def add_file(self, lines: Iterable[Entry | Problem]) -> Iterator[Problem]:
+        rollouts, sessions = codex.Codex(), claude_code.ClaudeCode()
         for line in lines:
             if isinstance(line, Problem):
                 yield Broken(line.file, line.line, line.message)
                 continue
             try:
                 for event in line.value if isinstance(line.value, list) else [line.value]:
-                    reader.add(dict(require_object(event, "it")), place(line.file, line.line))
+                    fields = dict(require_object(event, "it"))
+                    reader = rollouts if codex.recognises(fields) else sessions
+                    reader.add(fields, place(line.file, line.line))
             except InputError as error:
                 yield Broken(line.file, line.line, str(error))
-        for transcript in reader.transcripts:
+        for transcript in (*sessions.transcripts, *rollouts.transcripts):
             if transcript.thread.items:
                 self._count += 1
                 family = self._family(transcript.family)

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from jevact_dsl.conversation.fields import id_field, require_object
+from jevact_dsl.conversation.formats import is_message
 from jevact_dsl.logs.items import Item, items_of
 from jevact_dsl.logs.transcripts.transcript import Transcript
 
@@ -55,7 +56,7 @@ class ClaudeCode:
             if item.role == "agent":
                 self._add_reply(transcript, id_field(message, "id"), item, line.get("timestamp"))
             elif item.role == "user":
-                self._add_words(transcript, line, item)
+                self._add_words(transcript, line, item, is_prompt=len(items) == 1)
             else:
                 transcript.add(item, line.get("timestamp"))
 
@@ -83,13 +84,13 @@ class ClaudeCode:
         else:
             self._replies[transcript] = reply_id, transcript.thread.add(item, time)
 
-    def _add_words(self, transcript: Transcript, line: dict[str, Any], item: Item) -> None:
+    def _add_words(self, transcript: Transcript, line: dict[str, Any], item: Item, *, is_prompt: bool) -> None:
         time, thread = line.get("timestamp"), transcript.thread
         if line.get("isCompactSummary"):
             transcript.add(Item("summary", item.text), time)
             return
         words = "" if line.get("isMeta") else _NOT_THE_USERS.sub("", item.text).strip()
-        if words and (parent := id_field(line, "parentUuid")):
+        if words and is_prompt and (parent := id_field(line, "parentUuid")):
             # A second prompt after the same line means that the user went back to it.
             thread.tip = self._prompts.setdefault((transcript, parent), thread.tip)
         if not words or words != item.text.strip():
@@ -101,13 +102,13 @@ class ClaudeCode:
 
 def _message(line: dict[str, Any]) -> dict[str, Any] | None:
     kind = line.get("type")
-    if kind in ("user", "assistant"):
+    if kind in ("user", "assistant") or is_message(line.get("message")):
         message = {"role": kind, **require_object(line.get("message"), "its `message`")}
         return None if line.get("isApiErrorMessage") or message.get("model") == "<synthetic>" else message
     attached = line.get("attachment")
     if kind == "attachment" and isinstance(attached, dict) and attached.get("type") == "queued_command":
         # What was typed while the agent worked. Other agents and background tasks use the same queue.
-        origin = attached.get("origin") or {"kind": "human"}
-        is_typed = attached.get("commandMode", "prompt") == "prompt" and origin == {"kind": "human"}
+        origin = require_object(attached.get("origin") or {}, "its `origin`").get("kind", "human")
+        is_typed = attached.get("commandMode", "prompt") == "prompt" and origin == "human"
         return {"role": "user" if is_typed else "system", "content": attached.get("prompt")}
     return None

@@ -37,8 +37,6 @@ class Codex:
         """The calls that an event reported as failed, before their results."""
 
     def add(self, line: dict[str, Any], origin: str) -> None:
-        if line.get("type") not in _TYPES:
-            return
         payload, time = dict(require_object(line.get("payload"), "its `payload`")), line.get("timestamp")
         if line["type"] == "session_meta" or not self.transcripts:
             self._begin(payload if line["type"] == "session_meta" else {}, origin)

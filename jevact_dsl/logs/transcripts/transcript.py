@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jevact_dsl.conversation.fields import well_formed
 from jevact_dsl.logs.items import Item
 from jevact_dsl.logs.thread import ROOT, Thread
 
@@ -10,8 +11,8 @@ class Transcript:
     """A thread that grows a line at a time. Transcripts of one `family` began as copies of one session."""
 
     def __init__(self, name: str, origin: str, family: str, *, is_sub_agent: bool = False) -> None:
-        self.thread = Thread(name, origin)
-        self.family, self.is_sub_agent = family, is_sub_agent
+        self.thread = Thread(well_formed(name), origin)
+        self.family, self.is_sub_agent = well_formed(family), is_sub_agent
 
     @property
     def has_history(self) -> bool:
