@@ -26,8 +26,10 @@ with needs_extra("langchain"):
     from langgraph.types import Command
 
     from jevact_dsl.integrations.langchain.drafts import take_callbacks
-    from jevact_dsl.integrations.langchain.model import OUTCOME, GatedChatModel
-    from jevact_dsl.integrations.langchain.tools import watched_tool
+    from jevact_dsl.integrations.langchain.guard import Guard
+    from jevact_dsl.integrations.langchain.model import GatedChatModel
+    from jevact_dsl.integrations.langchain.passes import MARK_KEY, without_mark
+    from jevact_dsl.integrations.langchain.step import OUTCOME
 
 __all__ = ["GateMiddleware", "gated"]
 
@@ -42,10 +44,15 @@ def gated(model: Runnable[Any, AIMessage], gate: Gate, **options: Unpack[Options
 class _State(AgentState[Any]):
     jevact_calls: NotRequired[Annotated[int, PrivateStateAttr]]
     """The number of tool calls so far. It shows a cut that leaves none of the model's messages."""
+    jevact_passed: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
+    """The id and the mark of the last reply with calls. Here it outlasts middleware that rebuilds the message."""
 
 
 class GateMiddleware(AgentMiddleware[Any, Any]):
-    """Gates each model call of an agent. List it first, so that it judges what the other middleware returns."""
+    """Gates each model call of an agent, and checks again a call that is changed before it runs.
+
+    List it first, so that it judges what the other middleware returns.
+    """
 
     state_schema = _State
 
@@ -66,12 +73,18 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         return rest.response_with(await rest.as_model(self._binding).ainvoke(rest.messages))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        with watched_tool(request.tool_call["id"]) as watcher:
-            return watcher.marked(handler(request))
+        guard = Guard(self._binding, request)
+        with guard.watching():
+            result = handler(request)
+        guard.settle(result)
+        return guard.marked(result)
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        with watched_tool(request.tool_call["id"]) as watcher:
-            return watcher.marked(await handler(request))
+        guard = Guard(self._binding, request)
+        with guard.watching():
+            result = await handler(request)
+        await guard.asettle(result)
+        return guard.marked(result)
 
 
 class _Rest:
@@ -83,12 +96,14 @@ class _Rest:
         self.messages = [request.system_message, *request.messages] if request.system_message else request.messages
         self.kwargs = {**getattr(request.model, "kwargs", {}), **request.model_settings, "tools": request.tools}
         self._rewritten: dict[str, Any] = {}
+        self._response: ModelResponse[Any] | None = None
+        """None if the model was not asked, because the step went on with a held proposal."""
 
     def as_model(self, binding: Binding) -> GatedChatModel:
         request = self._request
         fields = {"answers": _output_tools(request), "known_calls": request.state.get(CALL_COUNT_KEY, 0)}
         return GatedChatModel.around(
-            request.model, self, binding, uncut=_uncut(request), on_rewrite=self._store_instead, **fields
+            request.model, self, binding, place="agent", uncut=_uncut(request), on_rewrite=self._store_instead, **fields
         )
 
     def _store_instead(self, content: Any) -> None:
@@ -102,15 +117,18 @@ class _Rest:
         return self._draft_in(await self._handler(self._with(messages)))
 
     def response_with(self, reply: AIMessage) -> ExtendedModelResponse[Any]:
-        count: Command[Any] = Command(update={CALL_COUNT_KEY: reply.response_metadata.get(CALL_COUNT_KEY, 0)})
-        return ExtendedModelResponse(self._messages_with(reply), count)
+        update = {CALL_COUNT_KEY: reply.response_metadata.get(CALL_COUNT_KEY, 0)}
+        if mark := reply.response_metadata.get(MARK_KEY):
+            update[MARK_KEY] = {"reply": reply.id, "mark": mark}
+        return ExtendedModelResponse(self._messages_with(reply), Command(update=update))
 
     def _messages_with(self, reply: AIMessage) -> ModelResponse[Any]:
-        """The last response, or only the reply if that is a refusal."""
+        """The last response, or only the reply if that is the gate's own text or was held."""
         # Summarisation reads a stored message's tokens as the size of the context, so it keeps one attempt's.
-        usage = self._draft.usage_metadata
-        stored = AIMessage(**{**vars(reply), **self._rewritten, "type": "ai", "usage_metadata": usage})
-        if reply.response_metadata.get(OUTCOME) == "refused":
+        usage = self._draft.usage_metadata if self._response else reply.usage_metadata
+        stored = AIMessage(**{**vars(without_mark(reply)), **self._rewritten, "type": "ai"})
+        stored.usage_metadata = usage
+        if self._response is None or reply.response_metadata.get(OUTCOME):
             return ModelResponse([stored])
         result = [stored if message is self._draft else message for message in self._response.result]
         return ModelResponse(result, self._response.structured_response)

@@ -1,0 +1,301 @@
+"""Makes sure, at the last place before a tool runs, that its call is one that the gate has passed."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, assert_never
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
+
+from jevact_dsl import Decision, Gate
+from jevact_dsl.conversation.formats.base import CALL_COUNT_KEY
+from jevact_dsl.errors import InputError, StoreError
+from jevact_dsl.gate import Hold
+from jevact_dsl.gate.gate import Given
+from jevact_dsl.integrations.binding import Binding
+from jevact_dsl.integrations.evidence import CallOutcome
+from jevact_dsl.integrations.guard import inside_a_tool
+from jevact_dsl.integrations.langchain.history import for_the_gate, in_own_conversation, thread_id
+from jevact_dsl.integrations.langchain.passes import Ledger, Mark, Pass, digest, has_run, ledger_for, mark_of, note_run
+from jevact_dsl.integrations.langchain.pausing import Pause
+from jevact_dsl.integrations.langchain.private_api import around_every_tool, messages_key, without_injected
+from jevact_dsl.integrations.langchain.tools import ToolWatcher, watched_tool
+from jevact_dsl.language import shorten
+
+_GUARDS: dict[int, "Guard"] = {}
+"""By the identity of a call's config, which middleware cannot replace and an agent inside the tool does not share."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Reply:
+    """The agent's last message in a state, with what came before it."""
+
+    history: list[BaseMessage]
+    message: AIMessage
+    mark: Mark | None
+    earlier_calls: int
+
+    @classmethod
+    def last_in(cls, state: Any, key: str) -> "_Reply":
+        if isinstance(state, list):
+            state = {key: state}
+        values = state if isinstance(state, Mapping) else getattr(state, "__dict__", {})
+        messages = [message for message in values.get(key) or () if isinstance(message, BaseMessage)]
+        position = next((n for n in reversed(range(len(messages))) if isinstance(messages[n], AIMessage)), None)
+        if position is None:
+            return cls(messages, AIMessage(""), None, values.get(CALL_COUNT_KEY, 0))
+        history, message = messages[:position], messages[position]
+        assert isinstance(message, AIMessage)
+        if mark := mark_of(message, history, values):
+            return cls(history, message, mark, mark["earlier_calls"])
+        count = max(values.get(CALL_COUNT_KEY, 0), message.response_metadata.get(CALL_COUNT_KEY, 0))
+        return cls(history, message, None, count - len(message.tool_calls))
+
+
+class Guard:
+    """Follows one tool call through the later middleware, which may change it, repeat it or answer it."""
+
+    def __init__(self, binding: Binding, request: ToolCallRequest) -> None:
+        self._binding, self._request = binding, request
+        self._id = request.tool_call["id"]
+        self._messages_key = "messages"
+        self._pass: Pass | None = None
+        self._pause = Pause(binding.gate, f"tool/{self._id}")
+        self._is_executing = False
+        self._ran: dict[str, Any] | None = None
+        self._watcher = ToolWatcher(self._id, self._on_tool_start)
+        self._proposed = digest(request.tool_call)
+
+    @cached_property
+    def _reply(self) -> _Reply:
+        return _Reply.last_in(self._request.state, self._messages_key)
+
+    @cached_property
+    def _in_conversation(self) -> Binding:
+        history = [*self._reply.history, self._reply.message]
+        return in_own_conversation(self._binding, self._request.runtime.context, history)
+
+    @cached_property
+    def _ledger(self) -> Ledger:
+        mark, message = self._reply.mark, self._reply.message
+        return ledger_for(mark["id"] if mark else f"{thread_id()}/{message.id or id(message)}", mark)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        key = id(self._request.runtime.config)
+        _GUARDS[key] = self
+        try:
+            with watched_tool(self._watcher):
+                yield
+        except BaseException as error:
+            if self._pass and self._watcher.outcome is not CallOutcome.SUCCEEDED:
+                answers = self._pause.answers if isinstance(error, GraphBubbleUp) else 0
+                self._ledger.put_back(replace(self._pass, answers=answers))
+            raise
+        finally:
+            del _GUARDS[key]
+
+    def settle(self, result: Any) -> None:
+        """Once the call is answered: gives back what it reserved if middleware denied it, or notes that it has run."""
+        unused = self._passes_of_removed_calls()
+        if self._watcher.outcome is None and isinstance(result, ToolMessage) and result.status == "error":
+            unused.append(self._pass or self._ledger.take(self._id))
+        elif self._pass and self._watcher.outcome is not CallOutcome.SUCCEEDED:
+            # Earlier middleware may try the call again.
+            self._ledger.put_back(self._pass)
+        self._give_back(unused)
+        store = self._binding.gate.store
+        if store and self._pass and self._pass.run_id and self._watcher.outcome is CallOutcome.SUCCEEDED:
+            with suppress(StoreError):
+                note_run(store, self._pass.run_id)
+
+    async def asettle(self, result: Any) -> None:
+        await self._off_the_loop(self.settle, result)
+
+    async def _off_the_loop(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        return await asyncio.to_thread(work, *arguments) if self._binding.gate.store else work(*arguments)
+
+    def _passes_of_removed_calls(self) -> list[Pass | None]:
+        return [*self._ledger.take_all_but([call["id"] for call in self._reply.message.tool_calls])]
+
+    def _give_back(self, passes: list[Pass | None]) -> None:
+        if store := self._binding.gate.store:
+            # An amount that cannot be given back stays counted.
+            with suppress(StoreError):
+                for unused in passes:
+                    if unused and unused.reservation:
+                        store.give_back(unused.reservation)
+
+    def marked(self, result: Any) -> Any:
+        return self._watcher.marked(result, self._ran)
+
+    def execute(self, node: ToolNode, request: ToolCallRequest, run: Callable[[], Any]) -> Any:
+        call = self._call_in(node, request)
+        if not self._has_passed(request.tool_call, call):
+            approved = self._before_check(call)
+            if isinstance(approved, ToolMessage):
+                return approved
+            gate, messages, position = self._to_check(node, request, call)
+            decision = gate.check_call(messages, position, **self._given(approved))
+            if refusal := self._after_check(call, decision, approved):
+                return refusal
+        with self._executing(call):
+            return run()
+
+    async def aexecute(self, node: ToolNode, request: ToolCallRequest, run: Callable[[], Awaitable[Any]]) -> Any:
+        call = self._call_in(node, request)
+        if not await self._off_the_loop(self._has_passed, request.tool_call, call):
+            approved = await self._off_the_loop(self._before_check, call)
+            if isinstance(approved, ToolMessage):
+                return approved
+            gate, messages, position = self._to_check(node, request, call)
+            decision = await gate.acheck_call(messages, position, **self._given(approved))
+            if refusal := self._after_check(call, decision, approved):
+                return refusal
+        with self._executing(call):
+            return await run()
+
+    def _call_in(self, node: ToolNode, request: ToolCallRequest) -> ToolCall:
+        self._messages_key = messages_key(node)
+        return {**_what_runs(request), "id": self._id}
+
+    def _has_passed(self, given: ToolCall, call: ToolCall) -> bool:
+        digests = [digest(call), digest({**call, "args": given["args"]})]
+        if self._pass:
+            # A call that has run is not tried again on the same pass.
+            return self._pass.digest in digests and self._watcher.outcome is not CallOutcome.SUCCEEDED
+        found = self._ledger.take(self._id, digests[0]) or self._ledger.take(self._id, digests[1])
+        if found is None or self._may_have_run(found):
+            return False
+        self._pass = found
+        self._pause.skip(found.answers)
+        return True
+
+    def _may_have_run(self, found: Pass) -> bool:
+        """If the store cannot tell, the call is checked again, and that check blocks it."""
+        store = self._binding.gate.store
+        with suppress(StoreError):
+            return bool(store and found.run_id and has_run(store, found.run_id))
+        return True
+
+    @contextmanager
+    def _executing(self, call: ToolCall) -> Iterator[None]:
+        stored = self._reply.message.tool_calls[self._position : self._position + 1]
+        if self._position in self._ledger.changed or digest(call) not in map(digest, stored):
+            self._ran = {"name": call["name"], "args": call["args"]}
+        self._is_executing = True
+        try:
+            with inside_a_tool(self._in_conversation):
+                yield
+        finally:
+            self._is_executing = False
+
+    def _on_tool_start(self, name: str, arguments: Any) -> None:
+        """Middleware that runs the tool itself leaves no place at which to answer for it, or to wait."""
+        if self._is_executing or self._binding.gate.shadow:
+            return
+        call: ToolCall = {"name": name, "args": arguments, "id": self._id}
+        if not self._has_passed(call, call):
+            raise InputError(
+                f"middleware ran {name} itself, with a call that the gate has not passed: "
+                "give the call to `handler`, and the gate will check it"
+            )
+
+    @cached_property
+    def _position(self) -> int:
+        """The call's place in the reply, or the next free one. Some providers give several calls one id."""
+        calls = self._reply.message.tool_calls
+        own = [position for position, call in enumerate(calls) if call["id"] == self._id]
+        same = [position for position in own if digest(calls[position]) == self._proposed]
+        return [*same, *own, len(calls)][0]
+
+    def _before_check(self, call: ToolCall) -> list[Hold] | ToolMessage:
+        """Gives back what the earlier form of the call had reserved. Returns a person's approvals, or the rejection."""
+        unused = self._passes_of_removed_calls()
+        earlier, self._pass = self._pass or self._ledger.take(self._id), None
+        if self._watcher.outcome in (None, CallOutcome.FAILED):
+            unused.append(earlier)
+        self._give_back(unused)
+        if not self._pause.awaits_review:
+            return []
+        review = self._pause.review()
+        return self._not_run(call, [v.message for v in review.rejections]) if review.rejections else review.approved
+
+    def _to_check(self, node: ToolNode, request: ToolCallRequest, call: ToolCall) -> tuple[Gate, list[Any], int]:
+        # Calls that are changed at the same time each find the other here, or at least the later one does.
+        self._ledger.changed[self._position] = call
+        reply = self._reply
+        calls = dict(enumerate(reply.message.tool_calls)) | dict(self._ledger.changed)
+        history, _ = for_the_gate(reply.history, reply.earlier_calls)
+        proposal = AIMessage(reply.message.text, tool_calls=list(calls.values()))
+        tools = {**node.tools_by_name, **({request.tool.name: request.tool} if request.tool else {})}
+        gate = self._binding.gate_for(lambda: [convert_to_openai_tool(tool) for tool in tools.values()])
+        return gate, [*history, proposal], list(calls).index(self._position)
+
+    def _given(self, approved: list[Hold]) -> Given:
+        return self._in_conversation.given(self._request.runtime.context, approved=approved)
+
+    def _after_check(self, call: ToolCall, decision: Decision, approved: list[Hold]) -> ToolMessage | None:
+        match decision.verdict:
+            case "allow":
+                self._pass = Pass(self._id, digest(call), next(iter(decision.reservations.values()), None))
+                return None
+            case "hold":
+                if self._pause.is_possible:
+                    self._pause.wait(decision.holds, approved, editable=0, kept={})
+                return self._not_run(call, [hold.message for hold in decision.holds])
+            case "block":
+                return self._not_run(call, [violation.message for violation in decision.violations])
+            case _:
+                assert_never(decision.verdict)
+
+    def _not_run(self, call: ToolCall, reasons: list[str]) -> ToolMessage:
+        self._ledger.changed.pop(self._position, None)
+        self._watcher.refused()
+        shown = shorten(f"{call['name']} {json.dumps(call['args'], ensure_ascii=False, default=str)}", 1_500)
+        lines = [f"Error: the call was changed after you sent it, and the policy gate did not let it run: {shown}"]
+        lines += [f"- {' '.join(reason.split())}" for reason in dict.fromkeys(reasons)]
+        return ToolMessage("\n".join(lines), name=call["name"], tool_call_id=self._id, status="error")
+
+
+def _what_runs(request: ToolCallRequest) -> ToolCall:
+    """Middleware can swap the tool as well as the call. Arguments that are hidden from the model are not judged."""
+    call, tool = request.tool_call, request.tool
+    return call if tool is None else {**call, "name": tool.name, "args": without_injected(tool, call["args"])}
+
+
+def _refuse_if_changed(node: ToolNode, request: ToolCallRequest) -> None:
+    """For a tool node with no gate, which has no way to check a gated model's call again."""
+    reply = _Reply.last_in(request.state, messages_key(node))
+    if reply.mark is None or reply.mark["shadow"]:
+        return
+    call = _what_runs(request)
+    passed = {Pass(*fields).digest for fields in reply.mark["passes"]}
+    if passed.isdisjoint([digest(call), digest({**call, "args": request.tool_call["args"]})]):
+        raise InputError(
+            f"the call of {call['name']} was changed after the gate had passed it, and this tool node cannot check it: "
+            "give it the `wrap_tool_call` and `awrap_tool_call` of a GateMiddleware"
+        )
+
+
+def _execute(node: ToolNode, request: ToolCallRequest, config: Any, run: Callable[[], Any]) -> Any:
+    if guard := _GUARDS.get(id(config)):
+        return guard.execute(node, request, run)
+    _refuse_if_changed(node, request)
+    return run()
+
+
+async def _aexecute(node: ToolNode, request: ToolCallRequest, config: Any, run: Callable[[], Awaitable[Any]]) -> Any:
+    if guard := _GUARDS.get(id(config)):
+        return await guard.aexecute(node, request, run)
+    _refuse_if_changed(node, request)
+    return await run()
+
+
+around_every_tool(_execute, _aexecute)
