@@ -70,6 +70,12 @@ class Binding:
         """A policy with no tool schemas of its own takes those of the request."""
         return gate_for_tools(self.gate, tools()) if self.gate.policy.needs_tools else self.gate
 
+    def unchecked(self, tools: Iterable[str]) -> frozenset[str]:
+        """Of a framework's own tools, which run nothing, those that the policy does not ask to check."""
+        policy = self.gate.policy
+        checked = policy.writes, policy.read_rules, policy.handoff.tools if policy.handoff else ()
+        return frozenset(name for name in tools if not any(name in names for names in checked))
+
     def given(self, run: Any, thread_id: str | None = None, approved: Iterable[str | Hold] = ()) -> Given:
         """The keywords for a check or a loop in this run."""
         named = self.conversation_id(run) if callable(self.conversation_id) else self.conversation_id
@@ -140,9 +146,7 @@ class Attempts:
         return len(self.usage) > 1
 
     def unchecked(self, tools: Iterable[str]) -> frozenset[str]:
-        """Of a framework's own tools, which run nothing, those that the policy does not ask to check."""
-        handoffs = self.policy.handoff.tools if self.policy.handoff else ()
-        return frozenset(name for name in tools if name not in self.policy.writes and name not in handoffs)
+        return self._binding.unchecked(tools)
 
     def review(self, proposal: Any, usage: Any) -> None:
         self._loop.review(proposal)

@@ -1,6 +1,7 @@
 """What adapters tell the gate beyond the messages: how a call ended, and what is missing, cut off or harmless."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import StrEnum
 from typing import Any
@@ -15,6 +16,7 @@ HISTORY_CUT = {"type": "compaction"}
 # Each HTTP client has classes of its own for a request that got no answer, with no common base.
 _UNANSWERED = ("Timeout", "Cancel", "ConnectionReset", "Disconnected", "ReadError", "RemoteProtocolError")
 _MCP_CONNECTION_CLOSED, _MCP_REQUEST_TIMEOUT = -32000, -32001
+_ESCAPES = re.compile(r'(?:\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
 
 
 class CallOutcome(StrEnum):
@@ -78,10 +80,19 @@ def as_proposal(draft: Any, answers: Collection[str], cut: bool, raw_arguments: 
         elif isinstance(piece, Call) and not piece.hosted:
             arguments = raw_arguments.get(piece.id, piece.payload if piece.key is None else {piece.key: piece.payload})
             if piece.name in answers:
-                texts.append(arguments if isinstance(arguments, str) else json.dumps(arguments, default=str))
+                texts.append(readable(arguments if isinstance(arguments, str) else json.dumps(arguments, default=str)))
             else:
                 calls.append({"id": piece.id, "name": piece.name, "arguments": arguments})
     return chat.as_proposal({"content": "\n".join(filter(None, texts)), "tool_calls": calls}, cut=cut)
+
+
+def readable(structured: str) -> str:
+    """A structured output with the escapes of its JSON strings undone, so that rules read the words a user would."""
+
+    def unescaped(escapes: re.Match[str]) -> str:
+        return str(json.loads(f'"{escapes[0]}"').encode(errors="replace").decode())
+
+    return _ESCAPES.sub(unescaped, structured)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -133,8 +133,8 @@ def test_a_returned_object_gives_a_record(account, finish, steps):
 
 
 class InProcess(MCPServerStdio):
-    def __init__(self, server, timeout):
-        super().__init__({"command": "unused"}, client_session_timeout_seconds=timeout)
+    def __init__(self, server, timeout, **settings):
+        super().__init__({"command": "unused"}, client_session_timeout_seconds=timeout, **settings)
         self._server = server
 
     @asynccontextmanager

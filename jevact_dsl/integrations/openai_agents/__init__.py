@@ -16,10 +16,12 @@ with needs_extra("openai-agents"):
     from agents.run_config import CallModelData, ModelInputData
 
     from jevact_dsl.integrations.openai_agents import private_api
+    from jevact_dsl.integrations.openai_agents.approvals import holds_of
     from jevact_dsl.integrations.openai_agents.history import without_outcomes
+    from jevact_dsl.integrations.openai_agents.run import GatedRun
     from jevact_dsl.integrations.openai_agents.step import ModelCall, Step
 
-__all__ = ["gated_config"]
+__all__ = ["gated_config", "holds_of"]
 
 
 def gated_config(gate: Gate, run_config: RunConfig | None = None, **options: Unpack[Options]) -> RunConfig:
@@ -35,6 +37,7 @@ def gated_config(gate: Gate, run_config: RunConfig | None = None, **options: Unp
 @dataclass(frozen=True, slots=True)
 class _Turn:
     owner: Model
+    run: GatedRun
     agent: Agent[Any]
     model: Model
     context: Any
@@ -51,15 +54,15 @@ class _GatedModels(private_api.ObservedModel):
     """
 
     def __init__(self, binding: Binding, base: RunConfig) -> None:
-        self._binding = binding
+        self.binding = binding
         self._base = base
 
     async def begin_turn(self, data: CallModelData[Any]) -> ModelInputData:
         run = private_api.RUN.get()
         if run is None:
             raise InputError("the gate cannot see this run's tools; give the gated configuration to the SDK's Runner")
-        history = await run.at_turn(data.model_data.input, data.context)
-        _TURN.set(_Turn(self, data.agent, self._model_of(data.agent), data.context, history))
+        history = await run.begin_turn(data.model_data.input, data.context)
+        _TURN.set(_Turn(self, run, data.agent, self._model_of(data.agent), data.context, history))
         data.model_data.input = without_outcomes(data.model_data.input)
         filtered = self._base.call_model_input_filter(data) if self._base.call_model_input_filter else data.model_data
         return await filtered if isawaitable(filtered) else filtered
@@ -90,7 +93,7 @@ class _GatedModels(private_api.ObservedModel):
     def _step(self, call: ModelCall) -> Step:
         turn = self._current()
         call = replace(call, model_settings=self._settings(turn, call))
-        return Step(self._binding, turn.model, call, turn.context, turn.history)
+        return Step(turn.run, turn.model, call, turn.context, turn.history)
 
     def _settings(self, turn: _Turn, call: ModelCall) -> ModelSettings:
         """The runner could not give the defaults that go with the real model's name."""

@@ -2,11 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from inspect import signature
 from typing import Any
 
-from agents import ItemHelpers, ModelResponse, RunContextWrapper, RunState
-from pydantic_core import to_jsonable_python
+from agents import (
+    ItemHelpers,
+    ModelResponse,
+    RunContextWrapper,
+    RunItem,
+    RunState,
+    ToolApprovalItem,
+    ToolCallOutputItem,
+)
+from pydantic_core import from_json, to_jsonable_python
 
 from jevact_dsl.conversation.fields import require_object
 from jevact_dsl.integrations.evidence import HISTORY_CUT, CallOutcome, Execution
@@ -60,17 +69,34 @@ class ToolCall(Execution):
         return self.outcome
 
 
+@dataclass(frozen=True, slots=True)
+class SavedRun:
+    """What a `RunState` has of the run so far."""
+
+    input: Any
+    items: Sequence[RunItem]
+    responses: Sequence[ModelResponse]
+
+
 class RunHistory:
     """Grows with each turn of one run, and loses nothing when the SDK cuts the model's input."""
 
-    def __init__(self, run_input: Any, session: Any, earlier_responses: Sequence[ModelResponse]) -> None:
+    def __init__(self, run_input: Any, session: Any, saved: SavedRun | None) -> None:
         self.calls: defaultdict[str, ToolCall] = defaultdict(ToolCall)
-        self._earlier_responses = earlier_responses
+        self._saved = saved or SavedRun([], [], [])
         self._run_input = run_input
         self._session = session
         self._items: list[Item] = []
         self._previous_input: Counter[_Key] | None = None
         self._finished: dict[str, tuple[Item, Item]] = {}
+
+    @property
+    def session_id(self) -> str | None:
+        """None for a session that picks its items by the run's context, since users may then share its id."""
+        session = self._session
+        while hasattr(session, "underlying_session"):
+            session = session.underlying_session
+        return None if session is None or _takes_context(session) else session.session_id or None
 
     def add_result(self, call: Any, item: Item, output: Any, *, has_schema: bool) -> None:
         """Marks a function call's output `item` with its outcome, and keeps the real result for the next turn."""
@@ -92,19 +118,51 @@ class RunHistory:
         items = list(map(_as_item, model_input))
         keys = Counter(map(_key, items))
         if self._previous_input is None:
-            self._items = list(map(_with_outcome, await self._opening(items, context)))
+            self._items = self._with_values(await self._opening(items, context))
         else:
             self._items += self._news(items, self._previous_input, was_cut=bool(self._previous_input - keys))
         self._previous_input = keys
         self._finished.clear()
         return list(self._items)
 
+    async def at_pause(self, context: Any) -> tuple[list[Item], list[Any], set[str]]:
+        """The history before a saved state's last response, that response's items, and its calls that have run."""
+        saved = self._saved
+        generated = [item.to_input_item() for item in saved.items if not isinstance(item, ToolApprovalItem)]
+        given = map(_as_item, [*ItemHelpers.input_to_new_input_list(saved.input), *generated])
+        items = self._with_values(await self._opening(list(given), context))
+        message = list(saved.responses[-1].output) if saved.responses else []
+        # The response and what came of it are the last items with these keys.
+        unmatched = Counter(_key(_as_item(item)) for item in message)
+        while items and (unmatched[key := _key(items[-1])] or _answers(items[-1], message)):
+            unmatched[key] -= 1
+            items.pop()
+        results = [item for item in map(_as_item, generated) if _answers(item, message)]
+        return items, message, {item["call_id"] for item in results if item.get("status") != "incomplete"}
+
+    def _with_values(self, items: list[Item]) -> list[Item]:
+        """Has this run's results as the values that the tools returned, where the input has only their text."""
+        results = [item for item in self._saved.items if isinstance(item, ToolCallOutputItem)]
+        values = {item.call_id: item.output for item in results}
+        finished = {call_id: result for call_id, (_, result) in self._finished.items()}
+        read = []
+        for item in map(_with_outcome, reversed(items)):
+            if item.get("type") == _OUTPUT:
+                # Popped, since an earlier run may have used the same id.
+                value = values.pop(item["call_id"], None)
+                if item["call_id"] in finished:
+                    item = finished.pop(item["call_id"])
+                elif value is not None and isinstance(item["output"], str) and not _is_json(item["output"]):
+                    item = {**item, "output": _as_json_value(value, item["output"])}
+            read.append(item)
+        return read[::-1]
+
     async def _opening(self, items: list[Item], context: Any) -> list[Item]:
         stored = await self._stored(context)
         if _lacking(stored, items):
             items = stored + [item for item in _lacking(items, stored) if not _may_be_summary(item)]
         # In a resumed run, a hand-off before the pause may have filtered the input. The state has every response.
-        proposed = [_as_item(item) for response in self._earlier_responses for item in response.output]
+        proposed = [_as_item(item) for response in self._saved.responses for item in response.output]
         if _lacking([item for item in proposed if item.get("type") == "function_call"], items):
             return [HISTORY_CUT, *items]
         return items
@@ -113,9 +171,7 @@ class RunHistory:
         """All of the session, ending with the run's own input."""
         if self._session is None:
             return []
-        # A session asks for the run's context by taking `wrapper` in all of these methods.
-        scoped = all("wrapper" in signature(getattr(self._session, name)).parameters for name in _SESSION_METHODS)
-        scope = {"wrapper": RunContextWrapper(context)} if scoped else {}
+        scope = {"wrapper": RunContextWrapper(context)} if _takes_context(self._session) else {}
         stored = await self._session.get_items(limit=_EVERY_ITEM, **scope)
         items = list(map(_as_item, stored))
         if isinstance(self._run_input, RunState):
@@ -142,6 +198,24 @@ class RunHistory:
 def without_outcomes(model_input: Sequence[Any]) -> list[Any]:
     """The items as the model would get them without the gate."""
     return [_without_status(item) if _recorded_outcome(item) else item for item in model_input]
+
+
+def _takes_context(session: Any) -> bool:
+    """A session asks for the run's context by taking `wrapper` in all of these methods."""
+    return all("wrapper" in signature(getattr(session, name)).parameters for name in _SESSION_METHODS)
+
+
+def _answers(item: Item, message: Sequence[Any]) -> bool:
+    is_result = str(item.get("type")).endswith("_output")
+    return is_result and any(item.get("call_id") == _as_item(call).get("call_id") for call in message)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        from_json(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _recorded_outcome(item: Any) -> CallOutcome | None:

@@ -1,8 +1,8 @@
 """A Pydantic AI model whose one response is a whole gated step."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, assert_never
 
@@ -12,9 +12,10 @@ from pydantic_ai.messages import (
     ModelRequest,
     ModelRequestAttempt,
     ModelResponse,
+    ModelResponsePart,
     ModelResponseStreamEvent,
     TextPart,
-    UserPromptPart,
+    ToolCallPart,
 )
 from pydantic_ai.models import CompletedStreamedResponse, Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
@@ -24,30 +25,22 @@ from pydantic_ai.settings import ModelSettings
 from jevact_dsl import Policy
 from jevact_dsl.conversation.formats.base import CALL_COUNT_KEY
 from jevact_dsl.errors import InputError
-from jevact_dsl.gate import Deliver, Propose, Refuse
-from jevact_dsl.integrations.binding import Attempts, Binding
-from jevact_dsl.integrations.evidence import HISTORY_CUT, as_proposal, count_calls
-from jevact_dsl.integrations.pydantic_ai.private_api import RelayedResponse, is_plain_output_tool
+from jevact_dsl.gate import Deliver, Hold, Propose, Refuse, Wait
+from jevact_dsl.integrations.binding import Attempts
+from jevact_dsl.integrations.evidence import as_proposal, readable
+from jevact_dsl.integrations.guard import HOLDS_KEY, CallGuard, ProposedCall, calls_of
+from jevact_dsl.integrations.pydantic_ai.private_api import RelayedResponse
+from jevact_dsl.integrations.pydantic_ai.run import GatedRun, definitions
 from jevact_dsl.integrations.pydantic_ai.streaming import PartRelay
-from jevact_dsl.providers.ungateable import refuse_remote_writes, refuse_ungateable
-
-
-@dataclass
-class RunState:
-    """What the capability's hooks tell the model about the run."""
-
-    run: RunContext[Any] | None = None
-    calls: int = 0
-    """The number of tool calls in the conversation, counted before any history processor could drop them."""
+from jevact_dsl.providers.ungateable import refuse_hosted_read, refuse_remote_writes, refuse_ungateable
 
 
 class GatedModel(WrapperModel):
-    """Asks the wrapped model until the gate delivers or refuses its response."""
+    """Asks the wrapped model until the gate delivers, holds or refuses its response."""
 
-    def __init__(self, wrapped: Model, binding: Binding, state: RunState) -> None:
+    def __init__(self, wrapped: Model, run: GatedRun) -> None:
         super().__init__(wrapped)
-        self._state = state
-        self._binding = binding
+        self._run = run
 
     async def request(
         self,
@@ -58,7 +51,7 @@ class GatedModel(WrapperModel):
         step = self._step(messages, model_settings, model_request_parameters)
         while isinstance(step.attempts.move, Propose):
             await step.review(await self.wrapped.request(*step.next_request()))
-        return step.response(step.attempts.move)
+        return step.response()
 
     @asynccontextmanager
     async def request_stream(
@@ -71,7 +64,7 @@ class GatedModel(WrapperModel):
         step = self._step(messages, model_settings, model_request_parameters)
         _, prepared = self.prepare_request(model_settings, model_request_parameters)
         # The texts of two drafts would not add up to one JSON value.
-        if self._binding.stream_text and prepared.output_mode not in ("native", "prompted"):
+        if self._run.binding.stream_text and prepared.output_mode not in ("native", "prompted"):
             relay = RelayedResponse(ModelResponse([], model_name=self.model_name), model_request_parameters=prepared)
             async with aclosing(self._relay_text(step, relay, run_context)) as relay.events:
                 yield relay
@@ -81,7 +74,7 @@ class GatedModel(WrapperModel):
                 async for _ in stream:
                     pass
             await step.review(stream.get())
-        response = step.response(step.attempts.move)
+        response = step.response()
         yield CompletedStreamedResponse(response, model_request_parameters=prepared, replay_events=True)
 
     async def _relay_text(
@@ -96,19 +89,18 @@ class GatedModel(WrapperModel):
                         yield shown
             if relay.cancelled:
                 return
-            await step.review(relay.source.get())
-            if not isinstance(step.attempts.move, Deliver):
+            if not await step.review(relay.source.get()):
                 for shown in parts.discard_draft():
                     yield shown
             step.attempts.shown_text = parts.shown_text
-        relay.response = step.response(step.attempts.move)
+        relay.response = step.response(text_is_out=True)
         for shown in parts.rest(relay.response):
             yield shown
 
     def _step(
         self, messages: list[ModelMessage], settings: ModelSettings | None, parameters: ModelRequestParameters
     ) -> "_Step":
-        step = _Step(self._binding, self._state, messages, settings, parameters)
+        step = _Step(self._run, messages, settings, parameters)
         _refuse_ungateable({**(self.settings or {}), **(settings or {})}, parameters, step.attempts.policy)
         return step
 
@@ -118,78 +110,91 @@ class _Step:
 
     def __init__(
         self,
-        binding: Binding,
-        state: RunState,
+        run: GatedRun,
         messages: list[ModelMessage],
         settings: ModelSettings | None,
         parameters: ModelRequestParameters,
     ) -> None:
-        run = state.run
-        if run is None:
+        if run.context is None:
             raise InputError("the gate needs the messages of an agent's run, and this request is outside one")
+        self._run, self._context = run, run.context
         self._messages, self._settings, self._parameters = messages, settings, parameters
         # In `messages`, notes from the framework and from tools have been dressed as the user's for the model.
-        said = list(_for_the_gate(run.messages, run.prompt))
-        shown, made = calls_in(run.messages)
-        self._earlier_calls = max(made, state.calls)
-        if shown < self._earlier_calls:
-            said.insert(0, HISTORY_CUT)
-        self.attempts = Attempts(binding, said, run.deps, lambda: _definitions(parameters))
-        self._answers = self.attempts.unchecked(_tools_that_run_nothing(run, parameters))
+        self._history, self._earlier_calls = run.history(run.context)
+        self.attempts = Attempts(run.binding, self._history, run.context.deps, self._definitions)
+        self._answers = run.unchecked(run.context)
         self._drafts: list[ModelResponse] = []
+        self.replacement: str | None = None
+        """The text that goes out in the last draft's place."""
 
     def next_request(self) -> tuple[list[ModelMessage], ModelSettings | None, ModelRequestParameters]:
         feedback = [ModelRequest.user_text_prompt(message["content"]) for message in self.attempts.feedback]
         return [*self._messages, *feedback], self._settings, self._parameters
 
-    async def review(self, draft: ModelResponse) -> None:
+    async def review(self, draft: ModelResponse) -> bool:
+        """Whether the draft goes out. A held one does if the run can pause, as the guard stops its calls."""
         self._drafts.append(draft)
         was_cut = draft.finish_reason in ("length", "content_filter", "error")
-        proposal = as_proposal(draft, self._answers, was_cut, {})
+        proposal = as_proposal(self._as_read(draft), self._answers, was_cut, {})
         await self.attempts.areview(proposal, draft.usage)
-
-    def response(self, move: Deliver | Refuse) -> ModelResponse:
-        *discarded, last = self._drafts
-        match move:
+        match move := self.attempts.move:
+            case Propose():
+                return False
             case Deliver():
-                response = replace(last)
-            case Refuse(text):
-                kept = {name: getattr(last, name) for name in ("usage", "model_name", "provider_name", "provider_url")}
-                response = ModelResponse([TextPart(text)], finish_reason="stop", **kept)
+                pass
+            case Wait() if self._can_pause(calls_of(proposal), move.holds):
+                pass
+            case Refuse() | Wait():
+                self.replacement = move.text
+                return False
             case _:
                 assert_never(move)
+        run, decision = self._run, self.attempts.decisions[-1]
+        # A response that a hook has rejected leaves its guard behind.
+        await run.close()
+        run.guard = CallGuard(run.binding, self._context.deps, self._definitions, self._history, proposal, decision)
+        return True
+
+    def response(self, *, text_is_out: bool = False) -> ModelResponse:
+        *discarded, last = self._drafts
+        if self.replacement is not None:
+            kept = {name: getattr(last, name) for name in ("usage", "model_name", "provider_name", "provider_url")}
+            response = ModelResponse([TextPart(self.replacement)], finish_reason="stop", **kept)
+        elif isinstance(self.attempts.move, Wait):
+            response = replace(last, parts=[part for part in last.parts if not self._ends_the_run(part, text_is_out)])
+        else:
+            response = replace(last)
         earlier = [attempt for draft in discarded for attempt in (*(draft.failed_attempts or ()), _as_rejected(draft))]
         response.failed_attempts = [*earlier, *(last.failed_attempts or ())] or None
         if calls := self._earlier_calls + len(response.tool_calls):
-            response.metadata = {**(response.metadata or {}), CALL_COUNT_KEY: calls}
+            # Only the gate says which holds a person has been shown.
+            given = {key: value for key, value in (response.metadata or {}).items() if key != HOLDS_KEY}
+            response.metadata = {**given, CALL_COUNT_KEY: calls}
         return response
 
+    def _as_read(self, draft: ModelResponse) -> ModelResponse:
+        if self._parameters.output_object is None:
+            return draft
+        parts = [TextPart(readable(part.content)) if isinstance(part, TextPart) else part for part in draft.parts]
+        return replace(draft, parts=parts)
 
-def calls_in(messages: list[ModelMessage]) -> tuple[int, int]:
-    """How many tool calls the messages show, and how many their conversation has had."""
-    replies = [message for message in messages if isinstance(message, ModelResponse)]
-    return count_calls((len(reply.tool_calls), (reply.metadata or {}).get(CALL_COUNT_KEY, 0)) for reply in replies)
+    def _definitions(self) -> list[dict[str, Any]]:
+        return definitions(list(self._parameters.tool_defs.values()))
 
+    def _can_pause(self, calls: Sequence[ProposedCall], holds: Sequence[Hold]) -> bool:
+        """An external tool cannot ask for approval, and an output function would end the run."""
+        kinds = {name: tool.kind for name, tool in self._parameters.tool_defs.items()}
+        return (
+            all(kinds.get(hold.tool) in ("function", "unapproved") for hold in holds)
+            and all(kinds.get(call.name) != "output" for call in calls)
+            and self._run.can_pause(self._context)
+        )
 
-def _for_the_gate(messages: list[ModelMessage], prompt: Any) -> Iterator[dict[str, Any]]:
-    """The messages without their times, which are new whenever a history is rebuilt and would defeat the gate's cache.
-
-    What the user said gets a request of its own, since beside a tool's result it is read as that tool's addition.
-    """
-    for message in messages:
-        parts: list[dict[str, Any]] = []
-        for part in message.parts:
-            if parts and isinstance(part, UserPromptPart):
-                after_a_tool = any(earlier["part_kind"] == "tool-return" for earlier in parts)
-                if part.content == prompt or not after_a_tool:
-                    yield {"kind": message.kind, "parts": parts}
-                    parts = []
-            parts.append({**vars(part), "timestamp": None})
-        yield {"kind": message.kind, "parts": parts}
-
-
-def _definitions(parameters: ModelRequestParameters) -> list[dict[str, Any]]:
-    return [{"name": name, "parameters": tool.parameters_json_schema} for name, tool in parameters.tool_defs.items()]
+    def _ends_the_run(self, part: ModelResponsePart, text_is_out: bool) -> bool:
+        """Pydantic AI may take this part for the run's output, and then skips a deferred call without asking anyone."""
+        if isinstance(part, ToolCallPart):
+            return any(tool.name == part.tool_name for tool in self._parameters.output_tools)
+        return isinstance(part, TextPart) and not text_is_out
 
 
 def _refuse_ungateable(settings: dict[str, Any], parameters: ModelRequestParameters, policy: Policy) -> None:
@@ -206,12 +211,8 @@ def _refuse_ungateable(settings: dict[str, Any], parameters: ModelRequestParamet
     for tool in parameters.native_tools:
         if isinstance(tool, MCPServerTool):
             refuse_remote_writes(tool.id, tool.allowed_tools or None, policy)
-
-
-def _tools_that_run_nothing(run: RunContext[Any], parameters: ModelRequestParameters) -> Iterator[str]:
-    """Output tools for plain types, as against output functions, and the framework's tools for finding others."""
-    yield from (tool.name for tool in parameters.output_tools if is_plain_output_tool(run, tool.name))
-    yield from (tool.name for tool in parameters.function_tools if tool.tool_kind in ("tool-search", "capability-load"))
+        else:
+            refuse_hosted_read(tool.kind, policy)
 
 
 def _as_rejected(draft: ModelResponse) -> ModelRequestAttempt:

@@ -1,13 +1,19 @@
 """The private parts of Pydantic AI that the adapter needs. Check each when the extra's bounds move."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import RunContext
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelResponse, ModelResponseStreamEvent
 from pydantic_ai.models import CompletedStreamedResponse, StreamedResponse
+
+from jevact_dsl.integrations.pydantic_ai.arguments import SKIPPED, Validation
+
+Admit = Callable[[RunContext[Any], Any], Awaitable[None]]
 
 
 class RelayedResponse(CompletedStreamedResponse):
@@ -41,3 +47,53 @@ def is_plain_output_tool(run: RunContext[Any], name: str) -> bool:
     known = (run.tool_manager.tools if run.tool_manager else None) or {}
     processors = getattr(getattr(known.get(name), "toolset", None), "processors", {})
     return getattr(processors.get(name), "_function_schema", True) is None
+
+
+def can_pause(run: Any, own: type[AbstractCapability[Any]]) -> bool:
+    """Whether anything will take a request for approval. Nothing public has a run's own `output_type`."""
+    if run._output_submitter.deps().output_schema.allows_deferred_tools:
+        return True
+    leaves: list[Any] = []
+    run.root_capability.apply(leaves.append)
+    others = (leaf for leaf in leaves if not isinstance(_unwrapped(leaf), own))
+    return any(leaf._handles_deferred_tool_calls(run) for leaf in others)
+
+
+def _unwrapped(capability: Any) -> Any:
+    return _unwrapped(capability.wrapped) if hasattr(capability, "wrapped") else capability
+
+
+def guard_output_functions(run: RunContext[Any], admit: Admit) -> None:
+    """Has this step's output functions call `admit` first. They pass no toolset wrapper, and no hook is the last."""
+    tools: Any = (run.tool_manager.tools if run.tool_manager else None) or {}
+    for name, tool in tools.items():
+        if tool.tool_def.kind == "output" and not is_plain_output_tool(run, name):
+            processor = tool.toolset.processors[name]
+            if not isinstance(processor, _GuardedOutput):
+                # The toolset is the agent's, and other runs share it.
+                tool.toolset = copy(tool.toolset)
+                guarded = _GuardedOutput(processor, tool.tool_def.parameters_json_schema, admit)
+                tool.toolset.processors = {**tool.toolset.processors, name: guarded}
+
+
+class _GuardedOutput:
+    def __init__(self, processor: Any, schema: dict[str, Any], admit: Admit) -> None:
+        self._processor, self._schema, self._admit = processor, schema, admit
+        self._validations: dict[str | None, Validation] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._processor, name)
+
+    def hook_validate(self, data: Any, *, run_context: RunContext[Any], **options: Any) -> Any:
+        value, state = self._processor.hook_validate(data, run_context=run_context, **options)
+        self._validations[run_context.tool_call_id] = Validation.of(data, self._by_parameter(value))
+        return value, state
+
+    async def hook_execute(self, value: Any, state: Any, *, run_context: RunContext[Any], **options: Any) -> Any:
+        validation = self._validations.get(run_context.tool_call_id, SKIPPED)
+        await self._admit(run_context, validation.arguments_for(self._by_parameter(value), self._schema))
+        return await self._processor.hook_execute(value, state, run_context=run_context, **options)
+
+    def _by_parameter(self, value: Any) -> Any:
+        key = self._processor.hook_unwrap_key
+        return value if key is None else {key: value}

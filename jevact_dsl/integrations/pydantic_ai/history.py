@@ -1,0 +1,63 @@
+"""Pydantic AI's messages as the gate reads them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelResponse,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
+
+from jevact_dsl.conversation.formats.base import CALL_COUNT_KEY
+from jevact_dsl.integrations.evidence import HISTORY_CUT, count_calls
+
+ARGUMENTS_KEY = "jevact_arguments"
+"""In a result's metadata: the arguments that the call ran with, if they are not those that the model wrote."""
+
+
+def calls_in(messages: Sequence[ModelMessage]) -> tuple[int, int]:
+    """How many tool calls the messages show, and how many their conversation has had."""
+    replies = [message for message in messages if isinstance(message, ModelResponse)]
+    return count_calls((len(reply.tool_calls), (reply.metadata or {}).get(CALL_COUNT_KEY, 0)) for reply in replies)
+
+
+def latest_exchange(messages: Sequence[ModelMessage]) -> tuple[ModelResponse | None, list[Any]]:
+    """The last response, and the parts of the requests after it."""
+    parts: list[Any] = []
+    for message in reversed(messages):
+        if isinstance(message, ModelResponse):
+            return message, parts
+        parts[:0] = message.parts
+    return None, parts
+
+
+def for_the_gate(messages: Sequence[ModelMessage], prompt: Any, *, is_cut: bool) -> list[dict[str, Any]]:
+    """The messages without their times, which are new whenever a history is rebuilt and would defeat the gate's cache.
+
+    What the user said gets a request of its own, since beside a tool's result it is read as that tool's addition.
+    """
+    read: list[dict[str, Any]] = [HISTORY_CUT] if is_cut else []
+    calls: dict[str, dict[str, Any]] = {}
+    for message in messages:
+        parts: list[dict[str, Any]] = []
+        for part in message.parts:
+            fields = {**vars(part), "timestamp": None}
+            if parts and isinstance(part, UserPromptPart):
+                after_a_tool = any(earlier["part_kind"] == "tool-return" for earlier in parts)
+                if part.content == prompt or not after_a_tool:
+                    read.append({"kind": message.kind, "parts": parts})
+                    parts = []
+            elif isinstance(part, ToolCallPart):
+                calls[part.tool_call_id] = fields
+            elif isinstance(part, ToolReturnPart) and _ran_changed(part) and part.tool_call_id in calls:
+                calls[part.tool_call_id]["args"] = part.metadata[ARGUMENTS_KEY]
+            parts.append(fields)
+        read.append({"kind": message.kind, "parts": parts})
+    return read
+
+
+def _ran_changed(result: ToolReturnPart) -> bool:
+    return isinstance(result.metadata, dict) and ARGUMENTS_KEY in result.metadata
