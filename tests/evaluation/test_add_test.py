@@ -145,6 +145,30 @@ tests:
     assert "1 passed" in ok("test", policy).stdout
 
 
+def test_a_rule_in_shadow_is_in_dispute_only_where_it_spoke_alone(ok, add, policy):
+    def with_trial(text, shadow="true"):
+        policy.write_text(
+            text.replace("      cause:", f"      trial: {{require: 'false', shadow: {shadow}}}\n      cause:")
+        )
+
+    with_trial(POLICY)
+    for decision, expect in (("large", "allow"), ("fine", "allow"), ("fine", "block")):
+        output = policy.with_name(f"{decision}_{expect}.yaml")
+        assert "fails until" in add(RUNS, "--decision", decision, "--expect", expect, "-o", output).stdout
+    with_trial(MENDED)
+    ok("test", policy, policy.with_name("large_allow.yaml"))
+    with_trial(POLICY, shadow="false")
+    ok("test", policy, policy.with_name("fine_block.yaml"))
+    policy.write_text(POLICY)
+    ok("test", policy, policy.with_name("fine_allow.yaml"))
+
+
+def test_the_reports_command_has_all_that_decided_the_verdict(ok, policy, tmp_path):
+    logs, tools, report = write_runs(tmp_path, RUNS), tmp_path / "tools.json", tmp_path / "report.html"
+    ok("replay", policy, logs, "--engine", "none", "--tools", tools, "--now", NOW, "--report", report)
+    assert f"jevact add-test {policy} {logs} --engine none --tools {tools} --now {NOW}" in report.read_text()
+
+
 def test_every_mark_becomes_a_test_named_by_its_note(add, ids, tmp_path):
     runs = [run(refund(amount), id=str(amount)) for amount in (10, 20, 80, 90)]
     labels = dict(zip(ids(write_runs(tmp_path, runs)), ["correct", "wrong"] * 2, strict=True))

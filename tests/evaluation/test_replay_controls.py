@@ -13,7 +13,7 @@ from jevact_dsl.evaluation.replay import replay
 from jevact_dsl.evaluation.replay.replaying import replay_runs
 from jevact_dsl.evaluation.tuning import tune
 from jevact_dsl.judge.recording import Recorder
-from jevact_dsl.logs.runs import read_runs
+from jevact_dsl.logs.runs import Run, read_runs
 from jevact_dsl.store import Store
 from jevact_dsl.testing import ScriptedJudge, call, say, user
 from tests.evaluation.payments import POLICY, on, refunded, replied, run, write_policy
@@ -76,7 +76,10 @@ def test_holds_reads_replies_and_shadow_are_each_counted_apart(replayed, policy)
 
 def test_a_rule_with_one_question_in_shadow_has_its_real_blocks_counted_apart(replayed, policy, tmp_path):
     asking = "questions: {agreed: {ask: 'Is agreed true?', bad_if: no, shadow: true}}\n"
-    policy.write_text(POLICY.split("    quotas:")[0].replace("!= 13", "!= 13 and agreed") + asking)
+    policy.write_text(
+        POLICY.split("    quotas:")[0].replace("  verify:", "  verify, note:").replace("!= 13", "!= 13 and agreed")
+        + asking
+    )
     runs = [run("real", refunded(1, 13)), *(run("logged", on(2, user("agreed=0"), call("refund", amount=1))),) * 2]
     found = replayed(runs, "--engine", recorded(policy, write_runs(tmp_path, runs)), "--format", "json")
     rows = [row for row in json.loads(found.stdout)["rules"] if row["rule"] == "sane"]
@@ -119,6 +122,12 @@ class TestQuotas:
         runs = [run("held", refunded(1, 400)), run("cut", refunded(2, 300)[:2])]
         runs += [run("over", refunded(3, 250)), run("fits", refunded(4, 200))]
         assert verdicts(runs) == {"held": ["hold"], "cut": ["allow"], "over": ["block"], "fits": ["allow"]}
+
+    def test_a_draft_that_was_dropped_takes_nothing(self, policy):
+        messages = on(1, user("Hi"), call("refund", amount=300), call("refund", amount=250), user("Thanks."))
+        branched = Run("draft", messages=messages, follows={2: 0}, now="2025-03-01", context={"customer": "ann"})
+        [found] = replay_runs([Gate(policy, store=Store.temporary())], [branched])
+        assert [(judged.verdict, judged.used) for judged in found.by_gate[0]] == [("allow", {"monthly": 0})] * 2
 
     def test_runs_that_share_a_name_are_separate_conversations(self, verdicts):
         assert verdicts([run("same", refunded(1, 200))] * 3) == {"same": ["allow", "allow", "block"]}

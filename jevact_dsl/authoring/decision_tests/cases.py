@@ -45,7 +45,7 @@ def _gates_text(policy: Policy) -> bool:
 
 
 def _expectation(judged: Judged, verdict: Verdict | None) -> dict[str, Any]:
-    """A correct call must pass without remark and a wrong one must be stopped. Otherwise the decision must stay."""
+    """A correct call must pass and a wrong one must be stopped. Otherwise the decision must stay."""
     decision = judged.decision
     if verdict is None and judged.label == CORRECT:
         verdict = "allow"
@@ -58,7 +58,8 @@ def _expectation(judged: Judged, verdict: Verdict | None) -> dict[str, Any]:
         "advice": decision.advice is not None,
     }
     if verdict == "allow" or verdict not in (None, decision.verdict):
-        found = {}
+        # What fails in shadow is in dispute only if nothing else spoke against a correct call.
+        found = {} if (verdict, judged.outcome) == ("allow", "shadow") else {"shadow": found["shadow"]}
     unknown = sorted({entry.rule for entry in decision.unknown if not entry.unasked} - {SECOND_OPINION})
     expected = {"verdict": verdict or decision.verdict, **found, "unknown": unknown}
     return {key: value for key, value in expected.items() if value}

@@ -121,7 +121,10 @@ def _mismatches(case: Case, decision: Decision) -> Iterator[str]:
     # A rule that blocks or holds for being unknown is listed as doing so, and a case may name it in both places.
     failed = violated | held
     yield from _differences("unknown", set(expect.unknown) - failed, {u.rule for u in decision.unknown} - failed)
-    yield from _differences("shadow", expect.shadow, {violation.rule for violation in decision.shadow})
+    # Where any rule may stop the proposal, so may one that has come out of shadow.
+    promoted = set() if expect.violations or expect.holds else failed
+    in_shadow = {violation.rule for violation in decision.shadow}
+    yield from _differences("shadow", set(expect.shadow) - (promoted - in_shadow), in_shadow)
     if expect.advice != (decision.advice is not None):
         yield "expected advice, got none" if expect.advice else "expected no advice, got some"
     feedback = " ".join((decision.feedback or decision.advice or "").split())
