@@ -401,6 +401,27 @@ def test_a_call_that_another_capability_changes_is_checked_again(amount, verdict
         assert desk.has_counted(350)
 
 
+@pytest.mark.parametrize(("amount", "ran"), [(60, [60]), (350, [350]), (900, [])])
+def test_a_change_by_one_of_the_agents_own_toolsets_is_checked(amount, ran, desk):
+    toolset = changers(amount)["wrapper toolset"].get_wrapper_toolset(FunctionToolset([desk.refund]))
+    agent = agent_for(desk, refund_of(50), tools=desk.others, toolsets=[toolset])
+    ended = start(agent)
+    if amount == 350:
+        assert desk.ran == []
+        resume(agent, ended)
+    assert desk.ran == ran
+    assert desk.has_counted(sum(ran))
+
+
+def test_a_call_that_is_held_before_and_after_a_wrapper_changes_it_runs_once_both_are_approved(either_desk):
+    agent = agent_for(either_desk, refund_of(250), others=[changers(350)["wrapper toolset"]])
+    ended, shown = start(agent), []
+    while not either_desk.ran and len(shown) < 4:
+        shown += [hold["arguments"]["amount"] for hold in ended.holds]
+        ended = resume(agent, ended)
+    assert (shown[:2], either_desk.ran, ended.output) == ([250, 350], [350], "Done.")
+
+
 def test_a_gate_that_a_function_supplies_sees_the_change_too(desk):
     capabilities = [lambda ctx: GateCapability(desk.gate, context=desk.context), changers(900)["wrapper toolset"]]
     agent = Agent(scripted(refund_of(50), refund_of(250)), tools=[desk.refund], capabilities=capabilities)

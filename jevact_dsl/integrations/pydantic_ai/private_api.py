@@ -63,6 +63,20 @@ def _unwrapped(capability: Any) -> Any:
     return _unwrapped(capability.wrapped) if hasattr(capability, "wrapped") else capability
 
 
+def calling_first(tool: Any, before: Admit) -> Any:
+    """A copy of a function tool that awaits `before` first. Nothing public lies beneath a wrapper toolset."""
+    if hasattr(tool, "source_tool"):
+        return replace(tool, source_tool=calling_first(tool.source_tool, before))
+    if not hasattr(tool, "call_func"):
+        return tool
+
+    async def call(values: dict[str, Any], run: RunContext[Any]) -> Any:
+        await before(run, values)
+        return await tool.call_func(values, run)
+
+    return replace(tool, call_func=call)
+
+
 def guard_output_functions(run: RunContext[Any], admit: Admit) -> None:
     """Has this step's output functions call `admit` first. They pass no toolset wrapper, and no hook is the last."""
     tools: Any = (run.tool_manager.tools if run.tool_manager else None) or {}

@@ -132,8 +132,10 @@ def ask_for_approval(ctx: RunContext[Any], holds: Sequence[Hold]) -> ApprovalReq
     shown = [hold.to_dict() for hold in holds]
     response, _ = latest_exchange(ctx.messages)
     if response is not None:
+        # A call that a wrapper changes may be held in both its forms, and needs the earlier approval to get this far.
+        noted = shown + [hold.to_dict() for hold in _approved(ctx) if hold not in holds]
         metadata = response.metadata or {}
-        response.metadata = {**metadata, HOLDS_KEY: {**metadata.get(HOLDS_KEY, {}), ctx.tool_call_id: shown}}
+        response.metadata = {**metadata, HOLDS_KEY: {**metadata.get(HOLDS_KEY, {}), ctx.tool_call_id: noted}}
     return ApprovalRequired({HOLDS_KEY: shown})
 
 
@@ -142,7 +144,7 @@ def _approved(ctx: RunContext[Any]) -> list[Hold]:
         return []
     # An application that does not store the changed message hands back the request's metadata.
     given = ctx.tool_call_metadata.get(HOLDS_KEY) if isinstance(ctx.tool_call_metadata, dict) else None
-    return [Hold(**fields) for fields in given] if given else _shown(ctx.messages, ctx.tool_call_id)
+    return [*(Hold(**fields) for fields in given or ()), *_shown(ctx.messages, ctx.tool_call_id)]
 
 
 def _shown(messages: Sequence[ModelMessage], call_id: str | None) -> list[Hold]:

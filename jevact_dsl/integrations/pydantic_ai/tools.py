@@ -16,6 +16,7 @@ from jevact_dsl.integrations.evidence import CallOutcome, Execution, outcome_of_
 from jevact_dsl.integrations.guard import inside_a_tool
 from jevact_dsl.integrations.pydantic_ai.arguments import SKIPPED, Validation
 from jevact_dsl.integrations.pydantic_ai.history import ARGUMENTS_KEY, latest_exchange
+from jevact_dsl.integrations.pydantic_ai.private_api import calling_first
 from jevact_dsl.integrations.pydantic_ai.run import GatedRun, NotAdmitted, call_in_history
 
 VALIDATING: ContextVar[str | None] = ContextVar("jevact_validating", default=None)
@@ -124,12 +125,26 @@ class _OuterToolset(_GuardedToolset):
 
 
 class _InnerToolset(_GuardedToolset):
+    """Sees a call as the capabilities leave it, and then as the agent's own toolsets hand it to a function."""
+
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
+        call_id, guard = ctx.tool_call_id or "", self.run.guard_for(ctx)
+        parameters, has_run = set(tool_args), guard.has_started(call_id)
+
+        async def at_the_function(_: RunContext[Any], values: dict[str, Any]) -> None:
+            nonlocal has_run
+            # A toolset that maps the call to other parameters is that tool's implementation.
+            if parameters <= set(values):
+                guard.set_started({call_id}, has_run)
+                await self.admit(values, ctx, tool)
+                guard.set_started({call_id})
+            has_run = True
+
         await self.admit(tool_args, ctx, tool)
-        self.run.guard_for(ctx).set_started({ctx.tool_call_id or ""})
-        return await super().call_tool(name, tool_args, ctx, tool)
+        guard.set_started({call_id})
+        return await super().call_tool(name, tool_args, ctx, calling_first(tool, at_the_function))
 
 
 @dataclass(frozen=True)
