@@ -25,6 +25,7 @@ _COMMANDS = (
     "tune",
     "score",
     "serve",
+    "audit",
     "approvals",
     "forget",
     "ask",

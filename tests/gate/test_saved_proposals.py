@@ -167,6 +167,7 @@ def test_a_saved_proposal_carries_its_tools_and_becomes_a_test(jevact, tmp_path)
     assert [record["id"] for record in lines(log)] == [id]
     [decision] = map(json.loads, jevact("replay", rules, saved, "--decisions", "-").stdout.splitlines())
     assert (decision["run"], decision["violations"][0]["rule"]) == (id, "small")
+    assert "small on refund: failed" in jevact("check", rules, saved, *options[:2], "--explain").stdout
     assert "It passes." in jevact("add-test", rules, saved, "--decision", id).stdout
     assert "1 passed, 0 failed" in jevact("test", rules).stdout
 

@@ -139,7 +139,7 @@ def test_the_example_of_a_check_is_a_write_that_the_airlines_rules_decide(serve)
 @pytest.mark.parametrize("engine", [ScriptedJudge({"agreed": 0.01}), ScriptedJudge({"agreed": JudgeError("down")})])
 @pytest.mark.parametrize("proposal", [GOOD, BAD, call("made_up"), say("Hello.")])
 def test_every_key_of_a_decision_is_described(serve, engine, proposal):
-    served = serve(Gate(load_policy(DESK), engine))
+    served = serve(Gate(load_policy(DESK), engine, audit=[].append))
     decision = post_as_described(served, "/v1/check", {"messages": [*HISTORY, proposal], "explain": True}).json()
     assert set(decision) == set(
         served.http.get("/openapi.json").json()["components"]["schemas"]["CheckReply"]["properties"]
