@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
+from jevact_dsl import limits
 from jevact_dsl.errors import StoreError
 
 if TYPE_CHECKING:
@@ -87,6 +88,9 @@ class Connection(ABC):
 
     def close(self) -> None:
         self.database.close()
+
+    def locked(self) -> StoreError:
+        return self.failure(f"is locked: another connection has held it for {limits.STORE_WAIT_SECONDS:g} seconds")
 
     def failure(self, reason: str) -> StoreError:
         return StoreError(f"the store {self.name} {reason}")

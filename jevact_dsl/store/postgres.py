@@ -18,16 +18,20 @@ from jevact_dsl.store.connection import Connection, Row, key
 _FORMAT_LOCK = int.from_bytes(b"jevact")
 _GRACE_SECONDS = 1
 _MIGRATION_SECONDS = 3600
+# After this long, the server takes the locks back from a client that has frozen or vanished in a transaction.
+_IDLE_SECONDS = 30
 
 # The settings are local to the transaction, so that they reach no other client of a pooler such as PgBouncer.
 # READ COMMITTED lets a statement see what the last holder of a lock wrote, whatever the server's default is.
 _BEGIN = """
     BEGIN ISOLATION LEVEL READ COMMITTED;
-    SET LOCAL lock_timeout = {lock_ms};
-    SET LOCAL statement_timeout = {statement_ms};
+    SET LOCAL lock_timeout = {wait_ms};
+    SET LOCAL statement_timeout = {wait_ms};
     SET LOCAL idle_in_transaction_session_timeout = {idle_ms};
     SET LOCAL extra_float_digits = 3;
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
+    {locking};
+    SET LOCAL statement_timeout = {statement_ms}
 """
 
 
@@ -45,7 +49,7 @@ def parse_url(url: str) -> dict[str, Any]:
     host, port, database = (str(settings.get(name, "")) for name in ("host", "port", "dbname"))
     if "\0" in url or "@" in host + database or not re.fullmatch(r"[\d,]*", port):
         raise malformed
-    return {"connect_timeout": math.ceil(limits.STORE_WAIT_SECONDS), "fallback_application_name": "jevact", **settings}
+    return {"fallback_application_name": "jevact", **settings}
 
 
 class _NoAnswerError(psycopg.OperationalError):
@@ -86,44 +90,51 @@ class PostgresConnection(Connection):
 
     def __init__(self, settings: dict[str, Any]) -> None:
         database = _Database("jevact", thread_safe=False, autoconnect=False, prefer_psycopg3=True)
-        database.connect_params = settings
+        self._settings = settings
         port = f":{settings['port']}" if "port" in settings else ""
         super().__init__(f"postgresql://{settings.get('host', '')}{port}/{settings.get('dbname', '')}", database)
 
     def begin_reading(self, deadline: float) -> None:
-        self._begin("", deadline)
+        self._begin("", deadline, limits.STORE_WAIT_SECONDS)
 
     def begin_writing(self, locks: Collection[str], deadline: float) -> None:
+        # One statement takes them all, in order, so that its timeout limits the whole wait.
         numbers = sorted(_lock_number(key(name)) for name in locks)
-        taking = "".join(f"SELECT pg_advisory_xact_lock({number});" for number in numbers)
-        self._begin(f"SELECT pg_advisory_xact_lock_shared({_FORMAT_LOCK}); {taking}", deadline)
+        locking = f"""
+            SELECT pg_advisory_xact_lock_shared({_FORMAT_LOCK});
+            SELECT pg_advisory_xact_lock(number) FROM unnest(ARRAY{numbers}::bigint[]) AS number
+        """
+        self._begin(locking, deadline, limits.STORE_WAIT_SECONDS)
 
     def begin_migrating(self, deadline: float) -> None:
-        self._begin(f"SELECT pg_advisory_xact_lock({_FORMAT_LOCK}); SET LOCAL statement_timeout = 0", deadline)
-        self._driver.patience = _MIGRATION_SECONDS
+        self._begin(f"SELECT pg_advisory_xact_lock({_FORMAT_LOCK})", deadline, _MIGRATION_SECONDS)
 
-    def _begin(self, locking: str, deadline: float) -> None:
+    def _begin(self, locking: str, deadline: float, statement_seconds: float) -> None:
         was_open = not self.database.is_closed()
         if not was_open:
-            self._connect()
-        wait = max(deadline - time.monotonic(), _GRACE_SECONDS)
-        settings = _BEGIN.format(
-            lock_ms=int(wait * 1000),
-            statement_ms=int((limits.STORE_WAIT_SECONDS + _GRACE_SECONDS) * 1000),
-            idle_ms=int(6 * limits.STORE_WAIT_SECONDS * 1000),
+            self._connect(deadline)
+        wait = _seconds_until(deadline)
+        statements = _BEGIN.format(
+            wait_ms=int(wait * 1000),
+            locking=locking,
+            statement_ms=int((statement_seconds + _GRACE_SECONDS) * 1000),
+            idle_ms=_IDLE_SECONDS * 1000,
         )
         self._driver.patience = wait + 2 * _GRACE_SECONDS
         try:
-            self._driver.execute(settings + locking)
+            self._driver.execute(statements)
+        except psycopg.errors.QueryCanceled as error:
+            raise self.locked() from error
         except psycopg.Error as error:
             if not (was_open and self._driver.closed):
                 raise self._failure(error) from error
             # The server ended the connection while it lay idle, as it does when it restarts.
             self.close()
-            self._begin(locking, deadline)
-        self._driver.patience = limits.STORE_WAIT_SECONDS + 2 * _GRACE_SECONDS
+            self._begin(locking, deadline, statement_seconds)
+        self._driver.patience = statement_seconds + 2 * _GRACE_SECONDS
 
-    def _connect(self) -> None:
+    def _connect(self, deadline: float) -> None:
+        self.database.connect_params = {"connect_timeout": math.ceil(_seconds_until(deadline)), **self._settings}
         try:
             self.database.connect()
         except (peewee.PeeweeException, psycopg.Error, UnicodeError) as error:
@@ -173,10 +184,14 @@ class PostgresConnection(Connection):
 
     def _failure(self, error: psycopg.Error) -> StoreError:
         if isinstance(error, psycopg.errors.LockNotAvailable):
-            return self.failure(f"is locked: another connection has held it for {limits.STORE_WAIT_SECONDS:g} seconds")
+            return self.locked()
         if isinstance(error, _NoAnswerError) or self._driver.closed:
             return self.failure(f"cannot be reached: {_first_line(error)}")
         return self.failure(f"cannot be used: {_first_line(error)}")
+
+
+def _seconds_until(deadline: float) -> float:
+    return max(deadline - time.monotonic(), _GRACE_SECONDS)
 
 
 def _lock_number(name_key: bytes) -> int:

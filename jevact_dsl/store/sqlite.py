@@ -11,7 +11,6 @@ from pathlib import Path
 import peewee
 from peewee import sqlite3  # type: ignore[attr-defined]  # It prefers pysqlite3 where that is installed.
 
-from jevact_dsl import limits
 from jevact_dsl.store.connection import Connection, Row
 
 _APPLICATION_ID = int.from_bytes(b"jeva")
@@ -72,9 +71,7 @@ class SqliteConnection(Connection):
                 if "database is locked" not in str(error):
                     raise self.failure(f"cannot be used: {error}") from error
                 if time.monotonic() > self._deadline:
-                    raise self.failure(
-                        f"is locked: another connection has held it for {limits.STORE_WAIT_SECONDS:g} seconds"
-                    ) from error
+                    raise self.locked() from error
 
     def has_table(self, name: str) -> bool:
         return bool(self.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]))
@@ -155,7 +152,7 @@ class SqliteFileConnection(SqliteConnection):
         self._inode = found.st_ino
         try:
             self._check_that_it_is_ours(found.st_size)
-            self._hide_from_others()
+            self._hide_from_others(found.st_mode & _OWNER_ONLY)
             for setting in _SETTINGS:
                 self.execute(f"PRAGMA {setting}")
         except BaseException:
@@ -173,9 +170,8 @@ class SqliteFileConnection(SqliteConnection):
         if not self._file.may_be_empty:
             raise self.failure("cannot be used: the file is empty")
 
-    def _hide_from_others(self) -> None:
+    def _hide_from_others(self, mode: int) -> None:
         """For a file that was copied here, or made by hand. SQLite gives new -wal and -shm files the same mode."""
         for suffix in ("", "-wal", "-shm"):
             with suppress(OSError):
-                path = Path(f"{self._file.path}{suffix}")
-                path.chmod(path.stat().st_mode & _OWNER_ONLY)
+                Path(f"{self._file.path}{suffix}").chmod(mode)
