@@ -8,7 +8,7 @@ import click
 
 from jevact_dsl import limits
 from jevact_dsl.authoring.compiler.compilation import Compilation
-from jevact_dsl.authoring.compiler.dialogue import Dialogue
+from jevact_dsl.authoring.compiler.dialogue import Dialogue, Prices
 from jevact_dsl.authoring.compiler.file_model import FileModel
 from jevact_dsl.authoring.compiler.model import Model
 from jevact_dsl.authoring.compiler.output_folder import OutputFolder
@@ -25,6 +25,8 @@ from jevact_dsl.judge.llm.servers import PROVIDERS
 from jevact_dsl.judge.registry import configured_engine
 
 _LLMS = "anthropic:MODEL, gemini:MODEL, bedrock:MODEL, openai:MODEL or files:DIR"
+# As shares of the price of input. These are Anthropic's, for the five-minute cache that jevact uses.
+_CACHE_READ, _CACHE_WRITE = 0.1, 1.25
 
 
 def _read_price(text: str) -> float:
@@ -53,6 +55,14 @@ def _read_price(text: str) -> float:
     metavar="IN OUT",
     help="The model's price for a million tokens in and out, to show the cost.",
 )
+@click.option(
+    "--cache-price",
+    nargs=2,
+    type=_read_price,
+    metavar="READ WRITE",
+    help=f"The same for tokens read from the provider's cache, and written to it. [default: {_CACHE_READ} and "
+    f"{_CACHE_WRITE} times IN]",
+)
 @click.option("--force", is_flag=True, help="Overwrite files that have been edited.")
 @format_option
 def command(
@@ -67,6 +77,7 @@ def command(
     repairs: int,
     jobs: int,
     price: tuple[float, float] | None,
+    cache_price: tuple[float, float] | None,
     force: bool,
     as_json: bool,
 ) -> None:
@@ -77,6 +88,8 @@ def command(
     """
     if engine and not logs:
         raise InputError("--engine tunes the policy on logs; add --logs")
+    if cache_price and not price:
+        raise InputError("--cache-price is part of the cost; add --price")
     engine = engine or (configured_engine() if logs else None)
     folder = OutputFolder(output, force=force)
     compilation = Compilation.of(prose, tool_files, folder, now)
@@ -91,7 +104,7 @@ def command(
     excerpts = f", with excerpts of {counted(len(runs), 'logged run')}," if runs else ""
     warn(f"The prose and the tool schemas{excerpts} go to {model.destination}.")
 
-    dialogue = Dialogue(model, repairs, warn, price)
+    dialogue = Dialogue(model, repairs, warn, _prices(*price, cache_price) if price else None)
     compiled = compilation.ask(dialogue, runs)
     report = compilation.write(compiled, runs)
     if not as_json:
@@ -123,12 +136,17 @@ def command(
     for name, cause in compiled.failures.items():
         warn(f"error: {name}: {cause}")
     if compiled.failures:
-        state = "The policy blocks every call of a write that has no usable rules" if report else "Nothing was written"
+        state = "The policy blocks every call of a tool that has no usable rules" if report else "Nothing was written"
         warn(f"{state}. The usable answers are kept. To retry the rest, {model.retry_advice}.")
     if outcome["status"] != "done":
         raise SystemExit(3)
     logged.finish(judge_failures)
     raise SystemExit(1 if report and report.tests.failures else 0)
+
+
+def _prices(tokens_in: float, tokens_out: float, cache: tuple[float, float] | None) -> Prices:
+    read, write = cache or (_CACHE_READ * tokens_in, _CACHE_WRITE * tokens_in)
+    return Prices(tokens_in, tokens_out, read, write)
 
 
 def _model(llm: str, cache: Path, jobs: int, wait: bool) -> Model:

@@ -90,8 +90,8 @@ RUNS = [
 
 
 def example_in(prompt):
-    """The last block of YAML in the task, which a repair's prompt repeats before its own."""
-    return re.findall(r"```yaml\n(.*?)```", prompt.partition("\n# Attempt ")[0], re.DOTALL)[-1]
+    """The example of an answer that the task gives."""
+    return re.search(r"This example is from another domain.*?```yaml\n(.*?)```", prompt, re.DOTALL)[1]
 
 
 @dataclass

@@ -22,7 +22,7 @@ def verdict_on(desk, *calls):
 
 def test_a_compile_takes_three_rounds_and_gives_a_working_policy(desk):
     rounds = desk.rounds("--logs", desk.logs)
-    assert rounds == [["problems", "shared"], ["checklist", RESIZE, UPGRADE_PROJECT], ["review.resize_volume"]]
+    assert rounds == [["shared"], ["problems", RESIZE, UPGRADE_PROJECT], ["checklist", "review.resize_volume"]]
     assert verdict_on(desk, *SHOWN, resize(101)) == ["within_limit"]
     assert verdict_on(desk, *SHOWN, resize(100)) == []
     assert desk.jevact("test", desk.out).exit_code == 0
@@ -33,7 +33,7 @@ def test_waiting_lists_each_prompt_with_its_answer_and_writes_no_policy(desk):
     result = desk.once()
     pairs = re.findall(r"prompt: (.*)\nanswer: (.*)", result.stdout)
     assert result.exit_code == 3
-    assert sorted(name_of(prompt) for prompt, _ in pairs) == ["problems", "shared"]
+    assert sorted(name_of(prompt) for prompt, _ in pairs) == ["shared"]
     assert all(Path(prompt).exists() and Path(answer).parent == Path(prompt).parent for prompt, answer in pairs)
     assert not desk.out.exists()
 
@@ -57,7 +57,7 @@ def test_wait_carries_on_as_answers_arrive(desk, monkeypatch):
         done.set()
         thread.join()
     assert result.exit_code == 0
-    assert "Tests: 6 of 6 pass" in result.stdout
+    assert "Tests: 7 of 7 pass" in result.stdout
 
 
 def test_the_output_keeps_the_models_comments_and_drops_what_no_rule_uses(desk):
@@ -88,7 +88,7 @@ def test_coverage_lists_what_is_not_enforced_and_what_has_no_source(desk):
         (10, "Never discuss other projects.", None),
     ]
     assert coverage["tools_without_rules"] == ["upgrade_project"]
-    assert coverage["rules_without_source"] == {"resize_volume": ["looked_up"]}
+    assert coverage["rules_without_source"] == {"resize_volume": ["looked_up", "one_size"]}
     assert "Line 10: Never discuss other projects." in (desk.out / "coverage.md").read_text()
 
 
@@ -231,3 +231,24 @@ def test_unusable_prose_is_refused(desk, content, message):
     desk.prose.write_text(content)
     result = desk.once()
     assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_with_no_hand_off_tool_nothing_is_asked_about_problems_nor_about_reads_and_replies(desk):
+    desk.tools.write_text(json.dumps(TOOLS[:-1]))
+    script = Script({"shared": lambda usual: usual.replace("[page_operator]", "[]")})
+    result = desk.compile(script)
+    assert sorted(script.prompts) == ["shared", RESIZE, UPGRADE_PROJECT]
+    assert (result.exit_code, result.report["needs"]) == (0, {})
+
+
+def test_every_prompt_starts_with_all_the_schemas_and_every_field_of_the_results(desk):
+    odd = {"volume_id": "V7", "Zone Name": "b", "wwn": None, "tags": {"tag_41": "x"}, "io": {"iops": 5}}
+    desk.log([run(("show_volume", {"volume_id": "V7"}, odd)), *RUNS])
+    script = Script()
+    desk.compile(script, "--logs", desk.logs)
+    (start,) = {
+        prompt.partition("\n## The shared part of")[0].partition("\n# Task")[0] for prompt in script.prompts.values()
+    }
+    assert all(json.dumps(tool["input_schema"]) in start for tool in TOOLS)
+    shape = json.loads(re.search("the shape of its whole results: (.*)", start)[1])
+    assert shape.items() >= {"Zone Name": "str", "wwn": "any", "tags": {"*": "str"}, "io": {"iops": "number"}}.items()

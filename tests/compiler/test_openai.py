@@ -21,7 +21,7 @@ def prompt_of(body):
 
 
 def is_for(body, tool):
-    return prompt_of(body).startswith(f"# Task: the rules for the tool `{tool}`")
+    return f"Write the rules and tests for `{tool}`" in prompt_of(body)
 
 
 def capable(body):
@@ -88,7 +88,8 @@ def test_calls_run_side_by_side_up_to_the_bound(desk, server):
     overlap = Overlap(2)
 
     def held(body):
-        if len(server.posts) <= 4:
+        # The first write goes ahead of the others, and beside it the problems.
+        if len(server.posts) in (2, 3):
             overlap.hold()
         return capable(body)
 

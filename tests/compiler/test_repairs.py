@@ -34,7 +34,7 @@ def test_a_diagnostic_goes_back_and_a_patch_repairs_it(desk):
     assert "derive.grows: there is no field `sise`" in faults
     assert "did you mean `size`?" in faults
     assert str(desk.folder) not in script.prompts[REPAIR]
-    assert len(rules_of(desk)) == 4
+    assert len(rules_of(desk)) == 5
     assert "# Shrinking is free of the limit" in (desk.out / "policy.yaml").read_text()
 
 
@@ -59,7 +59,7 @@ def test_a_bad_answer_is_retried(desk, answer, complaint):
     script = Script({RESIZE: answer, REPAIR: lambda usual: f"```yaml\nread_if: null\n{usual}```"})
     assert desk.compile(script).exit_code == 0
     assert complaint in faults_in(script.prompts[REPAIR])
-    assert len(rules_of(desk)) == 4
+    assert len(rules_of(desk)) == 5
 
 
 def test_retries_are_bounded_and_the_finished_tools_are_kept(desk):

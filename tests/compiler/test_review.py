@@ -100,7 +100,7 @@ def test_a_removed_rule_takes_its_question_and_tests_along_and_is_reported(desk)
     }
     result, _ = review(desk, strict)
     assert result.exit_code == 0
-    assert list(rules_of(desk)) == ["looked_up", "within_limit", "consent"]
+    assert list(rules_of(desk)) == ["looked_up", "within_limit", "one_size", "consent"]
     assert "`safe_to_shrink`: **remove**. No sound core." in (desk.out / "coverage.md").read_text()
     assert any("Shrink a volume" in gap["text"] for gap in result.report["coverage"]["unenforced"])
 
@@ -120,4 +120,16 @@ def test_a_review_that_would_break_another_tool_is_left_out(desk):
 def test_a_failed_review_leaves_the_rules_as_written(desk):
     result = desk.compile(Script({REVIEW: "Looks fine!"}), "--logs", desk.logs, "--repairs", 0)
     assert (result.exit_code, list(result.report["failures"])) == (3, [REVIEW])
-    assert len(rules_of(desk)) == 4
+    assert len(rules_of(desk)) == 5
+
+
+def test_a_call_that_the_tool_refused_in_its_own_way_is_counted_so_and_costs_no_review(desk):
+    convention = "results: {resize_volume: {failed_if: \"result.outcome == 'over'\"}}"
+    answers = {"shared": lambda usual: usual.replace("results: {}", convention), REVIEW: "verdicts: {}"}
+    refused = run(*SHOWN, resize(900, {"outcome": "over"}))
+    desk.log([refused])
+    assert REVIEW not in review(desk, answers)[1].prompts
+    desk.log([refused, run(*SHOWN, resize(800))])
+    prompt = review(desk, answers)[1].prompts[REVIEW]
+    assert "| `within_limit` | 2 | 1 | 0 |" in prompt
+    assert prompt.count("### Report") == 1

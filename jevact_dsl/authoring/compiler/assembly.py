@@ -1,29 +1,36 @@
 """Holds the parts of a policy that a model wrote, and puts them together as a policy file and its test files."""
 
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from jevact_dsl.authoring.compiler.model import file_name
 from jevact_dsl.authoring.yaml_writer import comment_of, commented
-from jevact_dsl.language import VERSION
+from jevact_dsl.language import REPLY, VERSION
 
 PolicyDraft: TypeAlias = dict[str, Any]
 """A part of a policy as the model wrote it, as plain data."""
 
 POLICY_FILE, PROSE_FILE, TOOLS_FILE = "policy.yaml", "policy.md", "tools.json"
 HANDOFF = "hand-off"
-DECLARATIONS = ("results", "records", "define", "questions")
+REPLIES = "replies"
+DECLARATIONS = ("context", "results", "records", "define", "questions")
+HELPERS = ("records", "define")
+"""The declarations that a tool's part may add to."""
+RULE_SECTIONS = ("derive", "questions", "rules", "quotas")
 
 _COMMENTS = {
     "on_unknown": "A field that a result leaves out does not block. A missing, stale or unreadable record does.",
     "second_opinion": "One open question for what no rule foresaw. It advises the agent once, and never stops a call.",
-    "reads": "These change nothing, and are never checked.",
+    "reads": "These change nothing. One with no rules is never checked.",
+    "context": "Facts that the application supplies with each check. A rule that lacks one blocks.",
     "results": "How tools report failure, and where their data lies.",
     "records": "Typed views of the tool results. The latest result for a key wins.",
     "define": "Helpers for every tool.",
     "questions": "Asked for the tools whose rules name them.",
     "writes": "Each call of these is checked before it runs. A false rule blocks it, and the agent reads the message.",
+    "replies": "Each text is checked before the user sees it, so none is streamed.",
     "handoff": "Passing the user to a person.",
 }
 NOT_COMPILED: PolicyDraft = {
@@ -38,26 +45,39 @@ NOT_COMPILED: PolicyDraft = {
 
 @dataclass(frozen=True)
 class Parts:
-    """The parts so far: the shared declarations, each write's rules, and the hand-off's problems and checklist."""
+    """The parts so far: shared declarations, rules for tools and replies, and a hand-off's problems and checklist."""
 
     shared: PolicyDraft
-    writes: dict[str, PolicyDraft] = field(default_factory=dict)
+    rules: dict[str, PolicyDraft] = field(default_factory=dict)
+    """By subject: a write, a checked read, or `REPLY`."""
     problems: PolicyDraft = field(default_factory=dict)
     checklist: PolicyDraft = field(default_factory=dict)
 
     def names(self, kind: str) -> list[str]:
-        """The tools under `reads`, `writes` or `handoffs`."""
+        """The tools under `reads`, `checked_reads`, `writes` or `handoffs`."""
         return list(dict.fromkeys(listed(self.shared.get(kind) or None)))
 
-    def with_write(self, tool: str, part: PolicyDraft) -> "Parts":
-        return replace(self, writes=self.writes | {tool: part})
+    @property
+    def subjects(self) -> list[str]:
+        """What gets rules of its own."""
+        replies = [REPLY] if self.shared.get("about_replies") else []
+        return [*self.names("writes"), *self.names("checked_reads"), *replies]
+
+    def with_rules(self, subject: str, part: PolicyDraft) -> "Parts":
+        return replace(self, rules=self.rules | {subject: part})
 
     def with_shared(self, patch: PolicyDraft) -> "Parts":
         return replace(self, shared=patched(self.shared, patch))
 
     @property
     def declarations(self) -> PolicyDraft:
-        return {"timezone": self.shared.get("timezone", "UTC"), **sections(self.shared, *DECLARATIONS)}
+        """The shared ones, and those that the other parts have added. A shared entry wins, as reviews change those."""
+        declared = dict(self.shared)
+        for section in HELPERS:
+            own = declared.get(section) or {}
+            added = {name: entry for part in self.rules.values() for name, entry in entries(part, section).items()}
+            declared[section] = own | {name: entry for name, entry in added.items() if name not in own}
+        return {"timezone": self.shared.get("timezone", "UTC"), **sections(declared, *DECLARATIONS)}
 
     def policy(self, *, with_files: bool = False) -> PolicyDraft:
         declarations = self.declarations
@@ -67,20 +87,34 @@ class Parts:
             "timezone": declarations.pop("timezone"),
             "on_unknown": "allow",
             "second_opinion": True,
-            "reads": self.names("reads"),
+            "reads": self._reads(),
             **declarations,
-            "writes": {
-                tool: sections(self.writes.get(tool, {}), "derive", "questions", "rules")
-                for tool in self.names("writes")
-            },
+            "writes": self._writes(),
+            "replies": self._section(REPLY),
             "handoff": self._handoff(),
         }
         return {commented(key, _COMMENTS.get(key, "")): value for key, value in policy.items() if value}
 
     @property
     def tested(self) -> dict[str, PolicyDraft]:
-        """The parts that have tests, by tool."""
-        return {name: part for name, part in {**self.writes, HANDOFF: self.checklist}.items() if entries(part, "tests")}
+        """The parts that have tests, by subject."""
+        return {name: part for name, part in {**self.rules, HANDOFF: self.checklist}.items() if entries(part, "tests")}
+
+    def _section(self, subject: str) -> PolicyDraft:
+        return sections(self.rules.get(subject, {}), *RULE_SECTIONS)
+
+    def _reads(self) -> PolicyDraft | list[str]:
+        reads = {tool: self._section(tool) for tool in self.names("reads")}
+        return reads if any(reads.values()) else list(reads)
+
+    def _writes(self) -> PolicyDraft:
+        """A quota that tools share stands under one key that names them all."""
+        writes = {tool: self._section(tool) for tool in self.names("writes")}
+        for name, written in entries(self.shared, "quotas").items():
+            quota = {key: value for key, value in written.items() if key != "tools"}
+            tools = ", ".join(listed(written.get("tools")))
+            writes[tools] = patched(writes.get(tools, {}), {"quotas": {name: quota}})
+        return writes
 
     def _handoff(self) -> PolicyDraft:
         handoff = {
@@ -99,6 +133,15 @@ class Parts:
             dependent = [problem for problem in self.problems if set(own) & prerequisites(problem, self.problems)]
             step["problems"] = list(dict.fromkeys([*own, *dependent]))
         return step
+
+
+def part_name(subject: str) -> str:
+    return REPLIES if subject == REPLY else subject
+
+
+def helper_suffix(subject: str) -> str:
+    """Parts are written side by side, so the names that each one declares must be its own."""
+    return "_for_" + re.sub(r"\W", "_", part_name(subject), flags=re.ASCII)
 
 
 def listed(value: Any) -> list[str]:
@@ -122,12 +165,15 @@ def prerequisites(problem: str, problems: PolicyDraft) -> set[str]:
 def suite(part: PolicyDraft) -> PolicyDraft:
     """A part's tests, as their file has them."""
     cases = [{"name": name, **case} | {"name": str(name)} for name, case in entries(part, "tests").items()]
-    clock = {"now": part["now"]} if part.get("now") else {}
-    return {"version": VERSION, **clock, **sections(part, "conversations"), "tests": cases}
+    return {"version": VERSION, **defaults_of_tests(part), "tests": cases}
+
+
+def defaults_of_tests(part: PolicyDraft) -> PolicyDraft:
+    return {key: part[key] for key in ("now", "context") if part.get(key)} | sections(part, "conversations")
 
 
 def suite_file(name: str) -> Path:
-    return Path(f"{file_name(name)}_test.yaml")
+    return Path(f"{file_name(part_name(name))}_test.yaml")
 
 
 def patched(draft: PolicyDraft, patch: PolicyDraft) -> PolicyDraft:

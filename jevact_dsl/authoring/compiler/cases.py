@@ -9,13 +9,13 @@ from jevact_dsl.authoring.compiler.assembly import PolicyDraft, entries, listed,
 from jevact_dsl.authoring.compiler.findings import reasons
 from jevact_dsl.authoring.yaml_writer import to_yaml
 from jevact_dsl.evaluation.policy_tests.running import CaseResult, run_tests
-from jevact_dsl.language import Policy, PolicyError
+from jevact_dsl.language import REPLY, Policy, PolicyError
 
 
 def try_tests(policy: Policy, part: PolicyDraft) -> tuple[PolicyDraft, list[str]]:
     """The part with its tests ready to be written, and their failures. A test that cannot be loaded is left out.
 
-    A model names the rule that must block. The other rules that a case trips or leaves unknown are recorded as found.
+    A model names the rule that must block or hold. Others that a case trips or leaves unknown are recorded as found.
     """
     tests, failures = entries(part, "tests"), []
     try:
@@ -37,8 +37,31 @@ def try_tests(policy: Policy, part: PolicyDraft) -> tuple[PolicyDraft, list[str]
     return part | {"tests": kept}, failures
 
 
-def expected_violations(case: PolicyDraft) -> list[str]:
-    return listed(case["expect"].get("violations")) if isinstance(case.get("expect"), dict) else []
+def focused(part: PolicyDraft, subject: str) -> PolicyDraft:
+    """The part with each test confined to its subject. The rest of a proposal has rules that are not written yet."""
+    tests = {}
+    for name, case in entries(part, "tests").items():
+        messages = case.get("messages")
+        proposal = messages[-1] if isinstance(messages, list) and messages else None
+        only = _own_piece(proposal, subject) if isinstance(proposal, dict) else None
+        tests[name] = case if only is None else {"only": only} | case
+    return part | {"tests": tests}
+
+
+def _own_piece(proposal: PolicyDraft, subject: str) -> int | str | None:
+    """None where all of the proposal is the subject's."""
+    calls = proposal["calls"] if isinstance(proposal.get("calls"), list) else [proposal]
+    tools = [call["call"] for call in calls if isinstance(call, dict) and "call" in call]
+    if subject == REPLY:
+        return "text" if tools else None
+    own = [position for position, tool in enumerate(tools) if tool == subject]
+    return own[-1] if own and (len(own) < len(tools) or "agent" in proposal) else None
+
+
+def expected_failures(case: PolicyDraft) -> list[str]:
+    """The rules that must block the case, or else hold it."""
+    expect = case.get("expect")
+    return listed(expect.get("violations") or expect.get("holds")) if isinstance(expect, dict) else []
 
 
 def _run(policy: Policy, part: PolicyDraft, tests: PolicyDraft) -> dict[str, CaseResult]:
@@ -60,16 +83,22 @@ def _without_files(data: Any, key: str = "") -> Any:
 def _as_found(expect: Any, result: CaseResult) -> Any:
     """The expectation in full, or None if what the model expected did not happen."""
     decision, expect = result.decision, expect if isinstance(expect, dict) else {"verdict": expect}
-    wanted, violated = listed(expect.get("violations")), [violation.rule for violation in decision.violations]
-    if not set(wanted) <= set(violated) or decision.allowed != (not wanted and expect.get("verdict") != "block"):
+    if expect.get("violations") or expect.get("verdict") == "block":
+        verdict, key, found = "block", "violations", [violation.rule for violation in decision.violations]
+    elif expect.get("holds") or expect.get("verdict") == "hold":
+        verdict, key, found = "hold", "holds", [hold.rule for hold in decision.holds]
+    else:
+        verdict, key, found = "allow", "violations", []
+    wanted = listed(expect.get(key))
+    if decision.verdict != verdict or not set(wanted) <= set(found):
         return None
-    unknown = sorted({entry.rule for entry in decision.unknown} - set(violated))
+    unknown = sorted({entry.rule for entry in decision.unknown} - set(found))
     if decision.allowed:
         return {"verdict": "allow", "unknown": unknown} if unknown else "allow"
-    return {"violations": list(dict.fromkeys(wanted + violated))} | ({"unknown": unknown} if unknown else {})
+    return {key: list(dict.fromkeys(wanted + found))} | ({"unknown": unknown} if unknown else {})
 
 
 def _failure(name: str, case: PolicyDraft, result: CaseResult) -> str:
-    wanted = expected_violations(case)
+    wanted = expected_failures(case)
     unknown = [f"`{entry.rule}` is unknown: {entry.why}" for entry in result.decision.unknown if entry.rule in wanted]
     return "\n".join([f"The test `{name}` fails: {result.mismatches[0]}", *unknown, *reasons(result.decision, wanted)])

@@ -6,8 +6,17 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from jevact_dsl.authoring.compiler.answers import describe
-from jevact_dsl.authoring.compiler.assembly import POLICY_FILE, Parts, PolicyDraft, entries, listed, prerequisites
-from jevact_dsl.authoring.compiler.cases import try_tests
+from jevact_dsl.authoring.compiler.assembly import (
+    HELPERS,
+    POLICY_FILE,
+    Parts,
+    PolicyDraft,
+    entries,
+    helper_suffix,
+    listed,
+    prerequisites,
+)
+from jevact_dsl.authoring.compiler.cases import focused, try_tests
 from jevact_dsl.authoring.compiler.dialogue import CheckedAnswer
 from jevact_dsl.authoring.compiler.prose import Prose
 from jevact_dsl.authoring.yaml_writer import to_yaml
@@ -27,8 +36,10 @@ from jevact_dsl.language import (
 )
 
 _KINDS = ("reads", "writes", "handoffs")
+_SECTION_DEPTH = {"writes": 2, "reads": 2, "replies": 1}
+"""How many keys of a place in the policy come before those that an answer has."""
 _NO_SOURCE = "none"
-_SOURCED = {"rules": "rule", "questions": "question", "checklist": "step"}
+_SOURCED = {"rules": "rule", "quotas": "quota", "questions": "question", "checklist": "step"}
 
 
 class LoadedParts(NamedTuple):
@@ -67,7 +78,7 @@ class AnswerChecks:
             # The model cannot mend a schema, and is told of an unsorted tool by the check of its answer.
             elif diagnostic.code not in (Code.BAD_SCHEMA, Code.UNLISTED_TOOL):
                 found = loaded.errors if diagnostic.severity == "error" else loaded.warnings
-                found.append(describe(diagnostic, path[2:] if path[:1] == ("writes",) else path))
+                found.append(describe(diagnostic, path[_SECTION_DEPTH.get(str(path[0]), 0) :] if path else ()))
         return loaded
 
     def valid(self, parts: Parts) -> Policy:
@@ -80,6 +91,10 @@ class AnswerChecks:
     def pruned(self, parts: Parts) -> Parts:
         for section, name in self.load(parts).unused:
             parts = parts.with_shared({str(section): {name: None}})
+        # The operator would be told to supply a fact that nothing reads.
+        for name in entries(parts.shared, "context"):
+            if self.load(without := parts.with_shared({"context": {name: None}})).policy:
+                parts = without
         return parts
 
     def shared(self, draft: PolicyDraft) -> CheckedAnswer:
@@ -91,7 +106,22 @@ class AnswerChecks:
             for name in self.tools
             if sorted_as[name] != 1
         ]
-        return CheckedAnswer(part, errors or self.load(parts).errors, flaws)
+        errors += [
+            f"`{name}`, under `checked_reads`, is not one of `reads`."
+            for name in parts.names("checked_reads")
+            if name not in parts.names("reads")
+        ]
+        for name, quota in entries(part, "quotas").items():
+            if not (tools := listed(quota.get("tools"))) or not set(tools) <= set(parts.names("writes")):
+                errors.append(f"The quota `{name}` needs `tools`, a list of some of `writes`.")
+        passages = {quote: self.prose.exactly(quote) for quote in listed(part.get("about_replies"))}
+        flaws += [
+            f"An entry of `about_replies` is not in the prose.\nCopy it word for word, or leave it out: {quote}"
+            for quote, exact in passages.items()
+            if exact is None
+        ]
+        part["about_replies"] = [exact for exact in passages.values() if exact]
+        return CheckedAnswer(part, errors or self.load(parts).errors, flaws + _unsourced(draft, set()))
 
     def problems(self, draft: PolicyDraft) -> CheckedAnswer:
         problems, errors = entries(draft, "problems"), []
@@ -105,16 +135,28 @@ class AnswerChecks:
                 errors.append(f"`{name}` comes after itself.")
         return CheckedAnswer(problems, errors)
 
-    def write(self, parts: Parts, tool: str, draft: PolicyDraft, *, needs_sources: bool = True) -> CheckedAnswer:
-        part, flaws = _with_exact_sources(draft, self.prose)
-        loaded = self.load(parts.with_write(tool, part))
-        if loaded.policy and needs_sources:
-            flaws += _unsourced(draft, {rule.name for rule in loaded.policy.writes[tool].rules if rule.source})
+    def rules(self, parts: Parts, subject: str, draft: PolicyDraft, *, needs_sources: bool = True) -> CheckedAnswer:
+        part, flaws = _with_exact_sources(focused(draft, subject), self.prose)
+        if errors := _misnamed(part, subject):
+            return CheckedAnswer(part, errors, flaws)
+        loaded = self.load(parts.with_rules(subject, part))
+        if needs_sources and loaded.policy and (rule_set := loaded.policy.rules_by_tool.get(subject)):
+            flaws += _unsourced(draft, {rule.name for rule in rule_set.rules if rule.source})
         return _tested(part, loaded, flaws)
 
     def checklist(self, parts: Parts, draft: PolicyDraft) -> CheckedAnswer:
         part, flaws = _with_exact_sources(draft, self.prose)
         return _tested(part, self.load(replace(parts, checklist=part)), flaws + _unsourced(draft, set()))
+
+
+def _misnamed(part: PolicyDraft, subject: str) -> list[str]:
+    suffix = helper_suffix(subject)
+    return [
+        f"The name of `{section}.{name}` must end in `{suffix}`.\nSet it to null, and add it under such a name."
+        for section in HELPERS
+        for name in entries(part, section)
+        if not str(name).partition("(")[0].strip().endswith(suffix)
+    ]
 
 
 def _tested(part: PolicyDraft, loaded: LoadedParts, flaws: list[str]) -> CheckedAnswer:
@@ -158,10 +200,10 @@ def _with_exact_sources(part: PolicyDraft, prose: Prose) -> tuple[PolicyDraft, l
 
 
 def _unsourced(part: PolicyDraft, inherited: set[str]) -> list[str]:
-    """Complaints about the rules and steps that say nothing of their source, and get none from their question."""
+    """Complaints about the entries that say nothing of their source, and get none from their question."""
     return [
         f"The {_SOURCED[section]} `{name}` has no `source`.\nQuote the prose, or write `source: {_NO_SOURCE}`."
-        for section in ("rules", "checklist")
+        for section in ("rules", "quotas", "checklist")
         for name, entry in entries(part, section).items()
         if name not in inherited and not (isinstance(entry, dict) and "source" in entry)
     ]

@@ -7,10 +7,11 @@ from datetime import UTC
 from pathlib import Path
 
 from jevact_dsl import limits
-from jevact_dsl.authoring.compiler.assembly import POLICY_FILE, PROSE_FILE, TOOLS_FILE, suite, suite_file
+from jevact_dsl.authoring.compiler.assembly import POLICY_FILE, PROSE_FILE, TOOLS_FILE, part_name, suite, suite_file
 from jevact_dsl.authoring.compiler.checks import AnswerChecks
 from jevact_dsl.authoring.compiler.coverage import measure_coverage
 from jevact_dsl.authoring.compiler.dialogue import Dialogue
+from jevact_dsl.authoring.compiler.log_policy import for_logs
 from jevact_dsl.authoring.compiler.model import file_name
 from jevact_dsl.authoring.compiler.output_folder import OutputFolder
 from jevact_dsl.authoring.compiler.pipeline import Compiled, Pipeline
@@ -20,10 +21,10 @@ from jevact_dsl.authoring.starter.writing import read_schemas
 from jevact_dsl.authoring.yaml_writer import to_yaml
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.policy_tests.running import run_tests
+from jevact_dsl.evaluation.quota_use import trial_gate
 from jevact_dsl.evaluation.replay.replaying import replay_runs
 from jevact_dsl.evaluation.tuning import Tuned, tune_on
 from jevact_dsl.files import read_text
-from jevact_dsl.gate import Gate
 from jevact_dsl.gate.proposal import read_now
 from jevact_dsl.judge.registry import load_judge
 from jevact_dsl.judge.tuning import Tuning, dump_tuning
@@ -66,7 +67,9 @@ class Compilation:
         parts, unreviewed = compiled.parts, compiled.unreviewed
         if not (parts and unreviewed) or (compiled.failures and (self.folder.path / POLICY_FILE).exists()):
             return None
-        suites = {str(suite_file(name)): to_yaml(suite(part), _about(name)) for name, part in parts.tested.items()}
+        suites = {
+            str(suite_file(name)): to_yaml(suite(part), _about(part_name(name))) for name, part in parts.tested.items()
+        }
         files = {POLICY_FILE: to_yaml(parts.policy(with_files=True), _HEADER), **self.copies, **suites}
         before = self.checks.valid(unreviewed)
         effect = measure_effect(before, self.checks.valid(parts), runs, self.now) if runs else None
@@ -90,7 +93,7 @@ class Compilation:
     def tune(self, policy: Policy, engine: str, runs: Sequence[Run], tell: Callable[[str], None]) -> tuple[Tuned, Path]:
         name = f"{file_name(engine)}.tuning.yaml"
         self.folder.protect({name: None})
-        with Gate(policy, load_judge(engine), tuning=Tuning()) as gate:
+        with trial_gate(for_logs(policy, runs), load_judge(engine), tuning=Tuning()) as gate:
             tell(f"Tuning: the judge {gate.judge.name} reads the logged runs.")
             tuned = tune_on(gate, replay_runs([gate], runs, now=self.now, ask_everything=True))
         self.folder.write({name: dump_tuning(tuned.tuning)}, self.inputs)
@@ -98,4 +101,4 @@ class Compilation:
 
 
 def _about(name: str) -> str:
-    return f"Tests for {name}. `jevact test` runs them. In `violations`, the first is the rule that the case is for."
+    return f"Tests for {name}. `jevact test` runs them. The first rule that a case expects is the one that it is for."

@@ -3,9 +3,9 @@
 from bisect import bisect_right
 from dataclasses import dataclass
 
-from jevact_dsl.authoring.compiler.assembly import HANDOFF, NOT_COMPILED, Parts
+from jevact_dsl.authoring.compiler.assembly import HANDOFF, NOT_COMPILED, Parts, part_name
 from jevact_dsl.authoring.compiler.prose import Passage, Prose
-from jevact_dsl.language import Policy
+from jevact_dsl.language import REPLY, Policy
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,13 @@ def measure_coverage(policy: Policy, parts: Parts, prose: Prose) -> ProseCoverag
     passages = list(prose.passages())
     sources: dict[str, dict[str, str | None]] = {}
     quotes = []
-    for tool, rule_set in policy.writes.items():
-        rules = () if parts.writes[tool] is NOT_COMPILED else rule_set.rules
-        sources[tool] = {rule.name: rule.source for rule in rules}
+    for subject in parts.subjects:
+        rule_set, name = policy.rules_by_tool.get(subject), part_name(subject)
+        sources[name] = {}
+        if rule_set is None or parts.rules[subject] is NOT_COMPILED:
+            continue
+        sources[name] |= {rule.name: rule.source for rule in rule_set.rules}
+        sources[name] |= {quota.name: quota.source for quota in rule_set.quotas}
         quotes += [question.source for question in rule_set.questions.values()]
     steps = policy.handoff.spec.checklist if policy.handoff else []
     sources[HANDOFF] = {step.id: step.source for step in steps}
@@ -44,15 +48,16 @@ def measure_coverage(policy: Policy, parts: Parts, prose: Prose) -> ProseCoverag
     enforced = {passage for quote in quotes for passage in _quoted(quote or "", prose, passages)}
     reasons = {
         passage: str(entry["why"])
-        for part in (*parts.writes.values(), parts.checklist)
+        for part in (*parts.rules.values(), parts.checklist)
         for entry in part.get("unenforced") or ()
         for passage in _quoted(str(entry["source"]), prose, passages)
     }
     unsourced = {tool: [name for name, source in named.items() if not source] for tool, named in sources.items()}
+    bare = [subject for subject in parts.subjects if subject != REPLY and not sources[subject]]
     return ProseCoverage(
         len(passages),
         [UnenforcedPassage(p.heading, p.line, p.text, reasons.get(p)) for p in passages if p not in enforced],
-        [tool for tool in policy.writes if not sources[tool]] + ([] if steps else parts.names("handoffs")),
+        bare + ([] if steps else parts.names("handoffs")),
         {tool: names for tool, names in unsourced.items() if names},
     )
 

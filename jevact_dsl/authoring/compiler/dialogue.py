@@ -1,7 +1,7 @@
 """Asks the model for one part of a policy, and asks for repairs a limited number of times."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from jevact_dsl.authoring.compiler.answers import UnreadableAnswer, read_answer
 from jevact_dsl.authoring.compiler.assembly import PolicyDraft, patched
@@ -29,6 +29,16 @@ class CheckedAnswer:
     """What is worth one repair, and is reported if it outlasts that."""
 
 
+@dataclass(frozen=True)
+class Prices:
+    """What a million tokens cost."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+
+
 @dataclass
 class ModelUsage:
     """The answers, tokens and cost of a compile so far."""
@@ -37,19 +47,27 @@ class ModelUsage:
     repairs: int = 0
     cached: int = 0
     tokens_in: int = 0
+    tokens_cached: int = 0
+    """Of `tokens_in`, those that the provider read from its cache."""
+    tokens_written: int = 0
+    """Of `tokens_in`, those that it wrote to its cache."""
     tokens_out: int = 0
     estimated: bool = False
     cost: float | None = None
 
-    def add(self, answer: Answer, *, is_repair: bool, price: tuple[float, float] | None) -> None:
+    def add(self, answer: Answer, *, is_repair: bool, price: Prices | None) -> None:
         self.answers += 1
         self.repairs += is_repair
         self.cached += answer.cached
         self.tokens_in += answer.tokens_in
+        self.tokens_cached += answer.tokens_cached
+        self.tokens_written += answer.tokens_written
         self.tokens_out += answer.tokens_out
         self.estimated |= answer.estimated
         if price:
-            self.cost = (self.tokens_in * price[0] + self.tokens_out * price[1]) / 1e6
+            plain = self.tokens_in - self.tokens_cached - self.tokens_written
+            through_cache = self.tokens_cached * price.cache_read + self.tokens_written * price.cache_write
+            self.cost = (plain * price.input + through_cache + self.tokens_out * price.output) / 1e6
 
 
 @dataclass
@@ -59,15 +77,14 @@ class Dialogue:
     model: Model
     repairs: int
     tell: Callable[[str], None]
-    price: tuple[float, float] | None = None
-    """For a million tokens in, and out."""
+    price: Prices | None = None
     usage: ModelUsage = field(default_factory=ModelUsage)
 
     async def obtain(
-        self, name: str, task: str, form: type[Section], check: Callable[[PolicyDraft], CheckedAnswer]
+        self, prompt: Prompt, form: type[Section], check: Callable[[PolicyDraft], CheckedAnswer]
     ) -> CheckedAnswer:
         """Raises `JudgeError` if no answer can be used."""
-        asked = [Prompt(name, task)]
+        asked = [prompt]
         draft: PolicyDraft | None = None
         usable: CheckedAnswer | None = None
         while True:
@@ -90,8 +107,8 @@ class Dialogue:
             if len(asked) > self.repairs:
                 return usable or self._give_up(asked, problems)
             shown = problems[:_PROBLEMS_SHOWN]
-            text = render("repair", task=task, attempt=len(asked) + 1, draft=draft, unread=unread, problems=shown)
-            asked.append(Prompt(f"{name}.repair{len(asked)}", text))
+            repair = render("repair", attempt=len(asked) + 1, draft=draft, unread=unread, problems=shown)
+            asked.append(replace(prompt, name=f"{prompt.name}.repair{len(asked)}", task=prompt.task + repair))
 
     def _give_up(self, asked: list[Prompt], problems: list[str]) -> CheckedAnswer:
         for prompt in asked:
@@ -102,7 +119,8 @@ class Dialogue:
     def _progress(self, prompt: Prompt, answer: Answer, problems: list[str]) -> None:
         state = counted(len(problems), "fault") if problems else "ok"
         about = "about " if answer.estimated else ""
-        tokens = f"{about}{answer.tokens_in:,} tokens in, {answer.tokens_out:,} out"
+        reused = f", {answer.tokens_cached:,} of them cached" if answer.tokens_cached else ""
+        tokens = f"{about}{answer.tokens_in:,} tokens in{reused}, {answer.tokens_out:,} out"
         self.tell(f"{prompt.name}: {state} ({'cached' if answer.cached else tokens})")
 
 

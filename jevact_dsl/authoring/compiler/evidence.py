@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from jevact_dsl.authoring.starter.envelopes import Sample
-from jevact_dsl.authoring.starter.records import sample_results, vocabulary_of
-from jevact_dsl.authoring.starter.shape_inference import Shape, infer_shape
+from jevact_dsl.authoring.starter.records import sample_results
+from jevact_dsl.authoring.starter.shape_inference import Shape, Vocabulary, infer_shape
 from jevact_dsl.conversation import Tool
 from jevact_dsl.language import is_error
 from jevact_dsl.logs.runs import Run
@@ -22,6 +22,8 @@ _VALUES = 12
 _VALUE_CHARACTERS = 24
 _RECURRENCE = 6
 _DEPTH = 8
+_FIELDS = 200
+_KEY_THAT_IS_DATA = re.compile(r"\d\d|\w@|^\d")
 _PARTICULARS = re.compile(r"\S*\d\S*")
 
 
@@ -40,11 +42,10 @@ class ToolEvidence:
 
 def gather_evidence(runs: Sequence[Run], tools: Mapping[str, Tool]) -> dict[str, ToolEvidence]:
     samples, errors = sample_results(runs, tools), _errors(runs)
-    vocabulary = vocabulary_of(tools, samples)
     evidence = {}
     for name in tools:
         results = [sample.result for sample in samples.get(name, ())]
-        shape = infer_shape(results, vocabulary)
+        shape = _shape(results)
         texts: dict[str, Counter[str]] = defaultdict(Counter)
         for result in results:
             for path, text in _texts(result, shape, "result"):
@@ -53,6 +54,39 @@ def gather_evidence(runs: Sequence[Run], tools: Mapping[str, Tool]) -> dict[str,
         forms = {path: found for path, seen in texts.items() if (found := _forms(seen))}
         evidence[name] = ToolEvidence(shape, _examples(samples.get(name, ())), values, forms, errors[name][:_ERRORS])
     return evidence
+
+
+def logged_context(runs: Sequence[Run]) -> Any:
+    """The shape of the facts that the application gave with the runs, if it gave any."""
+    contexts = [run.context for run in runs if run.context]
+    return _shape(contexts) if contexts else None
+
+
+def _shape(values: Sequence[Any], name: str = "", depth: int = _DEPTH) -> Shape:
+    """With every field. `init` names only those that give away no data, but the model is shown results anyway."""
+    present = [value for value in values if value is not None]
+    if not present or not depth:
+        return "any"
+    if all(isinstance(value, list) for value in present):
+        return [_shape([item for value in present for item in value], name, depth - 1)]
+    if not all(isinstance(value, dict) for value in present):
+        return infer_shape(present, Vocabulary(), name)
+    columns: dict[str, list[Any]] = defaultdict(list)
+    for value in present:
+        for key, item in value.items():
+            columns[key].append(item)
+    if _are_maps(columns, len(present)):
+        return {"*": _shape([item for column in columns.values() for item in column], "", depth - 1)}
+    return {key: _shape(column, key, depth - 1) for key, column in columns.items()}
+
+
+def _are_maps(columns: Mapping[str, list[Any]], objects: int) -> bool:
+    """Whether the keys of some objects are data: they look like ids, or are many, rare and hold one kind of value."""
+    if len(columns) > _FIELDS or all(map(_KEY_THAT_IS_DATA.search, columns)):
+        return True
+    kinds = {type(item) for column in columns.values() for item in column if item is not None}
+    are_rare = 4 * sum(map(len, columns.values())) < objects * len(columns)
+    return len(columns) > _VALUES and are_rare and (len(kinds) == 1 or kinds == {int, float})
 
 
 def _errors(runs: Sequence[Run]) -> dict[str, list[str]]:

@@ -22,10 +22,9 @@ class FileModel(Model):
 
     async def ask(self, prompt: Prompt) -> Answer:
         files = Unanswered(self.folder / f"{prompt.key}.prompt.md", self.folder / f"{prompt.key}.answer.md")
-        if not files.prompt.exists():
+        if not files.answer.exists():
             self.folder.mkdir(parents=True, exist_ok=True)
             write_text(files.prompt, prompt.text)
-        if not files.answer.exists():
             if self._on_wait is None:
                 raise files
             self._on_wait(files)

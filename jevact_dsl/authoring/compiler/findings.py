@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 
 from jevact_dsl.authoring.compiler.evidence import excerpt
+from jevact_dsl.authoring.compiler.log_policy import for_logs
 from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.errors import InputError
+from jevact_dsl.evaluation.quota_use import trial_gate
 from jevact_dsl.evaluation.replay.replaying import Judged, Replayed, replay_runs
-from jevact_dsl.gate import Decision, Gate
-from jevact_dsl.language import Policy, Trace, is_error
+from jevact_dsl.gate import Decision
+from jevact_dsl.language import REPLY, Policy, Situation, Trace
 from jevact_dsl.logs.runs import Problem, Run
 
 _REPORTS = 16
@@ -61,24 +63,31 @@ class LogFindings:
 
 def replayed(policies: Sequence[Policy], runs: Sequence[Run], now: str | None) -> Iterator[Replayed]:
     """By code alone."""
-    for found in replay_runs([Gate(policy, "none") for policy in policies], runs, now=now):
+    gates = [trial_gate(for_logs(policy, runs), "none") for policy in policies]
+    for found in replay_runs(gates, runs, now=now):
         if isinstance(found, Problem):
             raise InputError(str(found))
         yield found
 
 
-def find_in_logs(policy: Policy, tool: str, runs: Sequence[Run], now: str | None) -> LogFindings:
-    using = [run for run in runs if any(call.name == tool for turn in run.conversation.turns for call in turn.calls)]
-    calls = [judged for run in replayed([policy], using, now) for judged in run.by_gate[0] if judged.tool == tool]
-    counts = {rule.name: RuleFindings() for rule in policy.writes[tool].rules}
-    with_questions = {rule.name for rule in policy.writes[tool].rules if rule.questions}
+def find_in_logs(policy: Policy, subject: str, runs: Sequence[Run], now: str | None) -> LogFindings:
+    """`subject` is a tool, or `REPLY`."""
+    using = [run for run in runs if subject == REPLY or _has_call(run, subject)]
+    policy = for_logs(policy, using)
+    rules = policy.rules_by_tool[subject].rules if subject in policy.rules_by_tool else ()
+    calls = [found for run in replayed([policy], using, now) for found in run.by_gate[0] if found.subject == subject]
+    counts = {rule.name: RuleFindings() for rule in rules}
+    with_questions = {rule.name for rule in rules if rule.questions}
     blocked: dict[str, list[Judged]] = defaultdict(list)
     unknown: dict[str, Counter[str]] = defaultdict(Counter)
     for judged in calls:
         for name in _broken(judged):
             counts[name].blocked += 1
-            counts[name].refused += _was_refused(judged)
-            blocked[name].append(judged)
+            # To block a call that the tool refused too is no false alarm, so there is nothing to review.
+            if _was_refused(policy, judged):
+                counts[name].refused += 1
+            else:
+                blocked[name].append(judged)
         for entry in judged.decision.unknown:
             if entry.rule in counts and entry.rule not in with_questions:
                 counts[entry.rule].unknown += 1
@@ -86,6 +95,10 @@ def find_in_logs(policy: Policy, tool: str, runs: Sequence[Run], now: str | None
     undecided = {name: whys.most_common(1)[0][0] for name, whys in unknown.items() if whys.total() == len(calls)}
     reports = [_report(policy, judged) for judged in _chosen(blocked)]
     return LogFindings(len(calls), counts, undecided, reports)
+
+
+def _has_call(run: Run, tool: str) -> bool:
+    return any(call.name == tool for turn in run.conversation.turns for call in turn.calls)
 
 
 def _broken(judged: Judged) -> list[str]:
@@ -100,10 +113,10 @@ def _chosen(blocked: dict[str, list[Judged]]) -> list[Judged]:
 
 
 def _telling(calls: list[Judged]) -> list[Judged]:
-    """A false alarm is likeliest where the tool accepted the call and no other rule objects. Repeats tell nothing."""
+    """A false alarm is likeliest where no other rule objects. Repeats tell nothing."""
     seen: Counter[str] = Counter()
     ranked = []
-    for judged in sorted(calls, key=lambda judged: (_was_refused(judged), len(_broken(judged)))):
+    for judged in sorted(calls, key=lambda judged: len(_broken(judged))):
         messages = " ".join(violation.message for violation in judged.violations)
         ranked.append((seen[messages], judged))
         seen[messages] += 1
@@ -112,20 +125,27 @@ def _telling(calls: list[Judged]) -> list[Judged]:
 
 def _answer_to(judged: Judged) -> Turn | None:
     later = judged.run.conversation.turns[judged.position :]
-    return next((turn for turn in later if turn.result and turn.result.call is judged.call), None)
+    return next((turn for turn in later if judged.call and turn.result and turn.result.call is judged.call), None)
 
 
-def _was_refused(judged: Judged) -> bool:
-    turn = _answer_to(judged)
-    return bool(turn and turn.result and (turn.result.flagged or is_error(turn.result.value)))
+def _was_refused(policy: Policy, judged: Judged) -> bool:
+    """As the gate would read the result, with the policy's own `results`."""
+    if (turn := _answer_to(judged)) is None:
+        return False
+    outcome = policy.outcomes.of(turn, Situation(judged.run.conversation, judged.now, policy.zone, None))
+    return bool(outcome and outcome.failed)
 
 
 def _report(policy: Policy, judged: Judged) -> BlockedCall:
     earlier = list(enumerate(judged.run.conversation.turns[: judged.position]))
     results = [pair for pair in earlier if pair[1].result][-_CALLS_BEFORE:]
     texts = [pair for pair in earlier if pair[1].role in ("user", "agent") and pair[1].text][-_TEXTS_BEFORE:]
-    answer = _answer_to(judged)
-    call = _line(answer) if answer else _call(judged.call)
+    if judged.call is None:
+        call = _line(judged.turn)
+    elif answer := _answer_to(judged):
+        call = _line(answer)
+    else:
+        call = _call(judged.call)
     siblings = [f"in the same message: {_call(other)}" for other in judged.turn.calls if other is not judged.call]
     before = [_line(turn) for _, turn in sorted(results + texts, key=lambda pair: pair[0])]
     return BlockedCall(_broken(judged), before + siblings[:_CALLS_BEFORE], call, reasons(judged.explained(policy)))

@@ -44,15 +44,19 @@ class VerdictEntry(Section):
     why: str
 
 
-class _Declarations(Section):
-    results: _Mappings = {}
+class _Helpers(Section):
     records: _Mappings = {}
     define: Annotated[dict[str, Any], _Empty] = {}
+
+
+class _Declarations(_Helpers):
+    results: _Mappings = {}
 
 
 class _Tested(Section):
     derive: Annotated[dict[str, Any], _Empty] = {}
     now: str | None = None
+    context: dict[str, Any] | None = None
     conversations: Annotated[dict[str, Any], _Empty] = {}
     tests: _Mappings = {}
 
@@ -65,18 +69,23 @@ class _Sourced(_Tested):
 class SharedForm(_Declarations):
     """The answer that sorts the tools and declares what their rules share."""
 
+    context: Annotated[dict[str, Any], _Empty] = {}
     questions: _Mappings = {}
+    quotas: _Mappings = {}
     timezone: str = "UTC"
+    checked_reads: Names = []
+    about_replies: Names = []
     reads: Names
     writes: Names
     handoffs: Names
 
 
-class WriteForm(_Sourced):
-    """The answer with one write's rules and tests."""
+class RulesForm(_Helpers, _Sourced):
+    """The answer with the rules and tests for one tool, or for replies."""
 
     questions: _Mappings = {}
     rules: _Entries
+    quotas: _Mappings = {}
 
 
 class ProblemsForm(Section):

@@ -17,12 +17,21 @@ class Prompt:
 
     name: str
     """Its place in the compile, such as `write.TOOL.repair1`."""
-    text: str
+    start: tuple[str, ...]
+    """The blocks that other prompts begin with too, each of which a provider may cache."""
+    task: str
+    basis: str
+    """Stands for the first block in the key. It leaves out what may change without the prompt being asked again."""
+
+    @property
+    def text(self) -> str:
+        return "".join(self.start) + self.task
 
     @property
     def key(self) -> str:
-        """A file name that changes whenever the text does."""
-        digest = sha256(f"{_KEY_FORMAT}\n{self.name}\n{self.text}".encode(errors="replace")).hexdigest()
+        """The name under which the answer is kept."""
+        keyed = "".join([self.basis, *self.start[1:], self.task])
+        digest = sha256(f"{_KEY_FORMAT}\n{self.name}\n{keyed}".encode(errors="replace")).hexdigest()
         return f"{file_name(self.name)}.{digest[:12]}"
 
 
@@ -37,6 +46,10 @@ class Answer:
     tokens_out: int = 0
     estimated: bool = False
     """Whether the tokens are reckoned from the texts' lengths."""
+    tokens_cached: int = 0
+    """Of `tokens_in`, those that the provider read from its cache."""
+    tokens_written: int = 0
+    """Of `tokens_in`, those that it wrote to its cache."""
 
 
 class Unanswered(Exception):

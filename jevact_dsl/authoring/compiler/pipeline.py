@@ -1,27 +1,34 @@
 """The steps of a compile, each started as soon as those that it needs are done.
 
-shared ---+--> write.TOOL --> review.TOOL      (for each write tool)
-          |
-problems -+--> checklist
+shared -+--> write.TOOL, read.TOOL, replies --> review      (for each write, each checked read, and replies)
+        |
+        +--> problems --> checklist                         (if there is a hand-off tool)
 """
 
 import asyncio
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
 
-from jevact_dsl.authoring.compiler.assembly import HANDOFF, NOT_COMPILED, Parts, PolicyDraft
+from jevact_dsl.authoring.compiler.assembly import (
+    HANDOFF,
+    NOT_COMPILED,
+    REPLIES,
+    Parts,
+    PolicyDraft,
+    entries,
+    helper_suffix,
+    part_name,
+)
 from jevact_dsl.authoring.compiler.checks import AnswerChecks
 from jevact_dsl.authoring.compiler.dialogue import CheckedAnswer, Dialogue
-from jevact_dsl.authoring.compiler.evidence import ToolEvidence, gather_evidence
 from jevact_dsl.authoring.compiler.findings import find_in_logs
-from jevact_dsl.authoring.compiler.forms import ChecklistForm, ProblemsForm, ReviewForm, SharedForm, WriteForm
-from jevact_dsl.authoring.compiler.model import Unanswered
-from jevact_dsl.authoring.compiler.prompting import render
+from jevact_dsl.authoring.compiler.forms import ChecklistForm, ProblemsForm, ReviewForm, RulesForm, SharedForm
+from jevact_dsl.authoring.compiler.model import Prompt, Unanswered
+from jevact_dsl.authoring.compiler.prompting import Prompts
 from jevact_dsl.authoring.compiler.review import Review, ReviewChange, RuleVerdict
-from jevact_dsl.authoring.starter.tools import sort_tools
 from jevact_dsl.errors import JudgeError
+from jevact_dsl.language import REPLY, Section
 from jevact_dsl.logs.runs import Run
 
 
@@ -50,30 +57,31 @@ class Pipeline:
     _compiled: Compiled = field(default_factory=Compiled)
 
     async def run(self) -> Compiled:
-        problems = asyncio.create_task(self._attempt("problems", self._problems()))
         try:
-            shared = await self._attempt("shared", self._shared())
+            shared = await self._attempt("shared", self._prompts.alone("shared"), SharedForm, self.checks.shared)
             if shared is None:
-                await problems
                 return self._compiled
             base = Parts(shared)
-            tools = base.names("writes")
-            each_tool = asyncio.gather(*(self._tool(base, tool) for tool in tools))
-            handoff, written = await asyncio.gather(self._handoff(base, problems), each_tool)
+            each_subject = asyncio.gather(*(self._rules(base, subject) for subject in base.subjects))
+            written, handoff = await asyncio.gather(each_subject, self._handoff(base))
         finally:
             await self.dialogue.model.close()
         if not self._compiled.waiting:
-            drafts = {tool: part for tool, (part, _) in zip(tools, written, strict=True)}
-            self._combine(replace(handoff, writes=drafts), [review for _, review in written if review])
+            drafts = {subject: part for subject, (part, _) in zip(base.subjects, written, strict=True)}
+            parts = self._joined(handoff, drafts)
+            reviews = [pair for _, pair in written if pair and part_name(pair[0].tool) not in self._compiled.failures]
+            self._apply_reviews(parts, reviews)
         return self._compiled
 
     @cached_property
-    def _evidence(self) -> Mapping[str, ToolEvidence]:
-        return gather_evidence(self.runs, self.checks.tools)
+    def _prompts(self) -> Prompts:
+        return Prompts(self.checks.prose.text, self.checks.tools, self.runs)
 
-    async def _attempt(self, name: str, step: Awaitable[CheckedAnswer]) -> PolicyDraft | None:
+    async def _attempt(
+        self, name: str, prompt: Prompt, form: type[Section], check: Callable[[PolicyDraft], CheckedAnswer]
+    ) -> PolicyDraft | None:
         try:
-            checked = await step
+            checked = await self.dialogue.obtain(prompt, form, check)
         except Unanswered as unanswered:
             self._compiled.waiting.append(unanswered)
         except JudgeError as error:
@@ -83,58 +91,58 @@ class Pipeline:
             return checked.part
         return None
 
-    async def _shared(self) -> CheckedAnswer:
-        tools = self.checks.tools
-        # Writes are shown in outline, so that a change to the rest of one's definition recompiles it alone.
-        task = render(
-            "shared",
-            prose=self.checks.prose.text,
-            tools=tools.values(),
-            likely_writes=sort_tools(tools).writes,
-            samples=self._evidence,
-        )
-        return await self.dialogue.obtain("shared", task, SharedForm, self.checks.shared)
-
-    async def _problems(self) -> CheckedAnswer:
-        task = render("problems", prose=self.checks.prose.text)
-        return await self.dialogue.obtain("problems", task, ProblemsForm, self.checks.problems)
-
-    async def _handoff(self, base: Parts, named: Awaitable[PolicyDraft | None]) -> Parts:
-        if not (problems := await named):
+    async def _handoff(self, base: Parts) -> Parts:
+        if not (tools := [self.checks.tools[name] for name in base.names("handoffs")]):
+            return base
+        problems = await self._attempt("problems", self._prompts.alone("problems"), ProblemsForm, self.checks.problems)
+        if not problems:
             return base
         parts = replace(base, problems=problems)
-        task = render("checklist", problems=problems, **self._setting(base, base.names("handoffs")))
-        step = self.dialogue.obtain("checklist", task, ChecklistForm, partial(self.checks.checklist, parts))
-        return replace(parts, checklist=await self._attempt(HANDOFF, step) or {})
+        prompt = self._prompts.alone("checklist", shared=base.declarations, problems=problems, tools=tools)
+        checklist = await self._attempt(HANDOFF, prompt, ChecklistForm, partial(self.checks.checklist, parts))
+        return replace(parts, checklist=checklist or {})
 
-    async def _tool(self, base: Parts, tool: str) -> tuple[PolicyDraft, tuple[Review, PolicyDraft] | None]:
-        setting = self._setting(base, [tool]) | {"tool": tool}
-        check = partial(self.checks.write, base, tool)
-        part = await self._attempt(
-            tool, self.dialogue.obtain(f"write.{tool}", render("write", **setting), WriteForm, check)
-        )
+    async def _rules(self, base: Parts, subject: str) -> tuple[PolicyDraft, tuple[Review, PolicyDraft] | None]:
+        check = partial(self.checks.rules, base, subject)
+        part = await self._attempt(part_name(subject), self._rules_prompt(base, subject), RulesForm, check)
         if part is None:
-            return NOT_COMPILED, None
-        parts = base.with_write(tool, part)
-        findings = find_in_logs(self.checks.valid(parts), tool, self.runs, self.now)
+            return _stand_in(subject), None
+        parts = base.with_rules(subject, part)
+        findings = find_in_logs(self.checks.valid(parts), subject, self.runs, self.now)
         if not findings.disputed:
             return part, None
-        review = Review(self.checks, parts, tool, findings)
-        task = render("review", part=review.shown, findings=findings, **setting)
-        patch = await self._attempt(review.name, self.dialogue.obtain(review.name, task, ReviewForm, review.check))
+        review = Review(self.checks, parts, subject, findings)
+        tool = self.checks.tools.get(subject)
+        prompt = self._prompts.one_of_many(
+            review.name, "review", base.declarations, tool=tool, part=review.shown, findings=findings
+        )
+        patch = await self._attempt(review.name, prompt, ReviewForm, review.check)
         return part, None if patch is None else (review, patch)
 
-    def _setting(self, base: Parts, own: list[str]) -> dict[str, Any]:
-        tools, reads = self.checks.tools, base.names("reads")
-        return {
-            "prose": self.checks.prose.text,
-            "in_full": [tools[name] for name in (*own, *reads)],
-            "others": [tool for name, tool in tools.items() if name not in (*own, *reads)],
-            "samples": self._evidence,
-            "shared": base.declarations,
-        }
+    def _rules_prompt(self, base: Parts, subject: str) -> Prompt:
+        suffix = helper_suffix(subject)
+        if subject == REPLY:
+            passages = base.shared["about_replies"]
+            return self._prompts.alone(REPLIES, shared=base.declarations, passages=passages, suffix=suffix)
+        kind = "write" if subject in base.names("writes") else "read"
+        shared = base.declarations
+        if quotas := entries(base.shared, "quotas"):
+            shared["quotas"] = quotas
+        tool = self.checks.tools[subject]
+        return self._prompts.one_of_many(f"{kind}.{subject}", "rules", shared, tool=tool, kind=kind, suffix=suffix)
 
-    def _combine(self, parts: Parts, reviews: list[tuple[Review, PolicyDraft]]) -> None:
+    def _joined(self, parts: Parts, drafts: dict[str, PolicyDraft]) -> Parts:
+        """Each part was checked by itself, and a name that one declares may be in use in another."""
+        if self.checks.load(whole := replace(parts, rules=drafts)).policy:
+            return whole
+        for subject, part in drafts.items():
+            if errors := self.checks.load(parts.with_rules(subject, part)).errors:
+                cause = errors[0].splitlines()[0]
+                self._compiled.failures[part_name(subject)] = f"it does not fit the rest of the policy: {cause}"
+            parts = parts.with_rules(subject, _stand_in(subject) if errors else part)
+        return parts
+
+    def _apply_reviews(self, parts: Parts, reviews: list[tuple[Review, PolicyDraft]]) -> None:
         """Each review was checked on its own tool, but may change declarations that the others use."""
         self._compiled.unreviewed = parts
         for review, patch in reviews:
@@ -146,3 +154,8 @@ class Pipeline:
                 parts = reviewed
                 self._compiled.verdicts += review.verdicts(patch)
         self._compiled.parts = self.checks.pruned(parts)
+
+
+def _stand_in(subject: str) -> PolicyDraft:
+    """For a part that failed. To block every reply would leave the agent unable to say so much as that."""
+    return {} if subject == REPLY else NOT_COMPILED

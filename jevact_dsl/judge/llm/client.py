@@ -99,6 +99,8 @@ class Completion(BaseModel):
     tokens_in: int
     """With the cached ones. 0 from a server that does not count."""
     tokens_cached: int
+    tokens_written: int
+    """Those that the provider put into its cache, where it counts them."""
     tokens_out: int
     first_tokens: list[Candidate]
     """Empty from a server that gives no logprobs."""
@@ -231,6 +233,7 @@ def _completion(response: ModelResponse) -> Completion:
         refused=response.finish_reason == "content_filter",
         tokens_in=response.usage.input_tokens,
         tokens_cached=response.usage.cache_read_tokens,
+        tokens_written=response.usage.cache_write_tokens,
         tokens_out=response.usage.output_tokens,
         first_tokens=positions[0]["top_logprobs"] if isinstance(positions, list) else [],
     )

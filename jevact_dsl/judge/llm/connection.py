@@ -47,13 +47,15 @@ def _openai(server: Server, name: str, extra_body: _Body, stack: AsyncExitStack)
             """Compatible servers leave out fields that OpenAI's schema requires. The client checks what it reads."""
             response.model = response.model or name
             if usage := response.usage:
-                cached = (usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens) or 0
+                details = usage.prompt_tokens_details
+                cached = (details and details.cached_tokens) or 0
+                stored = (details and details.cache_write_tokens) or 0
                 read, written = usage.prompt_tokens or 0, usage.completion_tokens or 0
                 # Some gateways count the cached tokens apart.
                 read += cached if cached > read else 0
                 counts = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
                 response.usage = CompletionUsage.model_validate(
-                    {**counts, "prompt_tokens_details": {"cached_tokens": cached}}
+                    {**counts, "prompt_tokens_details": {"cached_tokens": cached, "cache_write_tokens": stored}}
                 )
             return response
 
