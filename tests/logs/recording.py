@@ -23,7 +23,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.json.file.trace_exporter import FileSpanExporter
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
 
 from jevact_dsl import Gate
 from jevact_dsl.integrations import langchain as gated_langchain
@@ -181,10 +181,11 @@ def contrib_openai():
     OpenAIInstrumentor().instrument()
 
 
-def with_opentelemetry(agent, *instrumentations, attributes=128):
+def with_opentelemetry(agent, *instrumentations, attributes=128, console=False):
     def record(url, gate, export):
         provider = TracerProvider(span_limits=SpanLimits(max_span_attributes=attributes))
-        provider.add_span_processor(SimpleSpanProcessor(FileSpanExporter(export)))
+        exporter = ConsoleSpanExporter(out=export.open("w")) if console else FileSpanExporter(export)
+        provider.add_span_processor(SimpleSpanProcessor(exporter))
         trace.set_tracer_provider(provider)
         for instrument in instrumentations:
             instrument()
@@ -252,6 +253,7 @@ CASES = {
     "pydantic-ai": with_opentelemetry(pydantic_agent, pydantic_own),
     "pydantic-ai-twice-instrumented": with_opentelemetry(pydantic_agent, pydantic_own, openinference_openai),
     "pydantic-ai-without-content": with_opentelemetry(pydantic_agent, partial(pydantic_own, include_content=False)),
+    "pydantic-ai-console": with_opentelemetry(pydantic_agent, pydantic_own, console=True),
     "openinference-chat": with_opentelemetry(chat_client, openinference_openai),
     "openinference-chat-streamed": with_opentelemetry(partial(chat_client, stream=True), openinference_openai),
     "openinference-chat-over-the-limit": with_opentelemetry(chat_client, openinference_openai, attributes=32),

@@ -3,6 +3,7 @@
 import gzip
 import json
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from tests.logs.exports import (
     FORMATS,
     LOOKED_UP,
     lines,
+    observation,
     otlp,
     otlp_span,
     refund,
@@ -169,3 +171,17 @@ def test_a_run_that_names_its_trace_is_still_a_run(policy):
     trace = {"id": "t", "timestamp": "2026-03-02", "session_id": "s"}
     Path("runs.jsonl").write_text(lines([{"messages": MESSAGES, "trace": trace}]))
     assert verdicts(policy, "runs.jsonl") == EXPECTED
+
+
+def test_a_folder_of_langfuses_tables(policy):
+    own = [replace(step, trace=step.id) for step in requests(MESSAGES)]
+    tables = {
+        "observations": map(observation, own),
+        "traces": [{"id": s.trace, "timestamp": "2026-03-02", "project_id": "p", "session_id": "s1"} for s in own],
+        "scores": [{"id": "x", "trace_id": None, "value": 1, "data_type": "NUMERIC"}],
+    }
+    for name, rows in tables.items():
+        Path("export", name).mkdir(parents=True)
+        Path("export", name, "hour.jsonl").write_text(lines(rows))
+    assert [run.id for run in read_runs(["export"])] == ["s1"]
+    assert verdicts(policy, "export") == EXPECTED

@@ -22,7 +22,7 @@ WITH_DRAFTS = (
 WITHOUT_DRAFTS = (
     *("pydantic-ai", "openinference-chat", "openinference-chat-streamed", "openinference-chat-over-the-limit"),
     *("openinference-responses", "openllmetry-chat", "openllmetry-responses", "contrib-chat"),
-    *("langfuse-langchain", "langsmith-langchain", "langsmith-chat"),
+    *("langfuse-langchain", "langsmith-langchain", "langsmith-chat", "pydantic-ai-console"),
 )
 OTHERS = ("pydantic-ai-without-content", "langfuse-ungated", "langsmith-ungated")
 

@@ -15,7 +15,7 @@ from jevact_dsl.errors import InputError
 from jevact_dsl.logs.files import Broken, Entry, Problem, place
 from jevact_dsl.logs.records import Record, records_in
 from jevact_dsl.logs.thread import Thread
-from jevact_dsl.logs.traces.formats import reader_of
+from jevact_dsl.logs.traces.formats import is_score, reader_of
 from jevact_dsl.logs.traces.grouping import Group, SpanStore
 from jevact_dsl.logs.traces.joining import Joiner
 from jevact_dsl.logs.traces.outcomes import add_outcomes
@@ -29,7 +29,7 @@ _UNRECORDED = (
 
 
 def are_spans(records: Iterable[Record]) -> bool:
-    return any(reader_of(key, record) for key, record in islice(records, _RECORDS_TO_TELL_BY))
+    return any(reader_of(key, record) or is_score(record) for key, record in islice(records, _RECORDS_TO_TELL_BY))
 
 
 class Traces:

@@ -134,7 +134,7 @@ def _flat_message(fields: Attributes) -> dict[str, Any]:
         steps = key.split(".")
         if len(steps) > 2 and steps[1].isdecimal() and len(steps[1]) < 10:
             inner[steps[0]][int(steps[1])][steps[-1]] = value
-    message = {key: fields[key] for key in ("role", "tool_call_id", "name") if key in fields}
+    message: dict[str, Any] = {key: fields[key] for key in ("role", "tool_call_id", "name") if key in fields}
     texts = [str(part["text"]) for _, part in sorted(inner["contents"].items()) if _is_text(part)]
     message["content"] = _flat_content(fields["content"]) if "content" in fields else "\n".join(texts)
     calls = [call for _, call in sorted(inner["tool_calls"].items())]

@@ -13,6 +13,7 @@ Fields = dict[str, Any]
 Reader = Callable[[Fields], Span]
 
 _ERROR_CODES = (2, "2", "STATUS_CODE_ERROR", "ERROR", "Error")
+_SCORE_KEYS = ({"value", "data_type", "trace_id"}, {"value", "dataType", "traceId"})
 
 
 def reader_of(key: str, record: Any) -> Reader | None:
@@ -38,6 +39,11 @@ def reader_of(key: str, record: Any) -> Reader | None:
     if is_trace and {"id", "timestamp"} <= names and names & {"sessionId", "session_id"}:
         return None if names & {"traceId", "trace_id"} else _langfuse_trace
     return None
+
+
+def is_score(record: Any) -> bool:
+    """Langfuse exports its scores beside its observations."""
+    return isinstance(record, dict) and any(record.keys() >= keys for keys in _SCORE_KEYS)
 
 
 def _either(record: Fields, *keys: str) -> Any:

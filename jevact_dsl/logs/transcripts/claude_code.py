@@ -8,8 +8,8 @@ from jevact_dsl.conversation.formats import is_message
 from jevact_dsl.logs.items import Item, items_of
 from jevact_dsl.logs.transcripts.transcript import Transcript
 
-_OWN_TYPES = ("summary", "file-history-snapshot", "queue-operation")
-_OWN_KEYS = {"leafUuid", "messageId", "operation"}
+_OWN_TYPES = ("summary", "file-history-snapshot", "queue-operation", "custom-title", "ai-title", "last-prompt")
+_OWN_KEYS = {"leafUuid", "messageId", "operation", "sessionId"}
 # Claude Code writes these into the user's messages.
 _NOT_THE_USERS = re.compile(
     r"<(system-reminder|local-command-\w+|bash-std\w+|task-notification|ide_\w+|teammate-message)\b[^>]*>.*?(</\1>|\Z)",
