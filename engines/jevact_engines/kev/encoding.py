@@ -31,6 +31,9 @@ class Prefix:
     landmarks: list[int]
     """The ends of the policy, the body and the whole state."""
 
+    def up_to(self, end: int) -> "Prefix":
+        return Prefix(self.tokens[:end], self.turn_ends, [*(place for place in self.landmarks if place < end), end])
+
 
 class Encoder:
     """Turns states and questions into the tokens that Kev was trained on."""

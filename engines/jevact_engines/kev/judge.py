@@ -10,11 +10,15 @@ import numpy as np
 from jevact_dsl.judge import Judge, JudgeError, Part, Question, Reply, State, Usage, check_reply
 from jevact_engines.kev.cache import PrefixCache
 from jevact_engines.kev.encoding import Encoder, Prefix
+from jevact_engines.kev.forecast import Forecast
 from jevact_engines.kev.head import Head
 from jevact_engines.kev.runtime import Floats, Past, Row, Runtime
 from jevact_engines.kev.turns import Turn, Turns
 
 _Result = TypeVar("_Result")
+
+# On a CPU, going over the weights costs a pass as much as some 20 tokens do.
+_FEWEST_TOKENS_AHEAD = 128
 
 
 class KevJudge(Judge):
@@ -33,6 +37,7 @@ class KevJudge(Judge):
         self._encoder = encoder
         self._head = head
         self._turns = Turns()
+        self._forecast = Forecast()
         self._closings = 0
 
     def count_tokens(self, text: str) -> int:
@@ -41,17 +46,30 @@ class KevJudge(Judge):
     def answer(self, state: State, questions: Mapping[str, Question]) -> Reply:
         prefix = self._encoder.prefix(state)
         rows = {name: self._encoder.branch(question, len(prefix.tokens)) for name, question in questions.items()}
-        unread = len(prefix.tokens) - self.cache.longest(prefix.tokens).length + _length(rows)
+        self._forecast.record(state)
+        notes = self._notes(prefix)
+        cached = self.cache.longest(prefix.tokens).length
+        unread = len(prefix.tokens) - cached + _length(rows)
+        if len(rows) == 1 and state.body and state.tail:
+            # A lone question shares the tail with no other, so the two go in one pass.
+            end = max(cached, prefix.turn_ends[-1])
+            rows = {name: row.preceded_by(prefix.tokens[end:]) for name, row in rows.items()}
+            prefix = prefix.up_to(end)
         with self._turns.request(unread / self.runtime.pass_tokens) as turn:
-            return check_reply(self._with_retry(lambda: self._reply(prefix, rows, turn)), questions)
+            probabilities, usage = self._with_retry(lambda: self._ask(prefix, rows, turn))
+        return check_reply(Reply(probabilities, usage, notes), questions)
 
     def prefetch(self, state: State) -> None:
-        if not self.prefetches:
+        """Reads only what a check is likely to need. Whatever is left, a later prefetch or the check reads."""
+        if not self.prefetches or (need := self._forecast.need(state)) == "unlikely":
             return
         closings = self._closings
         # A check of this state reports whatever goes wrong, and is worth dropping the cache for; this is not.
         with suppress(JudgeError, MemoryError), self._turns.request(math.inf) as turn:
-            self._read(self._encoder.prefix(State(state.body)), turn, wanted=lambda: closings == self._closings)
+            prefix = self._encoder.prefix(State(state.body))
+            unread = len(prefix.tokens) - self.cache.longest(prefix.tokens).length
+            if need == "next" or unread >= _FEWEST_TOKENS_AHEAD:
+                self._read(prefix, turn, wanted=lambda: closings == self._closings)
 
     def warm(self) -> None:
         """Kernels are compiled and tuned for each kind of pass: a first one, a later one, and several questions."""
@@ -77,16 +95,19 @@ class KevJudge(Judge):
         except MemoryError as error:
             raise JudgeError(f"{self.name} ran out of memory, even with its cache emptied") from error
 
-    def _reply(self, prefix: Prefix, rows: Mapping[str, Row], turn: Turn) -> Reply:
+    def _notes(self, prefix: Prefix) -> tuple[str, ...]:
+        # The first token is a delimiter, which `count_tokens` leaves out.
+        if (length := len(prefix.tokens)) - 1 <= self.context_tokens:
+            return ()
+        return (f"the state has {length:,} tokens, and this judge is validated up to {self.context_tokens:,}",)
+
+    def _ask(self, prefix: Prefix, rows: Mapping[str, Row], turn: Turn) -> tuple[dict[str, tuple[float, ...]], Usage]:
         past, computed = self._read(prefix, turn)
         hidden: dict[str, Floats] = {}
         for batch in self._batches(rows):
             hidden |= self._branch(past, batch, turn)
         usage = Usage(computed + _length(rows), past.length - computed)
-        notes = [f"the state has {past.length:,} tokens, and this judge is validated up to {self.context_tokens:,}"]
-        probabilities = {name: self._head.probabilities(hidden[name]) for name in rows}
-        # The first token is a delimiter, which `count_tokens` leaves out.
-        return Reply(probabilities, usage, tuple(notes if past.length - 1 > self.context_tokens else ()))
+        return {name: self._head.probabilities(hidden[name]) for name in rows}, usage
 
     def _read(self, prefix: Prefix, turn: Turn, wanted: Callable[[], bool] = lambda: True) -> tuple[Past, int]:
         """The past after the whole prefix, and how many of its tokens had to be computed."""

@@ -24,6 +24,9 @@ class Row:
     read: Sequence[int]
     """The places in `tokens` whose hidden states are wanted: at least one, in order."""
 
+    def preceded_by(self, tokens: Sequence[int]) -> "Row":
+        return Row([*tokens, *self.tokens], [len(tokens) + place for place in self.read])
+
 
 @dataclass(frozen=True, slots=True)
 class Past:

@@ -33,7 +33,10 @@ class Prefetcher:
             for scope in filter(self._judge.scopes.__contains__, self._scopes):
                 # The check that follows reports whatever is wrong.
                 with suppress(JevactError):
-                    state, _ = self._writer.write(scope, history, Proposed(), now, cited=None)
+                    state, left_out = self._writer.write(scope, history, Proposed(), now, cited=None)
+                    if left_out:
+                        # What compaction leaves out depends on the call, so a check would seldom have this body.
+                        return
                     self._judge.prefetch(State(state.body, scope=scope))
         finally:
             self._free.release()

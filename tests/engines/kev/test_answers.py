@@ -26,6 +26,14 @@ def test_the_length_of_a_pass_changes_no_answer(load, upstream, pass_tokens):
     assert gap(load(pass_tokens).answer(asked, QUESTIONS), upstream.answer(asked, QUESTIONS)) < 1e-5
 
 
+@pytest.mark.parametrize("pass_tokens", [5, 512])
+def test_a_lone_question_has_the_same_answer_whatever_is_cached(load, upstream, pass_tokens):
+    judge, lone = load(pass_tokens), {"which": QUESTIONS["which"]}
+    for asked in (state(2), state(2, "cancel 18"), state(6), State((), state(2).tail)):
+        for questions in (lone, lone, QUESTIONS, lone):
+            assert gap(judge.answer(asked, questions), upstream.answer(asked, questions)) < 1e-5
+
+
 def test_the_tiny_model_notices_an_early_change(upstream):
     """Or the tests here would pass with the past thrown away."""
     edited = State(state(6).body[1:], state(6).tail)
