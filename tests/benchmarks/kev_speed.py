@@ -1,201 +1,171 @@
-"""Kev through the gate, against upstream's method, on random weights of the 0.8B shape and real airline conversations.
+"""Kev through the gate, on random weights of the 0.8B shape and real conversations, with the sides taking turns.
 
-python -m tests.benchmarks.kev_speed FOLDER {torch,onnx,int8} [--conversations N] [--lock FILE]
+python -m tests.benchmarks.kev_speed FOLDER SIDE SIDE... [--against CHECKOUT] [--layers N] [--conversations N]
 
-`torch` and `onnx` measure that runtime against the baseline, for about 25 minutes on two cores. `int8` measures it
-against fp32 on one write. FOLDER keeps the weights (5 GB) and the results, so a run goes on from the last whole
-conversation, and `--conversations 0` only prints them. On a shared machine, `--lock` is held a few minutes at a time.
+  check         torch, through `check`
+  step          torch, through `step`, which reads ahead
+  onnx, int8    ONNX Runtime in fp32 or int8, through `step`
+  upstream      upstream's method, on transformers' forward pass, whose passes are not counted
+  other         the code and policy of the checkout that --against names, on torch through `step`
+  other-policy  this code with that checkout's policy
+
+Each side is compared with the first. FOLDER keeps the weights (up to 5 GB). `--layers 0` runs no model: it counts
+tokens and passes, and draws its conversations from the whole corpus, those with no write included.
 """
 
 import argparse
-import copy
 import fcntl
 import json
 import math
 import os
 import random
-import threading
+import subprocess
+import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 from jevact_dsl import Gate
-from jevact_dsl.conversation import read_conversation
-from jevact_dsl.judge.wrappers import Timeout
 from jevact_dsl.logs.runs import read_runs
 from jevact_dsl.testing import ScriptedJudge
-from jevact_engines import kev
-from jevact_engines.kev.cache import PrefixCache
 from jevact_engines.kev.export import export_checkpoint
-from tests.benchmarks.kev_speed_report import gap, print_header, print_row, report
+from tests.benchmarks.kev_speed_report import report
 from tests.engines.kev import checkpoints
-from tests.engines.kev.upstream import UpstreamKev
 
-RUNS = Path(os.environ.get("JEVACT_TEST_DATA", Path(__file__).parents[3] / "shared")) / "corpus/airline/runs.jsonl.gz"
-NOW = "2024-05-15T15:00"
-WRITES = 12
+ROOT = Path(__file__).parents[2]
+CORPUS = Path(os.environ.get("JEVACT_TEST_DATA", ROOT.parent / "shared")) / "corpus"
+NOW = {"airline": "2024-05-15T15:00", "retail": "2024-05-15T15:00", "telecom": "2025-02-25T12:08"}
 # Byte-level BPE with 49,152 entries that, like Qwen's, gives each digit a token.
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXPORTS = {"onnx": "fp32", "int8": "int8"}
-CACHE_BYTES = 1 << 30
+SIDES = ("check", "step", *EXPORTS, "upstream", "other", "other-policy")
 
 
-def make_weights(folder):
+def make_weights(folder, layers, sides):
     if not (folder / "checkpoint/tokenizer.json").exists():
+        shape = checkpoints.SHAPE_0_8B | {"num_hidden_layers": layers} if layers else checkpoints.TINY
         tokenizer = Tokenizer.from_file(hf_hub_download(TOKENIZER, "tokenizer.json"))
-        checkpoints.write_full(folder / "checkpoint", *checkpoints.random_backbone(checkpoints.SHAPE_0_8B), tokenizer)
-    for precision in EXPORTS.values():
-        if not (folder / precision).exists():
-            export_checkpoint(str(folder / "checkpoint"), folder / precision, precision, print)
+        checkpoints.write_full(folder / "checkpoint", *checkpoints.random_backbone(shape), tokenizer)
+    for side, precision in EXPORTS.items():
+        if side in sides and not (folder / side).exists():
+            export_checkpoint(str(folder / "checkpoint"), folder / side, precision, print)
 
 
 def proposals(run):
-    return [index for index, message in enumerate(run.messages) if message["role"] == "assistant"]
+    """The conversation as it stood at each of the agent's messages."""
+    return [run.messages[: index + 1] for index, message in enumerate(run.messages) if message["role"] == "assistant"]
 
 
-def ask_everything(gate, messages):
-    decision = gate.check_conversation(read_conversation(messages), now=NOW, ask_everything=True)
-    if decision.judge_error:
-        raise SystemExit(decision.judge_error)
-    return decision
+def sample(runs, domain, count):
+    """At random, from the middle half by length of the conversations in which a write is put to the judge."""
+    gate = Gate(domain, ScriptedJudge({}))
+
+    def has_a_judged_write(run):
+        decisions = (gate.check(messages, now=NOW[domain]) for messages in proposals(run))
+        return any(decision.check == "write" and decision.usage["questions"] for decision in decisions)
+
+    found = sorted(filter(has_a_judged_write, runs), key=lambda run: len(json.dumps(run.messages)))
+    ordinary = found[len(found) // 4 : -len(found) // 4]
+    return random.Random(0).sample(ordinary, len(ordinary))[:count]
 
 
-def sample():
-    """Whole conversations at random, from the middle half by length of those with a write, up to a dozen writes."""
-    gate, found = Gate("airline", ScriptedJudge({})), []
-    for run in read_runs([RUNS]):
-        decisions = {index: ask_everything(gate, run.messages[: index + 1]) for index in proposals(run)}
-        judged = {index: decision.check for index, decision in decisions.items() if decision.usage["questions"]}
-        if "write" in judged.values():
-            found.append((run, judged))
-    found.sort(key=lambda pair: len(json.dumps(pair[0].messages)))
-    ordinary, room = found[len(found) // 4 : -len(found) // 4], WRITES
-    for run, judged in random.Random(0).sample(ordinary, len(ordinary)):
-        if (writes := list(judged.values()).count("write")) <= room:
-            room -= writes
-            yield run, judged
+@contextmanager
+def started(side, folder, arguments):
+    """A function that has this side take a turn."""
+    code = arguments.against if side == "other" else ROOT
+    policies = (arguments.against if side.startswith("other") else ROOT) / "policies"
+    settings = {
+        "folder": str(folder),
+        "runtime": side if side in (*EXPORTS, "upstream") else "torch",
+        "policy": str(policies / arguments.domain),
+        "now": NOW[arguments.domain],
+        "threads": arguments.threads,
+        "reads_ahead": side not in ("check", "upstream"),
+        "ask_everything": arguments.ask_everything,
+        "counts_only": not arguments.layers,
+    }
+    command = [sys.executable, "-P", Path(__file__).with_name("kev_speed_side.py"), json.dumps(settings)]
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(map(str, (code, code / "engines"))),
+        "OMP_NUM_THREADS": str(arguments.threads),
+    }
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, text=True) as worker:
 
+        def receive():
+            return json.loads(worker.stdout.readline() or sys.exit(f"the side {side} failed"))
 
-def timed(work, *arguments):
-    wall, cpu = time.perf_counter(), time.process_time()
-    decision = work(*arguments)
-    seconds = {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
-    return seconds | ({"usage": decision.usage, "answers": decision.answers} if decision is not None else {})
+        def take_turn(messages):
+            print(json.dumps(messages), file=worker.stdin, flush=True)
+            return receive()
 
-
-class Side:
-    """One of our runtimes behind its own gate. As in a server, the policy has been read before."""
-
-    def __init__(self, name, folder):
-        engine, files = (kev.ENGINE, "checkpoint") if name == "torch" else (kev.ONNX, EXPORTS[name])
-        self.judge = engine.load(str(folder / files), device="cpu", cache_bytes=CACHE_BYTES)
-        self.gate = Gate("airline", Timeout(self.judge, 3600))
-        self.begin_step([])
-
-    def begin_step(self, history):
-        """Waits for the prefetch, as if the agent's model took at least that long."""
-        self.loop = self.gate.loop(history, now=NOW)
-        for thread in threading.enumerate():
-            if thread.name == "jevact-prefetch":
-                thread.join()
-
-    def warm(self, messages):
-        # On a copy of the cache, so that the lazy check leaves nothing behind for the full one.
-        spare = copy.copy(self.judge.cache)
-        spare._snapshots, spare._holders = spare._snapshots.copy(), spare._holders.copy()
-        with self._using(spare):
-            lazy = timed(self.loop.review, messages[-1])
-        return {"lazy": lazy, "warm": timed(ask_everything, self.gate, messages)}
-
-    def without_prefetch(self, messages, is_first):
-        """With nothing cached, and with only what the earlier checks of this conversation read."""
-        with self._using(PrefixCache(CACHE_BYTES)) as cache:
-            cold = timed(ask_everything, self.gate, messages)
-        if is_first:
-            self._unaided = cache
-            return {"cold": cold, "unaided": cold}
-        with self._using(self._unaided):
-            return {"cold": cold, "unaided": timed(ask_everything, self.gate, messages)}
-
-    @contextmanager
-    def _using(self, cache):
-        kept, self.judge.cache = self.judge.cache, cache
-        yield cache
-        self.judge.cache = kept
+        print(f"{side}: {receive()}, {settings['policy']}", flush=True)
+        yield take_turn
 
 
 class Lock:
     def __init__(self, path):
         self._file, self._since = path.open("a"), -math.inf
 
-    def hold(self, seconds=120):
-        """Goes to the back of the queue first, if it has been held for longer than this."""
-        if time.monotonic() - self._since > seconds:
+    def hold(self):
+        """Goes to the back of the queue first, if it has been held for long."""
+        if time.monotonic() - self._since > 90:
             fcntl.flock(self._file, fcntl.LOCK_UN)
             time.sleep(0.2)
             fcntl.flock(self._file, fcntl.LOCK_EX)
             self._since = time.monotonic()
 
 
-def measure_conversation(side, baseline, lock, run, judged):
-    """The baseline runs between our warm and cold checks, so that each ratio's two sides are next to each other."""
-    prefetches, checks = [], []
-    for index in proposals(run):
-        lock.hold()
-        prefetches.append(timed(side.begin_step, run.messages[:index]))
-        if index in judged:
-            messages = run.messages[: index + 1]
-            lock.hold(100)
-            times = side.warm(messages) | {"baseline": timed(ask_everything, baseline, messages)}
-            lock.hold(180)
-            times |= side.without_prefetch(messages, is_first=not checks)
-            checks.append(times | {"write": judged[index] == "write"})
-    return {"prefetches": prefetches, "checks": checks}
+def measure(run, sides, lock):
+    """For each turn, what it cost each side."""
+    turns = []
+    for messages in proposals(run):
+        turns.append({})
+        for side, take_turn in sides.items():
+            lock.hold()
+            turns[-1][side] = take_turn(messages)
+    return turns
 
 
-def against_baseline(folder, runtime, lock, count):
-    files = {folder / f"{runtime}-{number}.json": chosen for number, chosen in enumerate(sample())}
-    if waiting := [file for file in files if not file.exists()][:count]:
-        lock.hold()
-        side = Side(runtime, folder)
-        baseline = Gate("airline", Timeout(UpstreamKev(folder / "checkpoint"), 3600))
-        for file in waiting:
-            file.write_text(json.dumps(measure_conversation(side, baseline, lock, *files[file])))
-            print(f"measured {files[file][0].id}", flush=True)
-    report([json.loads(file.read_text()) for file in files if file.exists()])
-
-
-def int8_against_fp32(folder, lock):
-    run, judged = next(sample())
-    history, proposal = run.messages[: min(judged)], run.messages[min(judged)]
-    lock.hold()
-    sides = [Side(name, folder) for name in EXPORTS]
-    print_header()
-    print_row("reading the history", [[timed(side.begin_step, history) for side in sides]])
-    checks = [timed(ask_everything, side.gate, [*history, proposal]) for side in sides]
-    print_row("proposal to verdict, warm", [checks])
-    print(f"answers within {gap(*(check['answers'] for check in checks)):.1e} of each other")
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("sides", nargs="+", choices=SIDES, metavar="SIDE")
+    parser.add_argument("--against", type=lambda path: Path(path).resolve(), help="another checkout of jevact")
+    parser.add_argument("--domain", choices=NOW, default="airline")
+    parser.add_argument("--layers", type=int, default=24, help="a multiple of 4; fewer make a quicker run")
+    parser.add_argument("--conversations", type=int, default=7)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--ask-everything", action="store_true", help="even where code has already decided")
+    parser.add_argument("--lock", type=Path, help="on a shared machine, a file to lock a few minutes at a time")
+    arguments = parser.parse_args()
+    if not arguments.against and any(side.startswith("other") for side in arguments.sides):
+        parser.error("the sides other and other-policy need --against")
+    return arguments
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("runtime", choices=["torch", *EXPORTS])
-    parser.add_argument("--conversations", type=int, help="stop after measuring this many")
-    parser.add_argument("--lock", type=Path)
-    arguments = parser.parse_args()
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    lock = Lock(arguments.lock or arguments.folder / "lock")
-    if not (arguments.folder / "int8").exists():
-        lock.hold()
-        make_weights(arguments.folder)
-    if arguments.runtime == "int8":
-        int8_against_fp32(arguments.folder, lock)
+    arguments = parse_arguments()
+    folder = arguments.folder / f"{arguments.layers}-layers"
+    folder.mkdir(parents=True, exist_ok=True)
+    runs = list(read_runs([CORPUS / arguments.domain / "runs.jsonl.gz"]))
+    if arguments.layers:
+        runs = sample(runs, arguments.domain, arguments.conversations)
     else:
-        against_baseline(arguments.folder, arguments.runtime, lock, arguments.conversations)
+        runs = random.Random(0).sample(runs, min(len(runs), arguments.conversations))
+    lock = Lock(arguments.lock or folder / "lock")
+    lock.hold()
+    make_weights(folder, arguments.layers, arguments.sides)
+    with ExitStack() as stack:
+        sides = {}
+        for side in arguments.sides:
+            lock.hold()
+            sides[side] = stack.enter_context(started(side, folder, arguments))
+        conversations = {run.id: measure(run, sides, lock) for run in runs}
+    (folder / f"{arguments.domain}-{'-'.join(sides)}.json").write_text(json.dumps(conversations))
+    report(list(conversations.values()), arguments.sides, has_a_model=arguments.layers > 0)
 
 
 if __name__ == "__main__":

@@ -1,55 +1,59 @@
-"""The medians of what kev_speed.py measured."""
+"""The tables of what kev_speed.py measured."""
 
-from statistics import median
-
-CLOCKS = ("wall", "cpu")
+from statistics import mean, median
 
 
-def report(conversations):
-    writes = [check for conversation in conversations for check in conversation["checks"] if check["write"]]
-    if not writes:
+def report(conversations, sides, has_a_model):
+    """A conversation is a list of turns, and a turn holds each side's costs."""
+    units = ("tokens", "passes", "cpu") if has_a_model else ("tokens", "passes")
+    series = [[turn for turn in turns if is_judged(turn) and is_a_write(turn)] for turns in conversations]
+    writes = [write for writes in series for write in writes]
+    firsts, laters = [writes[0] for writes in series if writes], [write for writes in series for write in writes[1:]]
+    for title, chosen in (("any", writes), ("a conversation's first", firsts), ("a later", laters)):
+        waits = [{side: write[side]["check"] for side in sides} for write in chosen]
+        print_table(f"proposal to verdict, for {title} write that every side asks about", waits, units)
+    judged = [whole(turns, sides) for turns in conversations if any(map(is_judged, turns))]
+    print_table("a whole conversation in which every side asks the judge", judged, units)
+    if len(judged) < len(conversations):
+        print_table("a whole conversation of any kind", [whole(turns, sides) for turns in conversations], units)
+    for side in sides:
+        print(f"{side}: {median(write[side]['questions'] for write in writes):g} questions for the median write")
+        if has_a_model and side != sides[0]:
+            widest = max(gap(write[sides[0]]["answers"], write[side]["answers"]) for write in writes)
+            print(f"  answers to the questions that {sides[0]} asks too are within {widest:.1e}")
+
+
+def is_judged(turn):
+    return all(costs["questions"] for costs in turn.values())
+
+
+def is_a_write(turn):
+    return all(costs["kind"] == "write" for costs in turn.values())
+
+
+def whole(turns, sides):
+    """Every prefetch and check."""
+    spent = {side: [turn[side][part] for turn in turns for part in ("ahead", "check")] for side in sides}
+    return {side: {unit: sum(cost[unit] for cost in costs) for unit in costs[0]} for side, costs in spent.items()}
+
+
+def print_table(title, cases, units):
+    if not cases:
         return
-    print(f"{len(writes)} writes in {len(conversations)} conversations")
-    for kind in ("baseline", "warm"):
-        tokens, questions = (median(w[kind]["usage"][key] for w in writes) for key in ("tokens_read", "questions"))
-        print(f"{kind}: {tokens:.0f} tokens read and {questions:.0f} questions, at the median")
-    print_header()
-    print_row("proposal to verdict, warm", [(write["baseline"], write["warm"]) for write in writes])
-    for how, kind in (("step", "warm"), ("check", "unaided")):
-        wholes = [_whole(conversation, kind) for conversation in conversations]
-        print_row(f"whole conversation by {how}", wholes)
-        print_row("  all of them summed", [tuple(map(_total, zip(*wholes, strict=True)))])
-    print_row("first check, nothing cached", [(write["baseline"], write["cold"]) for write in writes])
-    if asked := [(write["warm"], write["lazy"]) for write in writes if write["lazy"]["usage"]["questions"]]:
-        print_row("lazy against every question", asked)
-    print(f"asking lazily, code settled {len(writes) - len(asked)} writes with no question")
-    widest = max(gap(w["baseline"]["answers"], w[kind]["answers"]) for w in writes for kind in ("warm", "cold"))
-    print(f"answers within {widest:.1e} of the baseline's")
-
-
-def print_header():
-    print(f"{'':30}  n  " + "".join(f"{clock + ' s: before':>14}  after  ratio (range)       " for clock in CLOCKS))
-
-
-def print_row(name, pairs):
-    cells = []
-    for clock in CLOCKS:
-        before, after = (median(pair[place][clock] for pair in pairs) for place in (0, 1))
-        ratios = [a[clock] / b[clock] for a, b in pairs]
-        cells.append(f"{before:14.1f} {after:6.1f} {median(ratios):5.1f}x ({min(ratios):4.1f} to {max(ratios):4.1f})")
-    print(f"{name:30} {len(pairs):2}  " + "".join(cells))
+    print(f"\n{title} ({len(cases)})")
+    print(f"{'':20}{'median':>9}{'mean':>9}   against the first side: of the sums, median (range)")
+    first = next(iter(cases[0]))
+    for unit in units:
+        for side in cases[0]:
+            values, theirs = ([case[name][unit] for case in cases] for name in (side, first))
+            line = f"{unit:7}{side:13}{median(values):9.2f}{mean(values):9.2f}"
+            if side != first and (ratios := [a / b for a, b in zip(values, theirs, strict=True) if b]):
+                line += f"   {sum(values) / sum(theirs):.3f}"
+                line += f"  {median(ratios):.3f} ({min(ratios):.2f} to {max(ratios):.2f})"
+            print(line)
 
 
 def gap(expected, given):
     if isinstance(expected, dict):
-        return max(gap(value, given[key]) for key, value in expected.items())
+        return max((gap(value, given[key]) for key, value in expected.items() if key in given), default=0)
     return abs(expected - given)
-
-
-def _whole(conversation, kind):
-    checks, prefetches = conversation["checks"], conversation["prefetches"] if kind == "warm" else []
-    return _total([check["baseline"] for check in checks]), _total([*prefetches, *(check[kind] for check in checks)])
-
-
-def _total(times):
-    return {clock: sum(each[clock] for each in times) for clock in CLOCKS}
