@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from jevact_dsl.errors import EngineError, InputError, JevactError, JudgeError
+from jevact_dsl.errors import EngineError, InputError, JevactError, JudgeError, StoreError
 
 if TYPE_CHECKING:
     from jevact_dsl.gate import Decision, Gate, Hold, Step, Violation
@@ -22,6 +22,7 @@ __all__ = [
     "Policy",
     "PolicyError",
     "Step",
+    "StoreError",
     "Violation",
     "load_policy",
 ]
