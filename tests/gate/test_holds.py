@@ -151,7 +151,10 @@ def test_an_approval_expires(stored, given):
 
 
 def test_an_approval_that_was_not_needed_after_all_is_used_up_too():
-    text = "context: {limit: number}\nwrites: {refund: {rules: {r: {require: args.amount <= context.limit, on_fail: hold}}}}"
+    text = """
+context: {limit: number}
+writes: {refund: {rules: {small: {require: args.amount <= context.limit, on_fail: hold}}}}
+"""
     gate = Gate(policy(text), "none", store=Store.temporary())
 
     def check(limit, *more):

@@ -43,7 +43,7 @@ def has_room_for_just(gate, amount):
 
 
 def test_a_policy_with_quotas_needs_a_store():
-    with pytest.raises(InputError, match="has quotas.*--store"):
+    with pytest.raises(InputError, match=r"has quotas.*--store"):
         Gate(policy(POLICY), "none")
     with pytest.raises(InputError, match="has quotas"):
         Gate(policy("reads: ['*']"), "none").with_policy(policy(POLICY))
