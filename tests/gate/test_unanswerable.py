@@ -10,6 +10,7 @@ from jevact_dsl.judge.recording import Recorder
 from jevact_dsl.judge.tuning import Tuning
 from jevact_dsl.language import parse_policy
 from jevact_dsl.server.gates import Gates
+from jevact_dsl.server.settings import Settings
 from jevact_dsl.testing import ScriptedJudge, user
 from tests.support.shop import HEAD, TOOLS, policy_of, refund
 
@@ -79,7 +80,7 @@ def test_a_later_policy_or_tuning_is_held_to_the_same():
 def test_a_reload_that_adds_such_a_question_keeps_the_earlier_policy(tmp_path):
     path = tmp_path / "policy.yaml"
     path.write_text(HEAD + question("sees: last_exchange"))
-    gates = Gates(first := Gate(path, NarrowJudge()))
+    gates = Gates(first := Gate(path, NarrowJudge()), Settings())
     path.write_text(HEAD + question())
 
     async def follow():
