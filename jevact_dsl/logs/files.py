@@ -7,7 +7,7 @@ import json
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
@@ -102,9 +102,8 @@ def read_entries(path: str, is_export: Callable[[Iterable[Record]], bool]) -> It
     """A large value whose first records pass `is_export` comes as an entry for each record, and has no size limit."""
     file = _LogFile("<stdin>" if path == STDIN else path, is_export)
     try:
-        with ExitStack() as stack:
-            stream: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(Path(path).open("rb"))
-            yield from file.entries(_opened(stream, stack))
+        with open_log(path) as stream:
+            yield from file.entries(stream)
     except EOFError:
         yield Problem(file.name, file.line, "the gzip data is cut off here")
     except (gzip.BadGzipFile, zlib.error) as error:
@@ -113,15 +112,22 @@ def read_entries(path: str, is_export: Callable[[Iterable[Record]], bool]) -> It
         yield Problem(file.name, None, f"cannot be read: {error.strerror}")
 
 
-def _opened(stream: Any, stack: ExitStack) -> TextIO:
-    """With one character for each byte, so that a line that is not UTF-8 costs only itself."""
-    buffered = io.BufferedReader(stream)
-    # Closing a wrapper would close standard input.
-    stack.callback(buffered.detach)
-    is_zipped = buffered.peek(2).startswith(_GZIP_MAGIC)
-    text = io.TextIOWrapper(gzip.GzipFile(fileobj=buffered) if is_zipped else buffered, _BYTES)
-    stack.callback(text.detach)
-    return text
+@contextmanager
+def open_log(path: str) -> Iterator[TextIO]:
+    """Unzipped, and with one character for each byte, so that a line that is not UTF-8 costs only itself."""
+    with ExitStack() as stack:
+        stream: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(Path(path).open("rb"))
+        buffered = io.BufferedReader(stream)
+        # Closing a wrapper would close standard input.
+        stack.callback(buffered.detach)
+        is_zipped = buffered.peek(2).startswith(_GZIP_MAGIC)
+        text = io.TextIOWrapper(gzip.GzipFile(fileobj=buffered) if is_zipped else buffered, _BYTES)
+        stack.callback(text.detach)
+        yield text
+
+
+def read_line(log: TextIO, limit: int) -> bytes:
+    return log.readline(limit).encode(_BYTES)
 
 
 class _Rest:
@@ -184,7 +190,7 @@ class _LogFile:
         """The next that is not blank, or the start of it if it is long."""
         while True:
             self.line += 1
-            line = stream.readline(_HEAD_BYTES).encode(_BYTES)
+            line = read_line(stream, _HEAD_BYTES)
             content = line.removeprefix(codecs.BOM_UTF8)
             if not line or content.strip():
                 return content

@@ -1,16 +1,21 @@
 """The records inside an export's nested lists, from a parsed value or streamed from a document of any size."""
 
+import codecs
+import json
+import re
 from collections.abc import Iterator
 from typing import Any, Protocol
-
-import ijson
 
 from jevact_dsl.files import json_object
 
 Record = tuple[str, Any]
 """The key that it was listed under, and the record without the records that it holds."""
 
-_Events = Iterator[tuple[str, Any]]
+_CHUNK_BYTES = 1 << 18
+# A number, a word or an escape that ends this near the end of a chunk may go on in the next.
+_MARGIN = 32
+_DECODER = json.JSONDecoder(object_pairs_hook=json_object, strict=False)
+_MARK = re.compile(r"\S")
 
 _CONTAINERS = {
     *("resourceSpans", "scopeSpans", "resource_spans", "scope_spans", "spans"),  # OTLP
@@ -46,49 +51,91 @@ def _holds_records(key: str, value: Any) -> bool:
 
 def stream_records(source: Readable) -> Iterator[Record]:
     """The same as `records_in`, with one record in memory. It raises ValueError where the JSON is broken."""
-    events = ijson.basic_parse(source, multiple_values=True, buf_size=1 << 18)
+    document = _Document(source)
     try:
-        for event, value in events:
-            yield from _streamed(event, value, events, "")
-    except ijson.JSONError as error:
-        cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-        raise ValueError(cause.partition("\n")[0].rpartition("error: ")[2].rstrip(".")) from error
+        while document.peek():
+            yield from _streamed(document, "")
     except RecursionError as error:
         raise ValueError("it is nested too deeply") from error
 
 
-def _streamed(event: str, value: Any, events: _Events, key: str) -> Iterator[Record]:
-    if event == "start_array":
-        while (opening := next(events))[0] != "end_array":
-            yield from _streamed(*opening, events, key)
-    elif event == "start_map":
+def _streamed(document: "_Document", key: str) -> Iterator[Record]:
+    if document.take("["):
+        for _ in document.members("]"):
+            yield from _streamed(document, key)
+    elif document.take("{"):
         fields = {}
-        while (name := next(events))[0] != "end_map":
-            opening = next(events)
-            if name[1] in _CONTAINERS and opening[0] in ("start_array", "start_map"):
-                yield from _streamed(*opening, events, name[1])
+        for _ in document.members("}"):
+            name = document.name()
+            if name in _CONTAINERS and document.peek() in ("[", "{"):
+                yield from _streamed(document, name)
             else:
-                fields[name[1]] = _built(*opening, events)
+                fields[name] = document.value()
         yield key, fields
     else:
-        yield key, _built(event, value, events)
+        yield key, document.value()
 
 
-def _built(event: str, value: Any, events: _Events) -> Any:
-    """ijson's own builder hides repeated keys, and its floats come only with a limit on whole numbers."""
-    if event == "start_map":
-        pairs = []
-        for kind, key in events:
-            if kind == "end_map":
-                break
-            kind, member = next(events)
-            pairs.append((key, member if kind == "string" else _built(kind, member, events)))
-        return json_object(pairs)
-    if event == "start_array":
-        members = []
-        for kind, member in events:
-            if kind == "end_array":
-                break
-            members.append(_built(kind, member, events))
-        return members
-    return float(value) if event == "number" and not isinstance(value, int) else value
+class _Document:
+    """Steps through a document's outer brackets, and leaves each value within them to `json`.
+
+    Streaming parsers stop at the `NaN` and the halves of surrogate pairs that Python and JavaScript write.
+    """
+
+    def __init__(self, source: Readable) -> None:
+        self._source, self._decode = source, codecs.getincrementaldecoder("utf-8")("replace").decode
+        self._text, self._at = "", 0
+
+    def peek(self) -> str:
+        """The next character that is not blank. Empty at the end."""
+        while not (found := _MARK.search(self._text, self._at)):
+            self._at = len(self._text)
+            if not self._read_on():
+                return ""
+        self._at = found.start()
+        return found[0]
+
+    def take(self, mark: str) -> bool:
+        if self.peek() != mark:
+            return False
+        self._at += 1
+        return True
+
+    def members(self, closing: str) -> Iterator[None]:
+        """Stops before each member of the list or object that was just opened."""
+        if self.take(closing):
+            return
+        yield
+        while self.take(","):
+            yield
+        if not self.take(closing):
+            raise ValueError(f"Expecting ',' or '{closing}'" if self.peek() else "it is cut off")
+
+    def name(self) -> str:
+        name = self.value()
+        if not isinstance(name, str) or not self.take(":"):
+            raise ValueError("Expecting a key and ':'")
+        return name
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                if not error.msg.startswith("Unterminated") and error.pos + _MARGIN < len(self._text):
+                    raise ValueError(error.msg) from error
+                if not self._read_on():
+                    raise ValueError("it is cut off") from error
+            else:
+                if end + _MARGIN < len(self._text) or not self._read_on():
+                    self._at = end
+                    return value
+
+    def _read_on(self) -> bool:
+        """Doubles what is unread, so that parsing a long value again and again takes linear time."""
+        rest = self._text[self._at :]
+        data = self._source.read(max(_CHUNK_BYTES, len(rest)))
+        if data:
+            self._text, self._at = rest + self._decode(data), 0
+        return bool(data)

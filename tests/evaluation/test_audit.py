@@ -141,6 +141,13 @@ def test_order_rotation_and_compression_change_no_figure(audit, jevact, records,
     assert figures(result) == figures(audit(records, "--format", "json"))
 
 
+@pytest.mark.parametrize("line_end", ["\r", "\r\n"])
+def test_line_ends_and_a_byte_order_mark_change_no_figure(audit, jevact, records, tmp_path, line_end):
+    (tmp_path / "log").write_text(text_of(records), encoding="utf-8-sig", newline=line_end)
+    result = jevact("audit", tmp_path / "log", "--format", "json")
+    assert figures(result) == figures(audit(records, "--format", "json"))
+
+
 def test_damaged_lines_are_counted_and_cost_no_other_record(jevact, records, tmp_path):
     lines = text_of(records).encode().splitlines(keepends=True)
     ill_typed = text_of([records[0] | {"usage": {"seconds": "long"}}, records[0] | {"violations": [1]}]).encode()

@@ -1,15 +1,20 @@
 """Exports as files: large, cut off, of a format that is not read, and given to the commands."""
 
 import gzip
+import io
 import json
 import tracemalloc
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from jevact_dsl import load_policy
 from jevact_dsl.logs import files
+from jevact_dsl.logs.records import records_in, stream_records
 from jevact_dsl.logs.runs import Run, count_runs, read_runs
 from tests.logs.desk import POLICY, SCHEMAS
 from tests.logs.exports import (
@@ -161,10 +166,23 @@ def test_replay_takes_the_tools_from_the_logs_and_the_context_from_its_option(po
     assert [[violation["rule"] for violation in each["violations"]] for each in decisions] == [["capped"], ["once"]]
 
 
-def test_text_cut_inside_a_character_does_not_end_the_stream(policy, early_streaming):
-    cut = [system("Thanks \ud83d"), *MESSAGES]
-    Path("export.json").write_text(FORMATS["langsmith"]([*steps(10), *requests(cut, trace="cut")]))
-    assert verdicts(policy, "export.json") == EXPECTED * 11
+@pytest.mark.parametrize("value", [b"NaN", b"-Infinity", rb'"\ud83d"', rb'"\ude00"', b'"caf\xe9"', b'"a\tb"'])
+def test_what_strict_json_lacks_does_not_end_the_stream(policy, early_streaming, value):
+    runs = [{"cost": "HERE", **run} for run in json.loads(FORMATS["langsmith"](steps(10)))]
+    Path("export.json").write_bytes(json.dumps(runs).encode().replace(b'"HERE"', value))
+    assert verdicts(policy, "export.json") == EXPECTED * 10
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["spans", "data", "id", "\u00e9"]), inner),
+)
+
+
+@given(VALUES, st.integers(1, 50), st.sampled_from([None, 1]), st.booleans())
+def test_a_document_has_the_same_records_wherever_its_chunks_end(value, size, indent, escaped):
+    data = io.BytesIO(json.dumps(value, indent=indent, ensure_ascii=escaped).encode())
+    assert list(stream_records(SimpleNamespace(read=lambda _: data.read(size)))) == list(records_in(value))
 
 
 def test_a_run_that_names_its_trace_is_still_a_run(policy):

@@ -2,26 +2,22 @@
 
 import gzip
 import json
-import sys
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass, field
-from io import BufferedReader
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, TextIO
 
 from pydantic import AwareDatetime, Field, TypeAdapter
 
 from jevact_dsl import limits
 from jevact_dsl.errors import InputError
-from jevact_dsl.files import STDIN
 from jevact_dsl.gate.audit import VERSION
 from jevact_dsl.gate.decision import Verdict
+from jevact_dsl.logs.files import open_log, read_line
 
 Kind = Literal["block", "hold", "advice", "shadow", "unknown"]
 
-_GZIP_MAGIC = b"\x1f\x8b"
 _RECORD_START = b'{"version": '
 
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -129,20 +125,15 @@ class AuditLogs:
     def __iter__(self) -> Iterator[Line]:
         for path in self._paths:
             try:
-                with ExitStack() as stack:
-                    source: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(Path(path).open("rb"))
-                    stream = BufferedReader(source)
-                    # Closing the wrapper would close standard input.
-                    stack.callback(stream.detach)
-                    is_zipped = stream.peek(2).startswith(_GZIP_MAGIC)
-                    yield from self._read(path, gzip.GzipFile(fileobj=stream) if is_zipped else stream)
+                with open_log(path) as stream:
+                    yield from self._read(path, stream)
             except OSError as error:
                 raise InputError(f"cannot read {path}: {error.strerror}") from error
 
-    def _read(self, path: str, stream: BufferedReader | gzip.GzipFile) -> Iterator[Line]:
+    def _read(self, path: str, stream: TextIO) -> Iterator[Line]:
         number, has_records, has_other_lines = 0, False, False
         try:
-            while text := stream.readline(limits.JSON_BYTES):
+            while text := read_line(stream, limits.JSON_BYTES):
                 number += 1
                 found = _parsed(text, path, number)
                 if found is None and text.strip():
