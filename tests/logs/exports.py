@@ -134,8 +134,78 @@ def openinference(step):
     return attributes | _flattened([step.returned], "llm.output_messages.{}.message", "tool_call.", "function.")
 
 
+def _calls(message):
+    for each in message.get("tool_calls", ()):
+        yield each["id"], each["function"]["name"], json.loads(each["function"]["arguments"])
+
+
+def _names(messages):
+    return {call_id: name for message in messages for call_id, name, _ in _calls(message)}
+
+
+def _gemini_content(message, names):
+    if message["role"] == "tool":
+        response = {"name": names[message["tool_call_id"]], "response": {"result": message["content"]}}
+        return {"role": "user", "parts": [{"function_response": response}]}
+    parts = [{"text": message["content"]}] if message["content"] else []
+    parts += [{"function_call": {"name": name, "args": arguments}} for _, name, arguments in _calls(message)]
+    return {"role": "model" if message["role"] == "assistant" else "user", "parts": parts}
+
+
+def adk(step):
+    """Only a tool's span has the call's id, and it has an empty request too."""
+    request = {}
+    if step.is_model:
+        declared = [{"name": tool["name"], "parameters_json_schema": tool["parameters"]} for tool in step.tools]
+        contents = [_gemini_content(message, _names(step.given)) for message in step.given]
+        request = {"config": {"tools": [{"function_declarations": declared}]}, "contents": contents}
+        attributes = {"gcp.vertex.agent.llm_response": json.dumps({"content": _gemini_content(step.returned, {})})}
+    else:
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": step.name,
+            "gen_ai.tool.call.id": step.call_id,
+            "gcp.vertex.agent.tool_call_args": json.dumps(step.given),
+            "gcp.vertex.agent.tool_response": json.dumps({"result": step.returned}),
+        }
+    return {**attributes, "gcp.vertex.agent.llm_request": json.dumps(request)}
+
+
+def _vercel_calls(message):
+    return [{"toolCallId": call_id, "toolName": name, "input": given} for call_id, name, given in _calls(message)]
+
+
+def _vercel_message(message, names):
+    if call_id := message.get("tool_call_id"):
+        output = {"type": "text", "value": message["content"]}
+        parts = [{"type": "tool-result", "toolCallId": call_id, "toolName": names[call_id], "output": output}]
+    else:
+        parts = [{"type": "text", "text": message["content"]}] if message["content"] else []
+    parts += [{"type": "tool-call", **each} for each in _vercel_calls(message)]
+    return {"role": message["role"], "content": parts}
+
+
+def vercel(step):
+    if not step.is_model:
+        ran = {"name": step.name, "id": step.call_id, "args": json.dumps(step.given), "result": step.returned}
+        return {f"ai.toolCall.{key}": value for key, value in ran.items()}
+    tools = [{"type": "function", "name": tool["name"], "inputSchema": tool["parameters"]} for tool in step.tools]
+    return {
+        "ai.prompt.messages": json.dumps([_vercel_message(message, _names(step.given)) for message in step.given]),
+        "ai.prompt.tools": [json.dumps(tool) for tool in tools],
+        "ai.response.text": step.returned["content"],
+        "ai.response.toolCalls": json.dumps(_vercel_calls(step.returned)),
+    }
+
+
+def _any_value(value):
+    if isinstance(value, list):
+        return {"arrayValue": {"values": [_any_value(member) for member in value]}}
+    return {"stringValue": value}
+
+
 def otlp_span(step, dialect=genai):
-    pairs = [{"key": key, "value": {"stringValue": value}} for key, value in dialect(step).items() if value]
+    pairs = [{"key": key, "value": _any_value(value)} for key, value in dialect(step).items() if value]
     return {
         "traceId": step.trace,
         "spanId": step.id,
@@ -150,6 +220,13 @@ def otlp_span(step, dialect=genai):
 
 def otlp(spans):
     return {"resourceSpans": [{"resource": {"attributes": []}, "scopeSpans": [{"scope": {}, "spans": spans}]}]}
+
+
+def tempo(spans):
+    times = "startTimeUnixNano", "endTimeUnixNano"
+    spans = [span | {key: int(span[key]) for key in times} for span in spans]
+    spans = [span | {"status": {"code": "STATUS_CODE_ERROR" if span["status"] else 0}} for span in spans]
+    return {"batches": [{"resource": {"attributes": []}, "instrumentationLibrarySpans": [{"spans": spans}]}]}
 
 
 def jaeger_span(step):

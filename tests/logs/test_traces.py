@@ -8,15 +8,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jevact_dsl.conversation import feedback_message, read_conversation
+from jevact_dsl.conversation import feedback_message, read_conversation, read_tools
 from jevact_dsl.logs.runs import Run, read_runs
-from tests.logs.desk import TOOLS
+from tests.logs.desk import SCHEMAS, TOOLS
 from tests.logs.exports import (
     ASKED,
     FORMATS,
     LOOKED_UP,
     START,
     Step,
+    adk,
     call,
     lines,
     lookup,
@@ -28,7 +29,9 @@ from tests.logs.exports import (
     result,
     says,
     system,
+    tempo,
     user,
+    vercel,
     verdicts,
 )
 
@@ -99,11 +102,17 @@ def test_a_trimmed_history_is_made_whole(export, kept):
     assert told(run.conversation) == told(read_conversation(TWICE))
 
 
-def test_requests_that_hold_only_what_is_new(export):
+@pytest.mark.parametrize("session", ["s1", None])
+def test_requests_that_hold_only_what_is_new(export, session):
     messages = [*TWICE, result("c2", "refunded"), says("Done."), user("Again."), says("No.")]
-    steps = [replace(step, given=step.given[-1:], session="s1") for step in requests(messages)]
+    steps = [replace(step, given=step.given[-1:], session=session) for step in requests(messages)]
     [run] = read_runs([export(*steps)])
     assert told(run.conversation) == told(read_conversation(messages))
+
+
+def test_unrelated_requests_in_one_trace_stay_apart(export, policy):
+    steps = Step(0, [ASKED], refund("c1", 40)), Step(10, [user("Refund my order.")], refund("c2", 5))
+    assert verdicts(policy, export(*steps)) == [(40, "amount"), (5, "asked", "amount")]
 
 
 def test_a_summary_of_what_the_export_lacks_is_a_cut(export, policy):
@@ -181,6 +190,25 @@ def test_an_agent_that_takes_over_keeps_the_history(export, policy):
         "You are billing.",
     ]
     assert verdicts(policy, "export.json") == [(40,), (5, "once")]
+
+
+@pytest.mark.parametrize("dialect", [adk, vercel])
+def test_a_frameworks_own_attributes_in_a_download_from_tempo(policy, dialect):
+    retried = says("I will try again.", call("c2", "refund", id="A1", amount=39))
+    messages = [
+        *LOOKED_UP,
+        refund("c1", 40),
+        result("c1", "declined"),
+        retried,
+        result("c2", "refunded"),
+        says("Done."),
+    ]
+    failed = Step(12, WRITE, "declined", "refund", call_id="c1", error="Declined")
+    Path("tempo.json").write_text(json.dumps(tempo([otlp_span(s, dialect) for s in (failed, *requests(messages))])))
+    [run] = read_runs(["tempo.json"])
+    assert told(run.conversation) == told(read_conversation(messages))
+    assert {name: tool.schema for name, tool in read_tools(list(run.tools)).items()} == SCHEMAS
+    assert verdicts(policy, "tempo.json") == [(40,), (39,)]
 
 
 def _cut_input(span):

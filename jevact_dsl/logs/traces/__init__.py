@@ -76,7 +76,7 @@ def _name_of(record: Any) -> str:
 
 def _threads(group: Group) -> list[Thread]:
     """The first is named after the conversation, and any other also after its first span."""
-    joiners: dict[str, Joiner] = defaultdict(lambda: Joiner(group.name, group.repeating))
+    joiners: dict[str, Joiner] = defaultdict(lambda: Joiner(group.name, group.extents))
     tool_runs: dict[str, list[tuple[Span, ToolRun]]] = defaultdict(list)
     for span, scope in group.spans:
         if isinstance(span.content, ModelCall):

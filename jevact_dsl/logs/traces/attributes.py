@@ -3,7 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
-from jevact_dsl.logs.traces.payloads import decoded, model_call, tool_run
+from jevact_dsl.errors import InputError
+from jevact_dsl.logs.traces.payloads import decoded, model_call, tool_run, whole_json
 from jevact_dsl.logs.traces.span import Kind, ModelCall, Span, ToolRun, first_name
 
 Attributes = dict[str, Any]
@@ -20,10 +21,7 @@ _KIND = (
 )
 _MODEL_KINDS = ("chat", "completion", "text_completion", "generate_content", "llm", "generation")
 _INPUT = ("langfuse.observation.input", "gen_ai.input.messages", "gcp.vertex.agent.llm_request", "ai.prompt.messages")
-_OUTPUT = (
-    *("langfuse.observation.output", "gen_ai.output.messages", "gcp.vertex.agent.llm_response"),
-    *("ai.response.toolCalls", "ai.response.text"),
-)
+_OUTPUT = ("langfuse.observation.output", "gen_ai.output.messages", "gcp.vertex.agent.llm_response")
 _TOOLS = ("gen_ai.tool.definitions", "ai.prompt.tools", "langfuse.observation.metadata.tools")
 _TOOL_NAME = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
 _CALL_ID = (
@@ -97,10 +95,19 @@ def _model_call(attributes: Attributes, dropped: bool) -> ModelCall | None:
     settings = decoded(attributes.get("llm.invocation_parameters"))
     settings = settings if isinstance(settings, dict) else {}
     given = _first(attributes, _INPUT) or _side(lists["input"], attributes, "input.value", "gen_ai.prompt", dropped)
-    replied = _first(attributes, _OUTPUT)
+    replied = _first(attributes, _OUTPUT) or _vercel_reply(attributes)
     replied = replied or _side(lists["output"], attributes, "output.value", "gen_ai.completion", dropped)
     tools = _first(attributes, _TOOLS) or listed or settings.get("tools")
     return model_call(given, replied, attributes.get("gen_ai.system_instructions"), tools)
+
+
+def _vercel_reply(attributes: Attributes) -> list[Any]:
+    """Its text and its calls are in an attribute each."""
+    text = attributes.get("ai.response.text")
+    calls = whole_json(attributes.get("ai.response.toolCalls") or [], "its output")
+    if not isinstance(calls, list):
+        raise InputError("its `ai.response.toolCalls` are not a list")
+    return [text, *calls] if text else calls
 
 
 def _side(numbered: dict[int, Attributes], attributes: Attributes, key: str, other: str, dropped: bool) -> Any:

@@ -11,21 +11,21 @@ from typing import NamedTuple
 
 from jevact_dsl.conversation.fields import well_formed
 from jevact_dsl.logs.items import Item
-from jevact_dsl.logs.traces.span import ModelCall, Span, ToolRun
+from jevact_dsl.logs.traces.span import Extent, ModelCall, Span, ToolRun
 
 # Providers' call ids are longer. A mock's or a local server's, such as `call_0`, are in every conversation.
 _UNIQUE_ID = 16
 
 _TABLES = """
 CREATE TABLE spans (
-    trace, id, parent, session, start, finish, kind, size, replies, agent, repeats, continues, call, answer, file,
+    trace, id, parent, session, start, finish, kind, size, replies, agent, extent, continues, call, answer, file,
     UNIQUE (trace, id)
 );
 CREATE TABLE contents (span INTEGER PRIMARY KEY, data);
 CREATE TABLE offers (token, start, trace, finish, PRIMARY KEY (token, start, trace)) WITHOUT ROWID;
 CREATE TABLE homes (trace PRIMARY KEY, conversation) WITHOUT ROWID;
 CREATE TABLE conversations (name PRIMARY KEY, start) WITHOUT ROWID;
-CREATE TABLE members (conversation, finish, start, size, span, scope, agent, repeats,
+CREATE TABLE members (conversation, finish, start, size, span, scope, agent, extent,
     PRIMARY KEY (conversation, finish, start, size, span)) WITHOUT ROWID;
 """
 _BY_TRACE = """
@@ -48,7 +48,7 @@ class _Row(NamedTuple):
     size: int
     replies: bool
     agent: int | None
-    repeats: bool
+    extent: Extent | None
     continues: int | None
     """A token for its history up to the agent's last message."""
     call: int | None
@@ -63,8 +63,8 @@ class Group:
     """The model calls and tool runs of one conversation, sub-agents included."""
 
     name: str
-    repeating: set[int]
-    """The agents whose requests repeat the history. The others log only what is new."""
+    extents: set[tuple[int, Extent]]
+    """Each agent, with how its requests were seen to be logged."""
     spans: Iterator[tuple[Span, str]]
     """In the order they ended, each with the id of the tool span that it ran inside, or with nothing."""
 
@@ -86,17 +86,17 @@ class SpanStore:
         if self._database.execute(fuller, (span.trace, span.id, len(data))).fetchone():
             return
         offers: list[int] = []
-        facts: tuple[object, ...] = (False, None, False, None, None, None)
+        facts: tuple[object, ...] = (False, None, None, None, None, None)
         if isinstance(content, ModelCall):
             history = content.history
             spoke = max((at + 1 for at, item in enumerate(history) if item.role == "agent"), default=0)
             unique = [name for item in history for name in item.ids if len(name) >= _UNIQUE_ID]
             answer = _token([*history, *content.reply])
             links = _token(history[:spoke]) if spoke else None, hash(unique[-1]) if unique else None, answer
-            facts = (bool(content.reply), content.agent, content.repeats_history, *links)
+            facts = (bool(content.reply), content.agent, content.extent, *links)
             offers = [answer, *(hash(name) for item in content.reply for name in item.ids if name)]
         elif isinstance(content, ToolRun) and content.result.id:
-            facts = (False, None, False, None, hash(content.result.id), None)
+            facts = (False, None, None, None, hash(content.result.id), None)
         own = span.trace, span.id, span.parent, span.session, span.start, span.end, span.kind, len(data)
         insert = "INSERT OR REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         number = self._database.execute(insert, (*own, *facts, well_formed(file))).lastrowid
@@ -110,8 +110,8 @@ class SpanStore:
         for _, rows in groupby(self._database.execute(_BY_TRACE), itemgetter(1)):
             self._place([_Row(*row) for row in rows])
         for (name,) in self._database.execute("SELECT name FROM conversations ORDER BY start, name"):
-            agents = self._database.execute("SELECT agent FROM members WHERE conversation = ? AND repeats", (name,))
-            yield Group(name, {agent for (agent,) in agents}, self._members(name))
+            extents = "SELECT agent, extent FROM members WHERE conversation = ? AND extent IS NOT NULL"
+            yield Group(name, set(self._database.execute(extents, (name,))), self._members(name))
 
     def _members(self, conversation: str) -> Iterator[tuple[Span, str]]:
         """Where a coarse clock gives two requests the same time, the later one has the longer history."""
@@ -139,7 +139,7 @@ class SpanStore:
             if row.kind == "model" or sessions[row.id] in called:
                 latest = sessions[row.id] or home
             scope = next((outer.id for outer in _enclosing(row, by_id) if outer.kind == "tool"), "")
-            member = latest, row.end, row.start, row.size, row.number, scope, row.agent, row.repeats
+            member = latest, row.end, row.start, row.size, row.number, scope, row.agent, row.extent
             self._database.execute("INSERT INTO members VALUES (?, ?, ?, ?, ?, ?, ?, ?)", member)
             self._database.execute("INSERT OR IGNORE INTO conversations VALUES (?, ?)", (latest, row.start))
 

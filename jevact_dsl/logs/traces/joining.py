@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jevact_dsl.logs.items import Item
 from jevact_dsl.logs.thread import ROOT, Thread
-from jevact_dsl.logs.traces.span import ModelCall, Span
+from jevact_dsl.logs.traces.span import Extent, ModelCall, Span
 
 _SAID = ("user", "agent")
 
@@ -65,9 +65,9 @@ class _Request(NamedTuple):
 class Joiner:
     """Takes the model calls of one conversation, or of one sub-agent's task, in the order they ended."""
 
-    def __init__(self, conversation: str, repeating: set[int]) -> None:
+    def __init__(self, conversation: str, extents: set[tuple[int, Extent]]) -> None:
         self.threads: list[Followed] = []
-        self._conversation, self._repeating = conversation, repeating
+        self._conversation, self._extents = conversation, extents
         self._holders: dict[int | str, Followed] = {}
         """By an item's key or a call's id, the latest thread that has it."""
         self._latest: dict[int, Followed] = {}
@@ -134,9 +134,9 @@ class Joiner:
         if opening.role == "tool":
             followed = self._holders.get(opening.ids[0], followed)
         if followed and followed.last:
-            # One trace that names no conversation may hold many unrelated requests.
-            is_a_later_turn = span.trace != self._conversation
-            logs_only_news = call.agent not in self._repeating and span.start >= followed.last.end
+            # One trace that names no conversation may hold many unrelated requests, if each of them is whole.
+            is_a_later_turn = span.trace != self._conversation or (call.agent, "news") in self._extents
+            logs_only_news = (call.agent, "history") not in self._extents and span.start >= followed.last.end
             if opening.role in ("tool", "summary") or (logs_only_news and is_a_later_turn):
                 return followed
         self.threads.append(Followed(Thread(span.id, span.origin)))

@@ -37,7 +37,7 @@ def decoded(value: Any) -> Any:
 
 def model_call(given: Any, replied: Any, system: Any = None, tools: Any = None) -> ModelCall | None:
     """None if the messages were not recorded."""
-    request, reply = _whole(given, "its input"), _whole(replied, "its output")
+    request, reply = whole_json(given, "its input"), whole_json(replied, "its output")
     offered = [tools, *(tool_entries(body) for body in (request, reply) if isinstance(body, dict))]
     messages = _request_messages(request)
     # Langfuse's handler for LangChain lists each tool's definition as a tool's message.
@@ -63,7 +63,7 @@ def _awaits_results(item: Item) -> bool:
     return bool(item.calls) and not item.results
 
 
-def _whole(value: Any, what: str) -> Any:
+def whole_json(value: Any, what: str) -> Any:
     """A limit on the length of attributes cuts JSON off. Read as text, it would hide its calls."""
     if isinstance(value, str) and "".join(value[:40].split()).startswith(('[{"', '[[{"', '{"')):
         return parse_json(value, what)

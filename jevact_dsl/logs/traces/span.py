@@ -11,6 +11,8 @@ from jevact_dsl.errors import InputError
 from jevact_dsl.logs.items import Item
 
 Kind = Literal["model", "tool", "other"]
+Extent = Literal["history", "news"]
+"""Whether a request is logged with the history, or only with what is new."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -40,8 +42,11 @@ class ModelCall:
         return hash(frozenset(map(tool_name, self.tools)) or self.prompt)
 
     @property
-    def repeats_history(self) -> bool:
-        return any(item.role == "agent" for item in self.history[1:])
+    def extent(self) -> Extent | None:
+        """None for a request that could as well be the first of a conversation."""
+        if any(item.role == "agent" for item in self.history[1:]):
+            return "history"
+        return "news" if self.history and self.history[0].results else None
 
 
 def tool_name(definition: dict[str, Any]) -> str:
