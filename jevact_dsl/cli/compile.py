@@ -13,8 +13,8 @@ from jevact_dsl.authoring.compiler.file_model import FileModel
 from jevact_dsl.authoring.compiler.model import Model
 from jevact_dsl.authoring.compiler.output_folder import OutputFolder
 from jevact_dsl.cli.compile_output import file_pair, print_report, print_usage, print_waiting
-from jevact_dsl.cli.gate_options import now_option, tool_files_option
-from jevact_dsl.cli.logs import Logs
+from jevact_dsl.cli.gate_options import now_option
+from jevact_dsl.cli.logs import Logs, tool_files_option
 from jevact_dsl.cli.output import format_option, say, say_json, warn
 from jevact_dsl.cli.tune_output import print_tuned
 from jevact_dsl.errors import InputError
@@ -92,12 +92,13 @@ def command(
         raise InputError("--cache-price is part of the cost; add --price")
     engine = engine or (configured_engine() if logs else None)
     folder = OutputFolder(output, force=force)
-    compilation = Compilation.of(prose, tool_files, folder, now)
+    logged = Logs(logs, limits.COMPILE_RUNS)
+    with logged.tool_files(tool_files) as schemas:
+        compilation = Compilation.of(prose, schemas, folder, now)
     for name, tool in compilation.checks.tools.items():
         if tool.fault:
             warn(f"warning: {name}: {tool.fault}; until that is corrected it can only be a read")
     model = _model(llm, folder.cache, jobs, wait)
-    logged = Logs(logs, limits.COMPILE_RUNS)
     runs = list(logged.usable())
     if logs and not runs:
         raise InputError("the logs hold no usable run")

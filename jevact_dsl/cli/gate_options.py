@@ -1,6 +1,7 @@
 """The options of every command that judges."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import wraps
 from typing import TYPE_CHECKING, Any
@@ -28,15 +29,6 @@ def _read_tool_files(
 now_option = click.option(
     "--now", metavar="TIME", help="The clock, such as 2025-01-31T14:30; without a zone, in the policy's."
 )
-tool_files_option = click.option(
-    "--tools",
-    "tool_files",
-    required=True,
-    multiple=True,
-    metavar="FILE",
-    help="OpenAI, Anthropic or MCP tool schemas. May be repeated.",
-)
-"""For the commands that write a policy, which copy the files."""
 tools_option = click.option(
     "--tools",
     metavar="FILE",
@@ -72,6 +64,7 @@ class GateOptions:
         default_engine: str | None = "small",
         *,
         judge: "Judge | None" = None,
+        defer: bool = False,
         **settings: Any,
     ) -> "Gate":
         """`judge` takes the place of the engine. The default engine is not loaded for a policy that asks nothing."""
@@ -84,7 +77,7 @@ class GateOptions:
         needs_a_judge = bool(loaded.scopes) if self.reviewer else loaded.has_questions
         name = self.engine or configured_engine() or (default_engine if needs_a_judge else None)
         if judge is None and name and Arm.read(self.arm).needs_a_judge:
-            judge = load_judge(name)
+            judge = load_judge(name, defer=defer)
         reviewer: str | Judge | None = self.reviewer
         if self.record:
             from jevact_dsl.judge.recording import Recorder
@@ -94,6 +87,17 @@ class GateOptions:
                 reviewer = Recorder(load_judge(reviewer_name), f"{self.record}.reviewer")
             judge = Recorder(judge, self.record) if judge else None
         return Gate(loaded, judge, reviewer=reviewer, arm=self.arm, **{"tuning": self.tuning, **settings})
+
+    @contextmanager
+    def gate_for_one_check(self, policy: str, **settings: Any) -> "Iterator[Gate]":
+        """Its model is loaded only if a question is put. If that fails, the check stops before anything is stored."""
+        from jevact_dsl.judge.wrappers import DeferredLoadError
+
+        try:
+            with self.gate(policy, defer=True, **settings) as gate:
+                yield gate
+        except DeferredLoadError as failure:
+            raise failure.error from None
 
 
 def gate_options(command: Callable[..., Any]) -> Callable[..., Any]:

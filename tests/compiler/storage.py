@@ -129,7 +129,8 @@ class Desk:
 
     def once(self, *options, llm=None):
         llm = llm or f"files:{self.folder / 'prompts'}"
-        return self.jevact("compile", self.prose, "--tools", self.tools, "--llm", llm, "-o", self.out, *options)
+        tools = ["--tools", self.tools] if self.tools else []
+        return self.jevact("compile", self.prose, *tools, "--llm", llm, "-o", self.out, *options)
 
     def compile(self, script=None, *options):
         """One run with `--wait`, in which each answer comes at once. The result has the JSON as `.report`."""

@@ -9,6 +9,7 @@ from jevact_dsl import load_policy
 from jevact_dsl.judge.tuning import load_tuning
 from tests.compiler.storage import PROSE, RUNS, SHOWN, TOOLS, UPGRADE, Script, name_of, resize, run
 from tests.engines.mock_server import mock_server
+from tests.logs.exports import FORMATS, requests
 
 RESIZE, UPGRADE_PROJECT = "write.resize_volume", "write.upgrade_project"
 
@@ -27,6 +28,15 @@ def test_a_compile_takes_three_rounds_and_gives_a_working_policy(desk):
     assert verdict_on(desk, *SHOWN, resize(100)) == []
     assert desk.jevact("test", desk.out).exit_code == 0
     assert not load_policy(desk.out).warnings
+
+
+def test_the_tool_schemas_may_come_from_an_export(desk):
+    desk.tools = None
+    assert "the logs hold no tool schemas" in desk.once("--logs", desk.logs).stderr
+    desk.logs.write_text(FORMATS["langsmith"](requests(run(*SHOWN, resize(100))["messages"], tools=TOOLS)))
+    assert desk.compile(None, "--logs", desk.logs).exit_code == 0
+    assert verdict_on(desk, *SHOWN, resize(101)) == ["within_limit"]
+    assert desk.rounds("--logs", desk.logs) == []
 
 
 def test_waiting_lists_each_prompt_with_its_answer_and_writes_no_policy(desk):
