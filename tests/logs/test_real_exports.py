@@ -81,7 +81,7 @@ def test_an_agent_that_had_no_gate(recorded, case):
     "case",
     [
         *("pydantic-ai", "openinference-chat", "openinference-agents", "openinference-langchain", "openllmetry-chat"),
-        *("langfuse-ungated", "langsmith-ungated", "langsmith-chat"),
+        *("langfuse-ungated", "langsmith-ungated", "langsmith-chat", "langfuse-langchain", "langsmith-langchain"),
     ],
 )
 def test_the_tool_schemas_are_found(recorded, case):

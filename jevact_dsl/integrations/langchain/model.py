@@ -62,6 +62,14 @@ class GatedChatModel(BaseChatModel):
     def _llm_type(self) -> str:
         return "jevact"
 
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        """Tracers take the tools that a model was offered from here."""
+        tools = self.tools or getattr(self.runnable, "kwargs", {}).get("tools") or ()
+        # A provider's own tool is a dict that LangChain may not be able to convert.
+        offered = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools]
+        return {"tools": offered} if offered else {}
+
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> "GatedChatModel":
         structured = kwargs.pop("ls_structured_output_format", None)
         names = [convert_to_openai_tool(tool)["function"]["name"] for tool in tools] if structured else []
