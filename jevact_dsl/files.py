@@ -81,16 +81,18 @@ def read_json(path: str | Path, limit: int = limits.JSON_BYTES) -> Any:
     return parse_json(read_bytes(path, limit), str(path))
 
 
-def write_text(path: str | Path, text: str) -> None:
+def write_text(path: str | Path, text: str, *, private: bool = False) -> None:
     """Replaces the file with the text in UTF-8, or leaves it as it was."""
-    with StagedFiles() as files:
+    with StagedFiles(private=private) as files:
         files.write(path, text)
 
 
 class StagedFiles:
     """Text files that are written under temporary names, and take their own only if the `with` block ends well."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, private: bool = False) -> None:
+        """With `private`, a new file is its owner's alone. One that is replaced keeps its rights."""
+        self._mode = 0o600 if private else 0o666
         self._streams: dict[Path, TextIO] = {}
         self._temporary: dict[Path, Path] = {}
         self._cleanup = ExitStack()
@@ -123,7 +125,8 @@ class StagedFiles:
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         temporary = self._temporary[path] = path.resolve().with_name(f".jevact-{os.urandom(8).hex()}.partial")
         self._cleanup.callback(temporary.unlink, missing_ok=True)
-        stream = self._cleanup.enter_context(temporary.open("x", encoding="utf-8", errors="replace"))
+        temporary.touch(self._mode, exist_ok=False)
+        stream = self._cleanup.enter_context(temporary.open("w", encoding="utf-8", errors="replace"))
         if path.exists():
             temporary.chmod(stat.S_IMODE(path.stat().st_mode))
         return stream

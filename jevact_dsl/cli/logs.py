@@ -1,6 +1,7 @@
 """What the commands that go through logs share: options, progress, and reporting the runs that cannot be used."""
 
 import pickle
+import stat
 import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -105,6 +106,11 @@ class Logs:
             if output.resolve() in taken or (output.is_file() and not _is_empty_or_opens(output, opening)):
                 raise InputError(f"writing {output} would overwrite a file of another kind; choose another name")
             taken.add(output.resolve())
+
+    def are_private(self) -> bool:
+        """Whether only its owner can read one of the files. What quotes them should then be kept the same way."""
+        files = [Path(file) for files in log_files(self.paths).values() for file in files if file != STDIN]
+        return any(file.is_file() and not file.stat().st_mode & (stat.S_IRGRP | stat.S_IROTH) for file in files)
 
     def with_tools(self, policy: Policy) -> Policy:
         """The policy with the logs' tool schemas, if it has none of its own. Call it before going through the runs."""

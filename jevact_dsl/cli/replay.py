@@ -20,7 +20,7 @@ from jevact_dsl.evaluation.quota_use import fresh_store
 from jevact_dsl.evaluation.replay.findings import Findings, NamedGate
 from jevact_dsl.evaluation.replay.listing import Listed, worth_a_look
 from jevact_dsl.evaluation.replay.replaying import Replayed, replay_runs
-from jevact_dsl.files import STDIN, StagedFiles
+from jevact_dsl.files import STDIN, StagedFiles, write_text
 from jevact_dsl.language import Policy, load_policy
 
 _TOOL_FILES = "jevact.tool_files"
@@ -78,12 +78,13 @@ def command(
         [(None if decisions == "-" else decisions, '{"version": 1, "run": '), (report, "<!doctype html>\n<!-- jevact")],
         options.record,
     )
+    private = logs.are_private()
     listed: list[Listed] = []
     with ExitStack() as stack:
         findings = _findings(stack, policy, logs, options, against, compare, for_report=report is not None)
         if sample and any(gate.policy.has_quotas for gate in findings.gates):
             warn("warning: quotas count only the calls in the sample, so they stop less than in the whole logs")
-        files = stack.enter_context(StagedFiles())
+        files = stack.enter_context(StagedFiles(private=private))
         replayed = replay_runs(findings.gates, marks.apply(logs.runs), now=now, context=context, jobs=jobs)
         for found in logs.follow(replayed):
             findings.add(found)
@@ -95,10 +96,11 @@ def command(
                 files.write(decisions, _decision_lines(found))
     settings = settings_of(findings.tally, options, now, sample, seed)
     if report:
-        from jevact_dsl.evaluation.report.page import write_report
+        from jevact_dsl.evaluation.report.page import report_page
 
         add_test = _add_test_command(policy, findings.tally.policy, runs, options, now, context)
-        write_report(report, findings, settings=settings, problems=logs.problems, marks=marks, command=add_test)
+        page = report_page(findings, settings=settings, problems=logs.problems, marks=marks, command=add_test)
+        write_text(report, page, private=private)
     if decisions != "-" and as_json:
         listing = {"listed": [each._asdict() for each in listed]} if with_list else {}
         say_json({**findings.to_dict(), **listing, "marks": marks.to_dict(), "problems": logs.problems_as_dicts()})

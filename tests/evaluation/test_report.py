@@ -214,3 +214,13 @@ def test_a_whole_corpus_fits_in_a_small_page(jevact, shared, tmp_path):
     assert "leaves out" not in page.text
     assert [(address, len(page.listed(address))) for address, _ in page.links] == page.links
     assert path.stat().st_size < 4_000_000
+
+
+@pytest.mark.parametrize("is_private", [True, False])
+def test_what_quotes_a_private_log_is_private(jevact, tmp_path, is_private):
+    log, report, decisions, usual = write_runs(tmp_path, [run(refund(80))]), *(tmp_path / name for name in "abc")
+    log.chmod(0o600 if is_private else 0o644)
+    usual.touch(0o600 if is_private else 0o666)
+    options = "--engine", "none", "--report", report, "--decisions", decisions
+    assert jevact("replay", write_policy(tmp_path, CODE_ONLY), log, *options).exit_code == 0
+    assert report.stat().st_mode == decisions.stat().st_mode == usual.stat().st_mode

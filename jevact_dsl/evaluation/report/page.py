@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from importlib.resources import files
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -21,7 +20,6 @@ from jevact_dsl.evaluation.report.columns import rule_tables, tool_columns
 from jevact_dsl.evaluation.report.contents import Contents
 from jevact_dsl.evaluation.report.plots import comparison_plots, scores_plot
 from jevact_dsl.evaluation.report.tags import BAD_LABELS, KINDS, TagCounts
-from jevact_dsl.files import write_text
 from jevact_dsl.logs.runs import Problem
 
 _ROWS_LISTED = 1000
@@ -44,15 +42,14 @@ _TERMS = {
 }
 
 
-def write_report(
-    path: str | Path,
+def report_page(
     findings: Findings,
     *,
     settings: Sequence[str],
     problems: Sequence[Problem],
     marks: Marks,
     command: Sequence[str] = (),
-) -> None:
+) -> str:
     """`settings` are phrases that say how the replay was made.
 
     `command` makes a policy test once the page has added a decision's id to it.
@@ -69,7 +66,7 @@ def write_report(
         "rules": _rules_by_tool(tally, contents),
     }
     unanswered = tally.unanswered_rules
-    page = (
+    return (
         _templates()
         .get_template("page.html")
         .render(
@@ -96,7 +93,6 @@ def write_report(
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
     )
-    write_text(path, page)
 
 
 def _templates() -> Environment:
