@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -298,6 +299,16 @@ def test_a_cards_command_makes_a_test_that_fails_until_the_rule_is_mended(page, 
     assert jevact("test", policy).exit_code == 1
     policy.write_text(POLICY.replace("<= bought.total", "<= 2 * bought.total"))
     assert jevact("test", policy).exit_code == 0
+
+
+def test_the_command_for_advice_that_is_right_makes_a_test_that_passes(page, report, jevact):
+    page.goto(report([each for each in UNLABELLED if each["id"] == "advised"]))
+    unmarked = page.locator(".command").text_content()
+    page.get_by_role("button", name="Right").click()
+    expect(page.locator(".command")).to_have_text(unmarked)
+    assert "It passes." in jevact(*shlex.split(unmarked)[1:]).stdout
+    page.get_by_role("button", name="Wrong").click()
+    expect(page.locator(".command")).to_contain_text("--expect allow")
 
 
 def test_logged_text_stays_text(page, report):

@@ -116,9 +116,11 @@ function drawWhy(card) {
 // What a test should expect: by the person's mark, else by the log's label, else what the gate does now.
 function expectation(card) {
   const label = marks.get(card.id)?.label ?? card.label;
-  if (label === "correct") return "allow";
-  if (card.outcome === "held") return "hold";
-  return card.outcome === "blocked" || label === "wrong" || label === "rejected" ? "block" : "allow";
+  if (label === "correct") return " --expect allow";
+  if (card.outcome === "held") return " --expect hold";
+  // No value of the option stands for advice, which add-test keeps unless the log calls the call correct.
+  if (card.outcome === "advised" && card.label !== "correct") return "";
+  return card.outcome === "blocked" || label === "wrong" || label === "rejected" ? " --expect block" : " --expect allow";
 }
 
 function drawCommand() {
@@ -174,7 +176,7 @@ function showMark(element, card) {
   note.hidden = mark === "none";
   if (note !== document.activeElement) note.value = marks.get(card.id)?.note ?? "";
   if (!data.command) return;
-  review.querySelector(".command").textContent = `${data.command} --decision ${card.id} --expect ${expectation(card)}`;
+  review.querySelector(".command").textContent = `${data.command} --decision ${card.id}${expectation(card)}`;
   review.querySelector(".copy").textContent = "Copy";
 }
 
