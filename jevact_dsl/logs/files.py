@@ -38,7 +38,7 @@ class Problem:
 
 @dataclass(frozen=True, slots=True)
 class Broken(Problem):
-    """A part of an export or a transcript that cannot be used. The rest of its conversation is still read."""
+    """A loss that is not counted in runs, but in spans, lines or files."""
 
     unit: str = "line"
     count: int = 1

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from jevact_dsl.conversation.fields import kind_of, quoted
-from jevact_dsl.logs.files import Entry, Problem
+from jevact_dsl.logs.files import Broken, Entry, Problem
 from jevact_dsl.logs.run_format import holds_runs
 
 UNKNOWN_MESSAGE = "; jevact reads these formats"
@@ -47,12 +47,12 @@ def _first_record(value: Any) -> Any:
 def unread(first: Entry | None, problems: list[Problem]) -> Problem | None:
     """For a file of which nothing was understood, from its first JSON value and all that went wrong."""
     if first and (look := known_look(first.value)):
-        return Problem(first.file, None, f"it looks like {look}; {_READ}")
+        return _foreign(first.file, look)
     if not problems:
         return None
     file, line, cause = problems[0].file, problems[0].line, problems[0].message
     if look := _SUFFIXES.get(Path(file.lower().removesuffix(".gz")).suffix):
-        return Problem(file, None, f"it looks like {look}; {_READ}")
+        return _foreign(file, look)
     if len(problems) == 1 and (first is None or holds_runs(first.value)):
         return problems[0]
     record = _first_record(first.value) if first else None
@@ -61,4 +61,8 @@ def unread(first: Entry | None, problems: list[Problem]) -> Problem | None:
     else:
         look = f"JSON that starts with {kind_of(record)}" if first else "something other than JSON"
     where = f"line {line}: " if line else ""
-    return Problem(file, None, f"it looks like {look} ({where}{cause.partition(UNKNOWN_MESSAGE)[0]}); {_READ}")
+    return _foreign(file, f"{look} ({where}{cause.partition(UNKNOWN_MESSAGE)[0]})")
+
+
+def _foreign(file: str, look: str) -> Problem:
+    return Broken(file, None, f"it looks like {look}; {_READ}", "file")

@@ -118,6 +118,12 @@ def test_a_format_that_is_not_read_gets_one_message(policy, name, text, look):
     assert "Langfuse" in message
 
 
+def test_a_file_that_is_not_read_is_not_counted_as_one_run(policy, jevact):
+    Path("a.jsonl").write_text(lines([SHAREGPT] * 5))
+    done = jevact("replay", policy, "a.jsonl", "-", "--engine", "none", stdin=lines([MESSAGES]))
+    assert "1 file could not be used" in done.stderr
+
+
 def test_spans_of_no_model_get_one_message(policy):
     Path("a.jsonl").write_text(lines(otlp([otlp_span(step, lambda _: {"url": "/"})]) for step in steps(3)))
     assert verdicts(policy, "a.jsonl") == ["a.jsonl: none of its spans is a call of a model"]
