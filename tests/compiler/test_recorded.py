@@ -7,8 +7,6 @@ compile that folder with `--llm files:DIR`, and put DIR/*.answer.md in the place
 import json
 from pathlib import Path
 
-import pytest
-
 from tests.compiler import payments_desk
 from tests.compiler.storage import Script, name_of
 
@@ -21,7 +19,6 @@ class Recording(Script):
         return self.answers[name]
 
 
-@pytest.mark.skipif(not ANSWERS, reason="no compile is recorded")
 def test_a_models_answers_give_a_policy_that_passes_its_tests_and_enforces_the_prose(desk):
     answers = {name_of(path): path.read_text(encoding="utf-8") for path in ANSWERS}
     assert len(answers) == len(ANSWERS), "the folder holds answers from more than one compile"
