@@ -1,6 +1,7 @@
 """Reads each message of a live conversation once, however often the whole conversation is checked."""
 
 import threading
+from array import array
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -36,13 +37,14 @@ class _Reading:
     turns: tuple[Turn, ...] = ()
     marks: list[Mark | None] = field(default_factory=list)
     snapshots: list[Any] = field(default_factory=list)
-    hints: list[int] = field(default_factory=list)
-    sizes: list[int] = field(default_factory=list)
+    # Arrays, since each read copies them, and a list's copy must visit every element.
+    hints: "array[int]" = field(default_factory=lambda: array("q"))
+    sizes: "array[int]" = field(default_factory=lambda: array("q"))
     """Running totals of the estimated bytes."""
 
     @property
     def estimate(self) -> int:
-        return sum(self.sizes[-1:])
+        return self.sizes[-1] if self.sizes else 0
 
 
 @dataclass(eq=False, slots=True)
@@ -82,7 +84,7 @@ class ConversationCache:
         new = _continued(old, same, messages, hints)
         with self._lock:
             entry = self._keep(entry, old, same, new)
-        self._account(entry, new.estimate - sum(new.sizes[:same][-1:]))
+        self._account(entry, new.estimate - (new.sizes[same - 1] if same else 0))
         return Conversation(new.turns)
 
     def _account(self, current: _Entry | None, new_bytes: int) -> None:

@@ -17,7 +17,7 @@ from jevact_dsl.language.functions.comparison import (
 )
 from jevact_dsl.language.functions.signature import Function, Overload, require_elements
 from jevact_dsl.language.runtime.frame import Frame
-from jevact_dsl.language.runtime.values import EXACT, NoResult, Value, all_known
+from jevact_dsl.language.runtime.values import EXACT, NoResult, Unknown, Value, all_known
 from jevact_dsl.language.syntax.diagnostics import Code, Mistake
 from jevact_dsl.language.typecheck.types import NUMBER, Type, join, join_loosely, list_of, tuple_of
 
@@ -30,7 +30,9 @@ def _sum_type(values: Type) -> Type:
 
 def _sum(frame: Frame, values: Values) -> Value:
     frame.spend(len(values))
-    types = set(map(type, all_known(values)))
+    types = set(map(type, values))
+    if Unknown in types:
+        all_known(values)
     if types == {timedelta}:
         return sum(values, timedelta())
     if not types <= {int, Decimal}:
