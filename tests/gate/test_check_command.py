@@ -88,7 +88,7 @@ def test_quick_commands_import_no_model_library(tmp_path):
     ]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in result.stderr.splitlines()}
-    assert "lark" in imported
+    assert "pydantic" in imported
     assert not imported & {"torch", "transformers", "numpy", "onnxruntime", "openai", "rich", "jinja2", "opentelemetry"}
 
 

@@ -7,8 +7,9 @@ from jevact_dsl.language.policy.spec import PolicySpec
 from jevact_dsl.language.runtime.expression import Expression
 from jevact_dsl.language.runtime.notice import NOTICE_INPUTS, Notice
 from jevact_dsl.language.syntax.diagnostics import Code, Mistake, nearest
-from jevact_dsl.language.syntax.parser import parse_expression, split_template
+from jevact_dsl.language.syntax.parser import parse_expression
 from jevact_dsl.language.syntax.source import Fragment, Span
+from jevact_dsl.language.syntax.templates import split_template
 from jevact_dsl.language.typecheck.checker import TypeChecker
 from jevact_dsl.language.typecheck.scope import NameScope
 from jevact_dsl.language.typecheck.types import STR

@@ -7,8 +7,9 @@ from datetime import tzinfo
 
 from jevact_dsl.language.syntax.diagnostics import Code, DiagnosticReport, Mistake
 from jevact_dsl.language.syntax.nodes import Node
-from jevact_dsl.language.syntax.parser import parse_expression, split_template
+from jevact_dsl.language.syntax.parser import parse_expression
 from jevact_dsl.language.syntax.source import Span
+from jevact_dsl.language.syntax.templates import split_template
 from jevact_dsl.language.syntax.yaml_document import Document
 
 Use = tuple[str, str]
