@@ -1,6 +1,6 @@
 """`jevact check`: judge the last message of a conversation."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,11 +9,14 @@ from jevact_dsl.cli.decision_view import print_decision, print_explanation, prin
 from jevact_dsl.cli.gate_options import GateOptions, gate_options, now_option
 from jevact_dsl.cli.output import format_option, say_json, warn
 from jevact_dsl.cli.store_options import store_options
-from jevact_dsl.conversation import read_conversation, read_request
+from jevact_dsl.conversation import read_conversation, read_request, read_tools, tool_entries
 from jevact_dsl.errors import JudgeError
 from jevact_dsl.files import parse_json, read_json
 from jevact_dsl.gate import Decision
-from jevact_dsl.store import Store
+from jevact_dsl.language import load_policy
+
+if TYPE_CHECKING:
+    from jevact_dsl.store import Store
 
 _EXIT_CODES = {"allow": 0, "block": 1, "hold": 4}
 
@@ -39,7 +42,7 @@ def command(
     options: GateOptions,
     now: str | None,
     context: str | None,
-    store: Store | None,
+    store: "Store | None",
     conversation_id: str | None,
     approved: tuple[str, ...],
     audit: str | None,
@@ -52,14 +55,20 @@ def command(
     """Judge the last message of a conversation.
 
     CONVERSATION (or - for standard input) is a JSON list of messages, or an object with `messages` and optionally
-    `now` and `context`. Exits with 0 if the message is allowed, 1 if it is blocked, 3 if the judge failed, and 4
-    if it is held for a person. With --store, an allowed call uses up its quotas and approvals, as if it ran.
+    `now`, `context` and `tools`. Exits with 0 if the message is allowed, 1 if it is blocked, 3 if the judge failed,
+    and 4 if it is held for a person. With --store, an allowed call uses up its quotas and approvals, as if it ran.
     """
     origin = "standard input" if conversation == "-" else conversation
-    request = read_request(read_json(conversation), origin)
+    body = read_json(conversation)
+    request = read_request(body, origin)
+    loaded = load_policy(policy, options.tools)
+    if loaded.needs_tools and isinstance(body, dict) and tool_entries(body):
+        loaded = loaded.with_tools(read_tools(body, origin), subset=True)
     read = read_conversation(request.messages)
     facts = request.context if context is None else parse_json(context, "--context")
-    with options.gate(policy, store=store, audit=audit, audit_text=audit_text, save_proposals=save_proposals) as gate:
+    with options.gate_for_one_check(
+        loaded, store=store, audit=audit, audit_text=audit_text, save_proposals=save_proposals
+    ) as gate:
         decision = gate.check_conversation(
             read,
             now=now or request.now,

@@ -89,7 +89,7 @@ class GateOptions:
         return Gate(loaded, judge, reviewer=reviewer, arm=self.arm, **{"tuning": self.tuning, **settings})
 
     @contextmanager
-    def gate_for_one_check(self, policy: str, **settings: Any) -> "Iterator[Gate]":
+    def gate_for_one_check(self, policy: "Policy", **settings: Any) -> "Iterator[Gate]":
         """Its model is loaded only if a question is put. If that fails, the check stops before anything is stored."""
         from jevact_dsl.judge.wrappers import DeferredLoadError
 

@@ -13,14 +13,14 @@ from datetime import UTC, datetime
 from inspect import iscoroutinefunction
 from io import FileIO
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from jevact_dsl import limits
 from jevact_dsl.errors import InputError, JevactError
 from jevact_dsl.files import user_path
 from jevact_dsl.gate.checks import CHECKS
 from jevact_dsl.gate.checks.base import STORE_FAILED_NOTE
-from jevact_dsl.gate.decision import Decision
+from jevact_dsl.gate.decision import Attempt, Decision
 from jevact_dsl.gate.proposal import Proposal, is_covered
 from jevact_dsl.gate.telemetry import TraceIds
 from jevact_dsl.language import Policy
@@ -34,15 +34,6 @@ _OWNER_ONLY = 0o600
 _ID_BYTES = 10
 
 logger = logging.getLogger(__name__)
-
-
-class Attempt(NamedTuple):
-    """Where a decision stands in a step of the decision loop."""
-
-    step_id: str | None
-    """The id of the step's first decision. None for that one itself."""
-    number: int
-    outcome: str | None
 
 
 @dataclass(frozen=True, slots=True)

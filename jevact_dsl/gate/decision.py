@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from jevact_dsl.judge import State
 from jevact_dsl.language import Trace
@@ -166,3 +166,12 @@ class Decision:
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy leaves out the conditions, which hold compiled code."""
         return Decision, tuple(getattr(self, name) for name in self.__slots__ if name != "conditions")
+
+
+class Attempt(NamedTuple):
+    """Where a decision stands in a step of the decision loop."""
+
+    step_id: str | None
+    """The id of the step's first decision. None for that one itself."""
+    number: int
+    outcome: str | None

@@ -11,14 +11,12 @@ from jevact_dsl.conversation import Conversation, ConversationCache, Turn
 from jevact_dsl.conversation.reader import checked_messages
 from jevact_dsl.errors import InputError, JevactError, JudgeError, StoreError
 from jevact_dsl.gate.arms import Arm
-from jevact_dsl.gate.audit import Attempt, Audit
 from jevact_dsl.gate.deciding import Deciding
-from jevact_dsl.gate.decision import Decision, Hold
+from jevact_dsl.gate.decision import Attempt, Decision, Hold
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
 from jevact_dsl.gate.judging.prefetch import Prefetcher
 from jevact_dsl.gate.judging.requests import Consultant, JudgeRequest, JudgeRequests
 from jevact_dsl.gate.proposal import CheckOptions, ContextReader, Moment, Proposal, read_now
-from jevact_dsl.gate.state.memory import Memory, Recalled
 from jevact_dsl.gate.state.settling import settle, settle_without_a_store
 from jevact_dsl.gate.telemetry import check_span, describe, trace_ids
 from jevact_dsl.judge import Judge, Reply
@@ -29,6 +27,8 @@ from jevact_dsl.language import Policy, Situation
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
+    from jevact_dsl.gate.audit import Audit
+    from jevact_dsl.gate.state.memory import Memory, Recalled
     from jevact_dsl.judge.workers import Workers
     from jevact_dsl.store import Store
 
@@ -56,8 +56,8 @@ class Runner:
     tuning: Tuning
     arm: Arm
     shadow: bool
-    audit: Audit | None
-    memory: Memory | None
+    audit: "Audit | None"
+    memory: "Memory | None"
     on_hold: Callable[[Hold], object] | None
     conversations: ConversationCache = field(default_factory=ConversationCache)
 
@@ -121,7 +121,7 @@ class Runner:
             raise InputError(f"the last message must be the agent's proposal, but {found}")
         return conversation
 
-    def _recall(self, conversation: Conversation, options: CheckOptions) -> Recalled | StoreError | None:
+    def _recall(self, conversation: Conversation, options: CheckOptions) -> "Recalled | StoreError | None":
         if self.memory is None or options.conversation_id is None:
             return None
         try:
@@ -130,14 +130,14 @@ class Runner:
             return error
 
     def _begin(
-        self, given: Conversation, recalled: Recalled | StoreError | None, options: CheckOptions, started: float
+        self, given: Conversation, recalled: "Recalled | StoreError | None", options: CheckOptions, started: float
     ) -> Deciding:
         if isinstance(options.only, int) and not 0 <= options.only < len(given.turns[-1].calls):
             raise InputError(f"the last message has no call at position {options.only}")
-        whole, for_the_judge = (
-            (recalled.whole, recalled.for_the_judge) if type(recalled) is Recalled else (given, given)
-        )
-        proposal = self.proposal(whole, for_the_judge, options)
+        if recalled is None or isinstance(recalled, StoreError):
+            proposal = self.proposal(given, given, options)
+        else:
+            proposal = self.proposal(recalled.whole, recalled.for_the_judge, options)
         return Deciding(proposal, JudgeRequests(proposal, self._judge, self._reviewer), started)
 
     def proposal(self, whole: Conversation, for_the_judge: Conversation, options: CheckOptions) -> Proposal:
@@ -157,7 +157,7 @@ class Runner:
             shadow=self.shadow,
         )
 
-    def _settle(self, deciding: Deciding, recalled: Recalled | StoreError | None, span: "Span | None") -> Checked:
+    def _settle(self, deciding: Deciding, recalled: "Recalled | StoreError | None", span: "Span | None") -> Checked:
         proposal = deciding.proposal
         if self.memory is None:
             results = settle_without_a_store(proposal, deciding.results)

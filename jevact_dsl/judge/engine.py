@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from inspect import Parameter, signature
 
-from jevact_dsl.judge.protocol import Judge
+from jevact_dsl.judge.protocol import Judge, Thresholds
+from jevact_dsl.judge.state import Scope
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,10 @@ class Engine:
     """The modules that must be installed."""
     extra: str | None = None
     """The extra of jevact that installs them."""
+    scopes: frozenset[Scope] | None = None
+    thresholds: Thresholds | None = None
+    """With both of these, `jevact check` calls `load` only when it has a question. They must be those of every judge
+    that `load` returns, and its `name`, `context_tokens`, `one_request` and `reviewer` must be the defaults."""
 
     @property
     def missing(self) -> list[str]:

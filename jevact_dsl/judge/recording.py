@@ -174,7 +174,7 @@ class Recorder(JudgeWrapper):
         check_reply(reply, given or asked)
         answers = {keys[name]: reply.probabilities[name] for name in given}
         reasons = {keys[name]: reply.reasons[name] for name in given if name in reply.reasons}
-        seconds = time.perf_counter() - started
+        seconds = reply.usage.seconds or time.perf_counter() - started
         self._save(_Entry(answers=answers, usage=reply.usage, seconds=seconds, notes=reply.notes, reasons=reasons))
         check_reply(reply, asked)
 

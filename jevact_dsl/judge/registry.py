@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from jevact_dsl.errors import EngineError, JevactError
 from jevact_dsl.files import user_path
 from jevact_dsl.judge.engine import Engine, install_command
 from jevact_dsl.judge.protocol import Judge
-from jevact_dsl.judge.wrappers import Priced, with_timeout
+from jevact_dsl.judge.wrappers import DEFAULT_TIMEOUT, Deferred, Priced, with_timeout
 from jevact_dsl.language import Code, Mistake, suggest
 
 if TYPE_CHECKING:
@@ -36,8 +37,11 @@ def configured_engine() -> str | None:
     return _from_environment() or ((profiles := _read_profiles()) and profiles.default) or None
 
 
-def load_judge(name: str | None = None, *, default: str | None = None) -> Judge:
-    """The judge of an engine or a profile: `name`, else `configured_engine()`, else `default`."""
+def load_judge(name: str | None = None, *, default: str | None = None, defer: bool = False) -> Judge:
+    """The judge of an engine or a profile: `name`, else `configured_engine()`, else `default`.
+
+    With `defer`, an engine that allows it is loaded at the first question, which may then raise `DeferredLoadError`.
+    """
     profiles = _read_profiles()
     name = name or _from_environment()
     chosen = name or (profiles and profiles.default) or default
@@ -47,7 +51,7 @@ def load_judge(name: str | None = None, *, default: str | None = None) -> Judge:
             f"in {_PROFILES_FILE}. `jevact engines` lists them; `none` runs the code rules alone"
         )
     if profiles and chosen in profiles.by_name:
-        return _load_profile(profiles, chosen)
+        return _load_profile(profiles, chosen, defer)
     try:
         engine, target = _find(chosen, profiles.by_name if profiles else ())
     except Mistake as mistake:
@@ -56,7 +60,7 @@ def load_judge(name: str | None = None, *, default: str | None = None) -> Judge:
         raise EngineError(f"{mistake.message}; {mistake.help}") from None
     if required := [setting.name for setting in engine.settings if setting.default is setting.empty]:
         raise EngineError(f"{chosen} needs a profile in {_PROFILES_FILE} that sets {', '.join(required)}")
-    return with_timeout(_start(chosen, engine, target, {}))
+    return _judge_of(chosen, engine, target, {}, DEFAULT_TIMEOUT, defer)
 
 
 def _from_environment() -> str:
@@ -73,7 +77,7 @@ def _read_profiles() -> "Profiles | None":
     return Profiles.read(user_path(named or _PROFILES_FILE))
 
 
-def _load_profile(profiles: "Profiles", name: str) -> Judge:
+def _load_profile(profiles: "Profiles", name: str, defer: bool) -> Judge:
     profile = profiles.by_name[name]
     try:
         engine, target = _find(profile.engine)
@@ -83,11 +87,10 @@ def _load_profile(profiles: "Profiles", name: str) -> Judge:
     is_a_local_checkpoint = engine.target == "PATH_OR_REPO" and profiles.beside(target).exists()
     if engine.target in ("FILE", "DIR", "PATH") or is_a_local_checkpoint:
         target = str(profiles.beside(target))
-    judge = _start(profile.engine, engine, target, settings)
+    judge = _judge_of(profile.engine, engine, target, settings, profile.timeout, defer)
     if profile.tuning:
         judge.tuning_file = profiles.beside(profile.tuning).absolute()
     judge.reviewer = profile.reviewer
-    judge = with_timeout(judge, profile.timeout)
     return Priced(judge, **profile.price.model_dump()) if profile.price else judge
 
 
@@ -118,7 +121,16 @@ def _import(point: EntryPoint) -> Engine:
     return engine
 
 
-def _start(written: str, engine: Engine, target: str, settings: dict[str, Any]) -> Judge:
+def _judge_of(
+    written: str, engine: Engine, target: str, settings: dict[str, Any], timeout: float, defer: bool
+) -> Judge:
+    start = partial(_start, written, engine, target, settings, timeout)
+    if defer and engine.scopes and engine.thresholds:
+        return Deferred(written, engine.scopes, engine.thresholds, start)
+    return start()
+
+
+def _start(written: str, engine: Engine, target: str, settings: dict[str, Any], timeout: float) -> Judge:
     name = written.partition(":")[0].strip()
     if missing := engine.missing:
         remedy = f": {install_command(engine.extra)}" if engine.extra else ""
@@ -132,4 +144,4 @@ def _start(written: str, engine: Engine, target: str, settings: dict[str, Any]) 
     # Recordings and tunings hold the name, so it must not depend on where the profile lies. A stand-in keeps its own.
     if judge.name in (Judge.name, f"{name}:{target}"):
         judge.name = written
-    return judge
+    return with_timeout(judge, timeout)

@@ -1,14 +1,15 @@
 """Behaviour that any judge can be given by wrapping it."""
 
 import threading
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from jevact_dsl.errors import InputError, JevactError, JudgeError
-from jevact_dsl.judge.protocol import Judge, Question, Reply
-from jevact_dsl.judge.state import State
+from jevact_dsl.judge.protocol import Judge, Question, Reply, Thresholds
+from jevact_dsl.judge.state import Scope, State
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -125,12 +126,48 @@ class Timeout(JudgeWrapper):
         return JudgeError(f"{self.name} gave no answer in {self.seconds:g} s; `timeout` in its profile sets the limit")
 
 
+class DeferredLoadError(Exception):
+    """A `Deferred` judge did not load. It is no `JevactError`, so a gate stops instead of deciding without answers."""
+
+    def __init__(self, error: JevactError) -> None:
+        self.error = error
+
+
+class Deferred(Judge):
+    """Stands in for a judge that is slow to load, and loads it for the first question. `load` sets the timeout."""
+
+    def __init__(self, name: str, scopes: frozenset[Scope], thresholds: Thresholds, load: Callable[[], Judge]) -> None:
+        self.name, self.scopes, self.thresholds = name, scopes, thresholds
+        self._load = load
+        self._loaded: Judge | None = None
+        self._lock = threading.Lock()
+
+    def answer(self, state: State, questions: Mapping[str, Question]) -> Reply:
+        judge, started = self._judge(), time.perf_counter()
+        reply = judge.answer(state, questions)
+        # Whoever timed this call would count the loading too.
+        return replace(reply, usage=replace(reply.usage, seconds=time.perf_counter() - started))
+
+    def close(self) -> None:
+        if self._loaded is not None:
+            self._loaded.close()
+
+    def _judge(self) -> Judge:
+        with self._lock:
+            if self._loaded is None:
+                try:
+                    self._loaded = self._load()
+                except JevactError as error:
+                    raise DeferredLoadError(error) from error
+            return self._loaded
+
+
 def with_timeout(judge: Judge, seconds: float = DEFAULT_TIMEOUT) -> Judge:
     """The judge under a `Timeout`, unless it has one already or is never asked anything."""
     layer = judge
     while isinstance(layer, JudgeWrapper) and not isinstance(layer, Timeout):
         layer = layer.inner
-    return judge if isinstance(layer, Timeout) or not judge.scopes else Timeout(judge, seconds)
+    return judge if isinstance(layer, Timeout | Deferred) or not judge.scopes else Timeout(judge, seconds)
 
 
 class Priced(JudgeWrapper):

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from cachetools import LRUCache
 
-from jevact_dsl.judge import SCOPES, Judge, JudgeError, Part, Question, Reply, State, Thresholds, Usage
+from jevact_dsl.judge import Judge, JudgeError, Part, Question, Reply, State, Thresholds, Usage
+from jevact_engines.hf import NARROW_SCOPES
 from jevact_engines.hf.model import Model
 from jevact_engines.hf.prompt import SHORTENED, write_prompt
 from jevact_engines.labels import LETTERS, labels
@@ -27,8 +28,7 @@ class _Work:
 class InstructionJudge(Judge):
     """Answers narrow questions from the answer logits of a local instruction model."""
 
-    # A whole conversation with its policy is far beyond what such a model reads well.
-    scopes = SCOPES - {"all"}
+    scopes = NARROW_SCOPES
 
     def __init__(self, name: str, model: Model, thresholds: Thresholds) -> None:
         self.name = name

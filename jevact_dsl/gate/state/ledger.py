@@ -3,16 +3,16 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.gate.checks.quotas import Claim
 from jevact_dsl.gate.proposal import Proposal
 from jevact_dsl.gate.state.digests import call_digest, digest
-from jevact_dsl.gate.state.memory import Recalled
 from jevact_dsl.language import EXACT, Policy
 
 if TYPE_CHECKING:
+    from jevact_dsl.gate.state.memory import Recalled
     from jevact_dsl.store import Transaction
 
 
@@ -21,14 +21,24 @@ def counter_of(claim: Claim, policy: Policy) -> str:
     return digest(policy.spec.name, claim.quota.name, claim.per)
 
 
+class _Tested(NamedTuple):
+    """A claim that is reserved if its proposal goes out."""
+
+    claim: Claim
+    counter: str
+    amount: Decimal
+    earlier: Decimal | None
+    """What an earlier check of the same call has in the window, if there was one. This reservation replaces it."""
+
+
 class Ledger:
     """The quotas as one transaction sees them. It must hold the lock on each claim's counter."""
 
-    def __init__(self, proposal: Proposal, transaction: "Transaction", recalled: Recalled | None) -> None:
+    def __init__(self, proposal: Proposal, transaction: "Transaction", recalled: "Recalled | None") -> None:
         self._proposal, self._transaction, self._recalled = proposal, transaction, recalled
         self._now = proposal.situation.now.timestamp()
         self._reservations: dict[int, str] = {}
-        self._unreserved: list[tuple[Claim, str]] = []
+        self._tested: list[_Tested] = []
 
     def give_back_failed(self) -> None:
         if self._recalled is None or not self._proposal.policy.has_quotas:
@@ -44,20 +54,25 @@ class Ledger:
         counter = counter_of(claim, self._proposal.policy)
         since = self._now - claim.window.total_seconds() if claim.window else None
         amounts = [amount for tool, amount in self._transaction.used(counter, since).items() if claim.counts(tool)]
-        amounts += [other.amount for other, its in self._unreserved if its == counter and claim.counts(other.call.name)]
-        used = _sum(amounts)
-        if self._recalled and counter in self._transaction.reserved(self._reservation_of(claim.call)):
-            used = max(Decimal(0), EXACT.subtract(used, claim.amount))
-        else:
-            self._unreserved.append((claim, counter))
+        for other in self._tested:
+            if other.counter == counter and claim.counts(other.claim.call.name):
+                amounts.append(EXACT.subtract(other.amount, other.earlier or 0))
+        earlier = None
+        if self._recalled:
+            earlier = self._transaction.counted(self._reservation_of(claim.call), counter, since)
+        # The call may have run after the earlier check, so its amount never goes down.
+        self._tested.append(_Tested(claim, counter, max(claim.amount, earlier or Decimal(0)), earlier))
+        used = EXACT.subtract(_sum(amounts), earlier or 0)
         return used if EXACT.add(used, claim.amount) > claim.most else None
 
     def reserve(self) -> dict[int, str]:
         """Counts the claims that were tested, and returns each call's reservation."""
-        for claim, counter in self._unreserved:
+        for claim, counter, amount, earlier in self._tested:
             window = claim.window.total_seconds() if claim.window else None
             reservation = self._reservation_of(claim.call)
-            self._transaction.reserve(reservation, counter, claim.call.name, claim.amount, self._now, window)
+            if earlier is not None:
+                self._transaction.unreserve(reservation, counter)
+            self._transaction.reserve(reservation, counter, claim.call.name, amount, self._now, window)
         return self._reservations
 
     def _reservation_of(self, call: ToolCall) -> str:
@@ -70,7 +85,7 @@ class Ledger:
         return self._reservations[call.index]
 
 
-def _reservation(call: ToolCall, recalled: Recalled) -> str:
+def _reservation(call: ToolCall, recalled: "Recalled") -> str:
     """The same whether the call is still proposed or is in the history. Some models give every call one id."""
     key = call_digest(call)
     twins = (other for other in _calls_before(call, recalled.whole.turns) if other.id == call.id)

@@ -1,6 +1,7 @@
 """The last part of a check: quotas, approvals and memory, which a store settles in one transaction."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from jevact_dsl.errors import StoreError
 from jevact_dsl.gate.checks import CheckResults
@@ -10,7 +11,9 @@ from jevact_dsl.gate.proposal import Proposal
 from jevact_dsl.gate.state.approvals import Approvals, HoldChanged, StoredApprovals
 from jevact_dsl.gate.state.digests import call_digest
 from jevact_dsl.gate.state.ledger import Ledger, counter_of
-from jevact_dsl.gate.state.memory import Memory, Recalled
+
+if TYPE_CHECKING:
+    from jevact_dsl.gate.state.memory import Memory, Recalled
 
 
 def settle_without_a_store(proposal: Proposal, results: CheckResults) -> CheckResults:
@@ -19,7 +22,7 @@ def settle_without_a_store(proposal: Proposal, results: CheckResults) -> CheckRe
     return results
 
 
-def settle(proposal: Proposal, found: CheckResults, memory: Memory, recalled: Recalled | None) -> CheckResults:
+def settle(proposal: Proposal, found: CheckResults, memory: "Memory", recalled: "Recalled | None") -> CheckResults:
     """The results with the store's part added. Raises StoreError, and `found` is then as it was."""
     may_go_out = proposal.shadow or not found.violations
     claims = found.claims if may_go_out else []
