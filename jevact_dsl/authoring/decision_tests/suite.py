@@ -9,7 +9,6 @@ from typing import Any
 from jevact_dsl import limits
 from jevact_dsl.authoring.decision_tests.entries import messages_through, short_form
 from jevact_dsl.authoring.decision_tests.suite_text import case_text, with_cases
-from jevact_dsl.conversation import Tool
 from jevact_dsl.errors import InputError
 from jevact_dsl.evaluation.policy_tests.format import SuiteSpec
 from jevact_dsl.evaluation.policy_tests.running import CaseResult, run_tests
@@ -74,7 +73,7 @@ class Suite:
             return
         text = self._checked(with_cases(self._document, self._cases, self._tools))
         if self._tools:
-            self._beside[self._tools] = [_definition(tool) for tool in self._policy.tools.values()]
+            self._beside[self._tools] = [tool.definition() for tool in self._policy.tools.values()]
         with StagedFiles() as files:
             for name, content in self._beside.items():
                 (self._path.parent / name).parent.mkdir(exist_ok=True)
@@ -102,8 +101,3 @@ class Suite:
         before = read_bytes(self._path, limits.YAML_BYTES).decode() if self._path.exists() else ""
         mark = _BYTE_ORDER_MARK if before.startswith(_BYTE_ORDER_MARK) else ""
         return mark + (text.replace("\n", "\r\n") if "\r\n" in before else text)
-
-
-def _definition(tool: Tool) -> dict[str, Any]:
-    definition = {"name": tool.name, "description": tool.description, "inputSchema": tool.schema}
-    return definition if tool.read_only is None else definition | {"annotations": {"readOnlyHint": tool.read_only}}

@@ -43,11 +43,6 @@ class Count:
     shadow: int = 0
     """Allowed with no advice, where a rule in shadow would have stepped in."""
 
-    @property
-    def let_through(self) -> int:
-        """Those that nothing delayed, whatever the rules in shadow found."""
-        return self.total - self.blocked - self.held - self.advised - self.errors
-
     def add(self, outcome: Outcome) -> None:
         self.total += 1
         self.blocked += outcome == "blocked"
