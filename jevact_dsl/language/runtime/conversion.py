@@ -53,8 +53,11 @@ def converter(type_: Type, zone: tzinfo, path: str = "") -> Converter:
     else:
         expected = noun(type_.kind)
 
+    # Data of these types is a value as it is.
+    ready = (Unknown, str) if type_.kind == "str" and not type_.choices else (Unknown,)
+
     def read(data: Any, origin: Origin) -> Value:
-        if data is None or type(data) is Unknown:
+        if data is None or type(data) in ready:
             return data
         try:
             return convert(data, origin)
@@ -116,9 +119,12 @@ def _untyped(data: Any, origin: Origin, zone: tzinfo, depth: int) -> Value:
     if data is None or type(data) in (str, bool, Unknown, date, timedelta):
         return data
     if depth >= 0 and isinstance(data, dict):
-        return {key: _untyped(inner, origin, zone, depth - 1) for key, inner in data.items()}
+        return {
+            key: inner if type(inner) is str else _untyped(inner, origin, zone, depth - 1)
+            for key, inner in data.items()
+        }
     if depth >= 0 and isinstance(data, list | tuple):
-        return tuple(_untyped(inner, origin, zone, depth - 1) for inner in data)
+        return tuple([_untyped(inner, origin, zone, depth - 1) for inner in data])
     if isinstance(data, str):
         return str.__str__(data)
     try:

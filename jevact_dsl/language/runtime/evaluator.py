@@ -58,9 +58,10 @@ def _input(term: Input, _: Watch | None) -> Evaluator:
 
 
 def _apply(term: Apply, watch: Watch | None) -> Evaluator:
-    """Fields and two operands are most of what rules do, so each has a shorter path."""
+    """Fields, and one or two operands, are most of what rules do, so each has a shorter path."""
     operands = [compile_term(operand, watch) for operand in term.operands]
     behaviours, name = _Behaviours(term), term.function.field
+    slot = term.operands[0].slot if name and isinstance(term.operands[0], Input) else None
 
     def run(frame: Frame, values: Sequence[Value] | None = None) -> Value:
         if values is None:
@@ -75,6 +76,18 @@ def _apply(term: Apply, watch: Watch | None) -> Evaluator:
         subject = operands[0](frame)
         return subject[name] if type(subject) is dict and name in subject else run(frame, (subject,))
 
+    def run_field_of_a_variable(frame: Frame) -> Value:
+        subject = frame.variables[slot]
+        return subject[name] if type(subject) is dict and name in subject else run(frame, (subject,))
+
+    def run_one(frame: Frame) -> Value:
+        value = operands[0](frame)
+        frame.spend(1)
+        try:
+            return behaviours[type(value),](frame, value)
+        except _WITHOUT_RESULT as error:
+            return _unknown(term, error)
+
     def run_two(frame: Frame) -> Value:
         left, right = operands[0](frame), operands[1](frame)
         frame.spend(1)
@@ -84,8 +97,8 @@ def _apply(term: Apply, watch: Watch | None) -> Evaluator:
             return _unknown(term, error)
 
     if name:
-        return run_field
-    return run_two if len(operands) == 2 else run
+        return run_field_of_a_variable if slot and not watch else run_field
+    return {1: run_one, 2: run_two}.get(len(operands), run)
 
 
 class _Behaviours(dict[tuple[type, ...], Behaviour]):
@@ -177,7 +190,18 @@ def _logic(term: Logic, watch: Watch | None) -> Evaluator:
 def _combined(needs_all: bool, operands: Sequence[Evaluator]) -> Evaluator:
     if len(operands) == 1:
         return operands[0]
-    return lambda frame: combine(needs_all, (operand(frame) for operand in operands))
+
+    def run(frame: Frame) -> Value:
+        undecided = []
+        for operand in operands:
+            truth = operand(frame)
+            if type(truth) is not bool:
+                undecided.append(truth)
+            elif truth is not needs_all:
+                return truth
+        return combine(needs_all, undecided) if undecided else needs_all
+
+    return run
 
 
 def _choose(term: Choose, watch: Watch | None) -> Evaluator:
@@ -261,7 +285,7 @@ def _taken(values: Iterable[Value], fields: Sequence[str]) -> list[Value] | None
 def _loop(loop: ForClause, body: _Collect, watch: Watch | None, fields: Sequence[str] | None) -> _Collect:
     source = compile_term(loop.source, watch)
     filters = [compile_condition(condition, watch) for condition in loop.filters]
-    keeps = _combined(True, filters) if filters else None
+    keeps, target = _combined(True, filters) if filters else None, loop.target
 
     def run(frame: Frame, found: _Found) -> None:
         values = source(frame)
@@ -275,7 +299,10 @@ def _loop(loop: ForClause, body: _Collect, watch: Watch | None, fields: Sequence
             found += taken
             return
         for value in values:
-            _bind(loop.target, value, frame, loop.source)
+            if type(target) is Slot:
+                frame.variables[target] = value
+            else:
+                _bind(target, value, frame, loop.source)
             if keeps is None or (kept := keeps(frame)) is True:
                 body(frame, found)
             elif isinstance(kept, Unknown):

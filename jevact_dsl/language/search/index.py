@@ -50,7 +50,10 @@ def scalars_in(data: Any) -> Iterator[str | int | float | Decimal]:
     if isinstance(data, dict):
         for key, inner in data.items():
             yield key
-            yield from scalars_in(inner)
+            if type(inner) is str:
+                yield inner
+            else:
+                yield from scalars_in(inner)
     elif isinstance(data, list | tuple):
         for inner in data:
             yield from scalars_in(inner)
