@@ -122,6 +122,11 @@ def _report(path: Path, outcomes: list[tuple[Judged, CaseResult | None]], as_jso
         for id_ in tested:
             say(one_line(f"{path} has a test of {id_} already. To write it afresh, delete it first."))
     for judged, result in added:
+        if judged.run.only_last and judged.used:
+            warn(
+                f"warning: a saved proposal does not say how much of its quotas was used. If a quota stopped "
+                f"{judged.id}, write that amount under `used` in its test"
+            )
         if result.decision.verdict != judged.verdict:
             warn(
                 f"warning: {judged.id} got {judged.verdict} in the replay and gets {result.decision.verdict} in its "

@@ -4,9 +4,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from jevact_dsl.cli.gate_options import tools_option
 from jevact_dsl.cli.output import format_option, one_line, say, say_json, warn
 
 if TYPE_CHECKING:
+    from jevact_dsl.conversation import Tool
     from jevact_dsl.evaluation.policy_tests.running import SuiteResult
 
 
@@ -14,8 +16,11 @@ if TYPE_CHECKING:
 @click.argument("policy")
 @click.argument("files", nargs=-1)
 @click.option("--require-coverage", is_flag=True, help="Fail unless each rule has a case it stops and one it allows.")
+@tools_option
 @format_option
-def command(policy: str, files: tuple[str, ...], require_coverage: bool, as_json: bool) -> None:
+def command(
+    policy: str, files: tuple[str, ...], tools: "dict[str, Tool] | None", require_coverage: bool, as_json: bool
+) -> None:
     """Run a policy's tests, with rule coverage.
 
     Without FILES, it runs every *_test.yaml beside POLICY. The judge's answers are scripted, so no model is needed.
@@ -23,7 +28,7 @@ def command(policy: str, files: tuple[str, ...], require_coverage: bool, as_json
     from jevact_dsl.evaluation.policy_tests.running import run_tests
     from jevact_dsl.language import load_policy
 
-    loaded = load_policy(policy)
+    loaded = load_policy(policy, tools)
     result = run_tests(loaded, files or None)
     if as_json:
         say_json(result.to_dict())

@@ -200,3 +200,16 @@ def test_it_takes_neither_the_audit_logs_file_nor_a_switch(tmp_path):
         Gate(policy(POLICY), "none", audit=tmp_path / "log", save_proposals=str(tmp_path / "log"))
     with pytest.raises(InputError, match="`save_proposals` is a path"):
         Gate(policy(POLICY), "none", save_proposals=True)
+
+
+def test_the_commands_take_a_saved_proposal_of_a_policy_with_quotas_and_no_tools_file(jevact, tmp_path):
+    policy, saved, tools = tmp_path / "policy.yaml", tmp_path / "saved.jsonl", tmp_path / "tools.json"
+    policy.write_text("version: 1\nwrites: {refund: {quotas: {all: {amount: args.amount, max: 5}}}}")
+    tools.write_text('[{"name": "refund"}]')
+    with Gate(policy, tools=tools, store=":memory:", save_proposals=saved) as gate:
+        *_, blocked = (gate.check([user("Refund me."), call("refund", amount=4)]) for _ in range(2))
+    assert "all on refund: passed" in jevact("check", policy, saved, "--store", ":memory:", "--explain").stdout
+    assert "under `used`" in jevact("add-test", policy, saved, "--decision", blocked.id).stderr
+    by_hand = tmp_path / "by_hand.yaml"
+    by_hand.write_text("version: 1\ntests: [{name: big, messages: [{call: refund, args: {amount: 9}}], expect: block}]")
+    assert jevact("test", policy, by_hand, "--tools", tools).exit_code == 0

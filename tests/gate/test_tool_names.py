@@ -38,6 +38,23 @@ def test_a_tool_that_is_not_named_is_unlisted_and_the_message_gives_the_fix():
     assert "`reads`, `writes`" in violation.message
 
 
+@pytest.mark.parametrize("written", ["refun", "refnud", "reffund", "refind"])
+def test_a_misspelt_entry_does_not_let_its_tool_through_under_another_key(written):
+    text = limit_on(written) + "  refund, credit:\n"
+    [violation] = check(text, "refund").violations
+    assert violation.rule == "unlisted" and written in violation.message
+    assert rules_of(check(f"results: {{{written}: {{failed_if: result.lost}}}}\nwrites: {{'*': }}", "refund")) == [
+        "unlisted"
+    ]
+    assert check(text, "refund", written).allowed
+    assert check(text + "  refund:\n", "refund").allowed
+
+
+@pytest.mark.parametrize(("absent", "name"), [("lock_card", "block_card"), ("pay_v1", "pay_v2"), ("do_set", "do_get")])
+def test_a_like_name_that_is_no_slip_is_another_tool(absent, name):
+    assert check(limit_on(absent) + f"  credit, {name}:\n", name).allowed
+
+
 def test_a_hint_generic_checks_or_the_setting_let_it_through():
     assert check(limit_on("refund"), "stock_level", **READ_ONLY).check == "none"
     assert check(limit_on("refund") + "unlisted: allow", "issue_credit").allowed

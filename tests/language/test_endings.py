@@ -127,6 +127,20 @@ def test_a_known_failed_if_decides_both_ways():
     assert ending({"refunded": 5}, top) == "succeeded"
 
 
+@pytest.mark.parametrize(
+    ("failed_if", "expected"),
+    [
+        *((test, "unsure") for test in ("not result.sent", "result.sent == false", "result.sent != true")),
+        *((test, "unsure") for test in ("result.state != 'sent'", "result.state not in ['sent', 'done']")),
+        ("result.error != null or not result.sent", "unsure"),
+        *((test, "succeeded") for test in ("result.error != null", "result.state == 'lost'", "result.failed")),
+    ],
+)
+@pytest.mark.parametrize("result", [{"valid": False}, {"ok": True, "valid": False}])
+def test_a_result_may_leave_out_a_sign_of_failure_but_not_one_of_success(failed_if, expected, result):
+    assert ending(result, f'results:\n  refund: {{failed_if: "{failed_if}"}}') == expected
+
+
 def test_a_result_that_fits_a_record_is_no_failure():
     lookup = call("get_order", order_id="A-100")
     assert outcome("order('A-100').total > 0", *ran(lookup, ORDER | {"error": "the card was declined"})) is True

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from jevact_dsl.conversation import ToolCall, ToolResult, Turn
+from jevact_dsl.conversation import Conversation, ToolCall, ToolResult, Turn
 from jevact_dsl.language.history.cuts import holes_in
 from jevact_dsl.language.history.failures import Ending, failure_of, framework_ending, guess_ending
 from jevact_dsl.language.policy.toolbox import Toolbox
@@ -15,7 +16,7 @@ from jevact_dsl.language.runtime.expression import Expression
 from jevact_dsl.language.runtime.frame import Frame, Situation
 from jevact_dsl.language.runtime.values import Cause, Unknown, Value
 from jevact_dsl.language.typecheck.scope import NameScope
-from jevact_dsl.language.typecheck.terms import Slot
+from jevact_dsl.language.typecheck.terms import Constant, Logic, Slot, Term, applied, parts_of, resolved
 from jevact_dsl.language.typecheck.types import ANY
 
 _OUTCOME = Slot("outcome")
@@ -95,6 +96,18 @@ class CallOutcomes:
     reads: frozenset[str]
     record_tests: dict[str, list[Callable[[Any], bool]]] = field(default_factory=dict)
     """For each tool, tests of whether data fits a record that is declared to come from it."""
+    summaries: dict[object, Callable[[Situation], object]] = field(default_factory=dict)
+    """What works out each lasting summary of the history that the policy's rules use."""
+
+    def read_ahead(self, history: tuple[Turn, ...]) -> Iterator[None]:
+        """Leaves on the turns what the next check would work out from them. The caller may stop after any piece."""
+        awaited = Turn("agent", "", history[-1].message + 1 if history else 0)
+        zone = self.toolbox.zone
+        # No lasting summary depends on the clock.
+        situation = Situation(Conversation((*history, awaited)), datetime.now(zone), zone)
+        for summarise in self.summaries.values():
+            summarise(situation)
+            yield
 
     def among(self, turns: Sequence[Turn], tools: frozenset[str], situation: Situation) -> Iterator[PastCall]:
         for turn in turns:
@@ -137,7 +150,7 @@ class CallOutcomes:
             return replace(whole, ending=outer)
         else:
             ending = self._guess(whole.call, data)
-            if ending is Ending.SUCCEEDED and self._defies(tests, tool, whole.data):
+            if ending is Ending.SUCCEEDED and self._defies(conventions, tests, tool, whole.data):
                 ending = Ending.UNSURE
         if type(data) is Unknown:
             data = Unknown(f"{whole.origin.label} cannot be unwrapped: {data.why}", cause=Cause.UNREADABLE)
@@ -149,8 +162,11 @@ class CallOutcomes:
         ending = guess_ending(data, is_read=call.name in self.reads, sent=list(call.arguments.values()))
         return Ending.SUCCEEDED if ending is Ending.SUCCEEDED or self._is_a_record(call.name, data) else ending
 
-    def _defies(self, tests: Sequence[Value], tool: str, data: Any) -> bool:
+    def _defies(self, conventions: Sequence[Convention], tests: Sequence[Value], tool: str, data: Any) -> bool:
         """Whether the result is not of the form that `failed_if` expects, and shows no success in another way."""
+        written = [failed_if.term for failed_if, _ in conventions if failed_if]
+        if any(type(test) is Unknown and _needs_a_yes(term) for term, test in zip(written, tests, strict=True)):
+            return not self._is_a_record(tool, data)
         if not any(type(test) is Unknown and test.cause is not Cause.LEFT_OUT for test in tests):
             return False
         return not ((isinstance(data, dict) and success_flag(data)) or self._is_a_record(tool, data))
@@ -158,6 +174,23 @@ class CallOutcomes:
     def _is_a_record(self, tool: str, data: Any) -> bool:
         items = data if isinstance(data, list | tuple) else [data]
         return any(fits(item) for fits in self.record_tests.get(tool, ()) for item in items[:1])
+
+
+def _needs_a_yes(test: Term) -> bool:
+    """Whether a `failed_if` looks for a sign of success, as `not result.verified` does.
+
+    A successful result may leave out a sign of failure, such as `error`. Without its sign of success it shows nothing.
+    """
+    parts = parts_of(test := resolved(test))
+    constants = [part.value for part in map(resolved, parts) if isinstance(part, Constant)]
+    match applied(test):
+        case "not" | "not in":
+            return True
+        case "==":
+            return any(value is False for value in constants)
+        case "!=":
+            return any(constants)
+    return isinstance(test, Logic) and any(map(_needs_a_yes, parts))
 
 
 def _reported_ending(result: ToolResult) -> Ending | None:

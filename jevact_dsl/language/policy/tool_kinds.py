@@ -1,5 +1,6 @@
 """Sorting a policy's tools. Each is exactly one of read, write and hand-off."""
 
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from jevact_dsl.conversation import Tool
 from jevact_dsl.language.history import HISTORY_FUNCTIONS
 from jevact_dsl.language.policy.rule_sets import RulesSection
 from jevact_dsl.language.policy.spec import PolicySpec, RulesSpec, WriteSpec
-from jevact_dsl.language.policy.tool_names import is_respelt, names_a_server, resembles
+from jevact_dsl.language.policy.tool_names import is_a_slip_for, is_respelt, names_a_server, resembles
 from jevact_dsl.language.policy.toolbox import Toolbox, patterns_in
 from jevact_dsl.language.syntax.diagnostics import Code, DiagnosticReport
 from jevact_dsl.language.syntax.source import Span
@@ -147,7 +148,29 @@ def _misnamed(spec: PolicySpec, toolbox: Toolbox, kinds: dict[str, str]) -> dict
                 matters = has_rules or (name not in kinds and tool.read_only)
                 if matters and not is_settled and _stands_for(tool, kinds.get(name), pattern, is_present, is_read):
                     found[name] = pattern
-    return found
+    return _misspelt(spec, toolbox, kinds) | found
+
+
+def _misspelt(spec: PolicySpec, toolbox: Toolbox, kinds: dict[str, str]) -> dict[str, str]:
+    """A request may lack some of the policy's tools, so a slip in a name would pass for one of those.
+
+    The tool that was meant would then go without that entry, if a glob or a shared key gives it a kind. An entry under
+    its own name alone shows that it is another tool.
+    """
+    listed = set(patterns_in(*spec.reads, *spec.writes, *(spec.handoff.tools if spec.handoff else ())))
+    sections: list[tuple[Mapping[str, object], list[str], set[str]]] = [
+        (spec.writes, [key for key, entry in spec.writes.items() if _has_rules(entry)], {"write"}),
+        (spec.reads, [key for key, entry in spec.reads.items() if _has_rules(entry)], {"read"}),
+        (spec.results, [key for key in spec.results if listed.isdisjoint(patterns_in(key))], {"read", "write"}),
+    ]
+    return {
+        name: pattern
+        for section, keys, wanted in sections
+        for pattern in patterns_in(*keys)
+        if not any(fnmatchcase(name, pattern) for name in toolbox.tools)
+        for name in toolbox.tools
+        if kinds.get(name) in wanted and name not in section and is_a_slip_for(pattern, name)
+    }
 
 
 def _stands_for(tool: Tool, kind: str | None, pattern: str, is_present: bool, names_a_read: bool) -> bool:

@@ -64,3 +64,17 @@ def _fits(words: list[str], wanted: list[str]) -> bool:
 
 def _is_misspelt(name: str, wanted: str) -> bool:
     return abs(len(name) - len(wanted)) <= 1 and SequenceMatcher(None, name, wanted).ratio() >= _ALIKE
+
+
+def is_a_slip_for(written: str, name: str) -> bool:
+    """Whether one letter was added, dropped, changed or swapped. `lock` for `block`, or `v2` for `v1`, is no slip."""
+    start = _alike_at_the_start(written, name)
+    end = _alike_at_the_start(written[start:][::-1], name[start:][::-1])
+    ours, theirs = written[start : len(written) - end], name[start : len(name) - end]
+    is_one_slip = max(len(ours), len(theirs)) == 1 or (len(ours) == 2 and ours == theirs[::-1])
+    return is_one_slip and (ours + theirs).isalpha() and start > 0 and written[start - 1].isalpha()
+
+
+def _alike_at_the_start(one: str, other: str) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((position for position, (left, right) in pairs if left != right), min(len(one), len(other)))
