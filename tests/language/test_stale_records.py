@@ -299,3 +299,19 @@ def test_the_judge_reads_a_summary_as_a_note_and_not_as_the_user():
 def test_allow_does_not_cover_a_field_that_the_application_leaves_out():
     gate, _ = gate_of(rule("context.user.level > 2", "on_unknown: allow\ncontext: {user: any}"))
     assert not gate.check([refund()], context={"user": {"name": "U7"}})
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        (CANCELLED, BLOCKED),
+        ({"status": "ok", "data": ORDER | {"total": 0}}, BLOCKED),
+        (ORDER, True),
+        (CANCELLED | {"id": "A-200"}, True),
+        ({"id": "A-100", "status": "cancelled"}, True),
+    ],
+)
+def test_a_write_that_is_not_in_from_outdates_a_record_by_showing_all_of_it_changed(result, expected):
+    history = [*ran(lookup(), ORDER), *ran(refund(), result)]
+    assert outcome(IS_OPEN, *history) == expected
+    assert outcome(IS_OPEN, *history, *ran(lookup(), ORDER)) is True

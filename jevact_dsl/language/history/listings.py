@@ -87,6 +87,13 @@ class RecordReader:
             return listing if inner.fault else inner
         return listing
 
+    def whole_record(self, outcome: PastCall, situation: Situation) -> dict[Key, Value]:
+        """For a tool that is not declared to give such records: the one that its result is all the same, if any."""
+        listing, data = Listing(), payload_of(outcome.data) or outcome.data
+        if outcome.succeeded and isinstance(data, dict) and data.keys() >= self.shape.fields.keys() and self.fits(data):
+            self._add(listing, data, outcome, outcome.frame(situation))
+        return listing.found
+
     def _inside(self, data: Any) -> Any:
         """What an envelope holds, or the one row that a query gave."""
         if isinstance(data, list | tuple) and len(data) == 1 and self.shape.kind == "record" and not self.each:

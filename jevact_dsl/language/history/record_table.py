@@ -233,6 +233,13 @@ class RecordTable:
         if not (changed or shown) and (listing.fault or listing.is_not_found):
             self._lose_track(write, named)
 
+    def take_undeclared_write(self, write: PastCall, shown: Mapping[Key, Value], fields: Iterable[str]) -> None:
+        """The policy does not say that this write changes records, but its result shows a known one changed."""
+        for key, item in shown.items():
+            known = self.entries[key].value if key in self.entries else None
+            if type(known) is dict and any(_differs(known[name], item[name]) for name in fields):
+                self._outdate(key, f"the result of {write.call.name} shows it changed", write)
+
     def _shows_the_record(self, write: PastCall, key: Key, item: Value) -> bool:
         """A write's result that lacks a field is no record, unless lookups leave that field out too."""
         earlier = self.entries.get(key)
@@ -292,6 +299,14 @@ def _sources(entry: StoredRecord | None, fields: Iterable[str]) -> dict[str, str
     if entry is None:
         return dict.fromkeys(fields)
     return {name: entry.other_sources.get(name, entry.tool) for name in fields}
+
+
+def _differs(old: Value, new: Value) -> bool:
+    if type(old) is type(new) is dict:
+        return old.keys() != new.keys() or any(_differs(old[name], new[name]) for name in old)
+    if type(old) is type(new) is tuple:
+        return len(old) != len(new) or any(map(_differs, old, new))
+    return Unknown not in (type(old), type(new)) and bool(old != new)
 
 
 def _without(filters: Filters, names: frozenset[str]) -> Filters:

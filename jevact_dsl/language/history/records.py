@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from jevact_dsl.conversation import Turn
 from jevact_dsl.language.functions.comparison import check_comparable
@@ -58,6 +59,8 @@ class Records:
 
     def _note_use(self, checker: TypeChecker) -> None:
         checker.session.used |= {("record", self.kind.name), *self.context_uses}
+        if self.lasting:
+            self.outcomes.summaries[self] = self._table
 
     def _looked_up_type(self, *given: Type) -> Type:
         for declared, type_ in zip(self.reader.key, given, strict=True):
@@ -99,10 +102,14 @@ class Records:
             return table.values
         return Unknown.of(doubts).with_seen(table.values, ends_rightly=not any(miss.had_data for miss in misses))
 
+    @cached_property
+    def _tools_and_writes(self) -> frozenset[str]:
+        return self.tools | (self.outcomes.toolbox.tools.keys() - self.outcomes.reads)
+
     def _table(self, situation: Situation) -> RecordTable:
         def advance(table: RecordTable, turns: Sequence[Turn]) -> RecordTable:
             cuts = [turn.message for turn in turns if turn.cut and self._is_written]
-            new = list(self.outcomes.among(turns, self.tools, situation))
+            new = list(self.outcomes.among(turns, self._tools_and_writes, situation))
             return self._updated(table, new, cuts, situation) if new or cuts else table
 
         key = RecordTable, self
@@ -123,6 +130,9 @@ class Records:
                 table.stale_before = max(table.stale_before, cuts.pop(0))
             if outcome.call.name in self.kind.lookups:
                 table.take_read(outcome, self.reader.read(outcome, situation))
+            elif outcome.call.name not in self.tools:
+                shown = self.reader.whole_record(outcome, situation)
+                table.take_undeclared_write(outcome, shown, self.reader.shape.fields)
             elif not outcome.failed:
                 table.take_write(outcome, self.reader.read(outcome, situation))
         table.stale_before = max([table.stale_before, *cuts])
