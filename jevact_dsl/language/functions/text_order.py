@@ -4,21 +4,22 @@ import re
 from decimal import Decimal
 from typing import NamedTuple
 
+from jevact_dsl.language.patterns import compile_later
 from jevact_dsl.language.runtime.display import shorten
 from jevact_dsl.language.runtime.values import NoResult
 from jevact_dsl.language.search.characters import plain
 from jevact_dsl.language.search.numbers import LONGEST_NUMBER, MONEY, NUMERAL, UNIT, Style, read_numeral
 
-_PLAIN = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?", re.ASCII)
-_WITH_A_UNIT = re.compile(
+_PLAIN = compile_later(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?", re.ASCII)
+_WITH_A_UNIT = compile_later(
     rf"(?P<sign>[+-]?)(?P<before>(?:{MONEY}|[a-z]{{1,2}}\$)\.? ?|(?-i:[A-Z]{{3}}) )?(?P<late_sign>-?)"
     rf"(?P<numeral>{NUMERAL})(?P<after> ?(?:{UNIT}|[%k원円元])| [^\W\d]+)?",
     re.IGNORECASE,
 )
 # 10Gi and $1,000/mo, but also the id 12A, so a list of these can always be sorted.
-_WITH_ANY_UNIT = re.compile(rf"(?P<before>[^\w+-]?)(?P<number>-?(?:{NUMERAL}))(?P<after>[^\d.,]\D{{0,15}})")
-_VERSION_OR_CLOCK = re.compile(r"v?\d+\.\d+\.\d{1,3}|\d\d?:\d\d(?::\d\d)?")
-_DIGITS = re.compile(r"((?<=:)\d\d\.\d+|\d+)", re.ASCII)  # The seconds of a time keep their fraction.
+_WITH_ANY_UNIT = compile_later(rf"(?P<before>[^\w+-]?)(?P<number>-?(?:{NUMERAL}))(?P<after>[^\d.,]\D{{0,15}})")
+_VERSION_OR_CLOCK = compile_later(r"v?\d+\.\d+\.\d{1,3}|\d\d?:\d\d(?::\d\d)?")
+_DIGITS = compile_later(r"((?<=:)\d\d\.\d+|\d+)", re.ASCII)  # The seconds of a time keep their fraction.
 
 Pieces = tuple[str | Decimal, ...]
 Pair = tuple[str, str] | tuple[Decimal, Decimal] | tuple[Pieces, Pieces]

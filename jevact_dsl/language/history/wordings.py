@@ -6,10 +6,11 @@ A result may be anyone's text, so a pattern that is searched for must not open w
 import re
 
 from jevact_dsl.conversation import FEEDBACK_HEADER
+from jevact_dsl.language.patterns import compile_later
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.IGNORECASE)
+    return compile_later("|".join(patterns), re.IGNORECASE)
 
 
 # What frameworks write in the place of a result, word for word. On most wire formats these carry no flag.

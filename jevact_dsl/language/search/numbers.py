@@ -4,6 +4,7 @@ import re
 from decimal import Decimal
 from typing import NamedTuple
 
+from jevact_dsl.language.patterns import compile_later
 from jevact_dsl.language.runtime.values import EXACT
 
 LONGEST_NUMBER = 100
@@ -11,9 +12,9 @@ NUMERAL = r"(?:\d+(?:[.,' ]\d+)*|\.\d+)"
 
 _SPACED = r"[1-9]\d{0,2}(?:[' ]\d{3})+"
 _INDIAN = r"[1-9]\d?(?:,\d\d)+,\d{3}"
-_WITH_POINT = re.compile(rf"(?:\d+|[1-9]\d{{0,2}}(?:,\d{{3}})+|{_INDIAN}|{_SPACED})(?:\.\d+)?|\.\d+")
-_WITH_COMMA = re.compile(rf"(?:\d+|[1-9]\d{{0,2}}(?:\.\d{{3}})+|{_SPACED})(?:,\d+)?")
-_DECIMAL_COMMA = re.compile(r"(?<![\d,])\d[\d.]{0,20},\d\d?(?!,?\d)")
+_WITH_POINT = compile_later(rf"(?:\d+|[1-9]\d{{0,2}}(?:,\d{{3}})+|{_INDIAN}|{_SPACED})(?:\.\d+)?|\.\d+")
+_WITH_COMMA = compile_later(rf"(?:\d+|[1-9]\d{{0,2}}(?:\.\d{{3}})+|{_SPACED})(?:,\d+)?")
+_DECIMAL_COMMA = compile_later(r"(?<![\d,])\d[\d.]{0,20},\d\d?(?!,?\d)")
 
 # Where these are spent, a point groups thousands.
 _CONTINENTAL_MONEY = r"€|r\$|eur|euros?|brl|reais|rp|idr|vnd|đ|tl|kr|dkk|nok|sek|zł|pln|kč|czk|huf|lei|руб|rub"
@@ -29,23 +30,23 @@ _POWERS |= {"百": 2, "千": 3, "万": 4, "萬": 4, "千万": 7, "百万": 6, "�
 _POWERS |= {"백": 2, "천": 3, "만": 4, "백만": 6, "천만": 7, "억": 8}
 _EASTERN_POWERS = "百千万萬億亿백천만억"
 
-_AMOUNT = re.compile(
+_AMOUNT = compile_later(
     rf"(?P<sign>-)?(?:(?:{MONEY}|nr?o?(?=\.))\.?|xx[x-]*|(?-i:x))?(?P<numeral>{NUMERAL})"
     rf"(?:(?P<power>k|m|bn)|-?(?:{UNIT})|(?<!\d{{4}})(?-i:(?:-[a-z]{{3,}})+)|\+)?(?:/(?:[a-z]{{1,9}}))?",
     re.IGNORECASE,
 )
 _END_OF_A_RANGE = r"\d{1,3}(?:[.,]\d+)?|\d+00"
-_RANGE = re.compile(rf"(?P<low>{_END_OF_A_RANGE})-(?P<high>{_END_OF_A_RANGE})(?:{UNIT})?", re.IGNORECASE)
-_POWER_AFTER = re.compile(
+_RANGE = compile_later(rf"(?P<low>{_END_OF_A_RANGE})-(?P<high>{_END_OF_A_RANGE})(?:{UNIT})?", re.IGNORECASE)
+_POWER_AFTER = compile_later(
     rf" (thousand|lakhs?|million|mio|crore|bn|billion)\b|([百千]万|[백천]만|[{_EASTERN_POWERS}])(?![克米瓦])( ?\d)?",
     re.IGNORECASE,
 )
-_MINUS_BEFORE = re.compile(r"(?:\bminus |\bnegative )[$€]?$|(?<![\w-])-[$€] ?$", re.IGNORECASE)
+_MINUS_BEFORE = compile_later(r"(?:\bminus |\bnegative )[$€]?$|(?<![\w-])-[$€] ?$", re.IGNORECASE)
 
 
 def _beside(names: str) -> re.Pattern[str]:
     """Matches the surroundings of a numeral, which is itself shown as a NUL."""
-    return re.compile(rf"(?<![a-z])(?:{names})\.? ?-?\0|\0 ?(?:{names})(?![a-z])|\0[원円元]", re.IGNORECASE)
+    return compile_later(rf"(?<![a-z])(?:{names})\.? ?-?\0|\0 ?(?:{names})(?![a-z])|\0[원円元]", re.IGNORECASE)
 
 
 _BESIDE_MONEY = _beside(MONEY)

@@ -9,33 +9,34 @@ from decimal import Decimal
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from jevact_dsl.language.patterns import compile_later
 from jevact_dsl.language.search.characters import HANGUL, caseless, plain
 from jevact_dsl.language.search.commas import with_lists_spaced
 from jevact_dsl.language.search.numbers import LONGEST_NUMBER, Style, number_text, read_numbers
 from jevact_dsl.language.search.tokens import Token, is_exact, joined, spelling, tokens_in
 
 _SURROUNDINGS = 12
-_DIGIT = re.compile(r"\d")
-_LETTER = re.compile(r"[^\W\d_]")
-_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?")
-_AMOUNT = re.compile(r"[-+$€]* ?[\d.,']+ ?[$€]?")
+_DIGIT = compile_later(r"\d")
+_LETTER = compile_later(r"[^\W\d_]")
+_PLAIN_NUMBER = compile_later(r"-?(?:0|[1-9]\d*)(?:\.\d+)?")
+_AMOUNT = compile_later(r"[-+$€]* ?[\d.,']+ ?[$€]?")
 
-_GROUPS = re.compile(r"(?<![\w.,:/@-])\+?\(?\d++(?:(?:\)[ -]?| ?\(|[ .'-])\d++)++", re.ASCII)
+_GROUPS = compile_later(r"(?<![\w.,:/@-])\+?\(?\d++(?:(?:\)[ -]?| ?\(|[ .'-])\d++)++", re.ASCII)
 # As a lookahead of `_GROUPS`, this would make a long run of numbers be scanned again from each of them.
-_RUNS_ON = re.compile(r"[\w@]|[-.,:/]\w", re.ASCII)
-_ONLY_GROUPS = re.compile(r"\+?\(?\d[\d ()-]*|\+?\d\d+(?:\.\d\d+){2,}")
-_DATE = re.compile(r"\d{4}([-.])\d\d?\1\d\d?(?!\d)|\d\d?([-.])\d\d?\2\d{4}(?!\d)")
-_IBAN = re.compile(r"\b[A-Z]{2}\d\d(?: [A-Z]{4})?(?: (?=[A-Z]{0,3}\d)[A-Z\d]{1,4}\b){2,8}", re.ASCII | re.IGNORECASE)
+_RUNS_ON = compile_later(r"[\w@]|[-.,:/]\w", re.ASCII)
+_ONLY_GROUPS = compile_later(r"\+?\(?\d[\d ()-]*|\+?\d\d+(?:\.\d\d+){2,}")
+_DATE = compile_later(r"\d{4}([-.])\d\d?\1\d\d?(?!\d)|\d\d?([-.])\d\d?\2\d{4}(?!\d)")
+_IBAN = compile_later(r"\b[A-Z]{2}\d\d(?: [A-Z]{4})?(?: (?=[A-Z]{0,3}\d)[A-Z\d]{1,4}\b){2,8}", re.ASCII | re.IGNORECASE)
 _SHORTEST_PHONE_NUMBER = 7
 
-_WILDCARD = re.compile(r"\*|(?<!\d)%(?![0-9A-Fa-f]{2})|^[/\\~]+$|^\.\.$")
-_LABELLED = re.compile(r"[^\W\d_]{2,}:([^:]+)")
-_PATH_AND_PLACE = re.compile(r"([^:@]+\.[A-Za-z]\w{0,7}(?=:)|[^:@/]*+/[^:@]++(?=:\d))")
-_SEVERAL_IDS = re.compile(r"[A-Za-z]+-?\d+(?:/[A-Za-z]+-?\d+)+|\d+[A-Za-z]+(?:/\d+[A-Za-z]+)+")
-_PERHAPS_A_BREAK = re.compile(r"[/&:,]|--+|\.(?=[A-Z][a-z])")
-_LINK_PART = re.compile(r"[/?#&=,;]")
-_ID_ENDING_A_LINK_PART = re.compile(r"(?:[a-z]+[-_])*(?:[a-z]+[-_](\d{3,})|[a-z]+(\d{6,}))|(\d+)(?:-[a-z]{2,})+")
-_ENDS_IN_HANGUL = re.compile(rf"[{HANGUL}]{{2}}$")
+_WILDCARD = compile_later(r"\*|(?<!\d)%(?![0-9A-Fa-f]{2})|^[/\\~]+$|^\.\.$")
+_LABELLED = compile_later(r"[^\W\d_]{2,}:([^:]+)")
+_PATH_AND_PLACE = compile_later(r"([^:@]+\.[A-Za-z]\w{0,7}(?=:)|[^:@/]*+/[^:@]++(?=:\d))")
+_SEVERAL_IDS = compile_later(r"[A-Za-z]+-?\d+(?:/[A-Za-z]+-?\d+)+|\d+[A-Za-z]+(?:/\d+[A-Za-z]+)+")
+_PERHAPS_A_BREAK = compile_later(r"[/&:,]|--+|\.(?=[A-Z][a-z])")
+_LINK_PART = compile_later(r"[/?#&=,;]")
+_ID_ENDING_A_LINK_PART = compile_later(r"(?:[a-z]+[-_])*(?:[a-z]+[-_](\d{3,})|[a-z]+(\d{6,}))|(\d+)(?:-[a-z]{2,})+")
+_ENDS_IN_HANGUL = compile_later(rf"[{HANGUL}]{{2}}$")
 _PARTICLES = "은 는 이 가 을 를 의 에 와 과 도 만 로 으로 에서 에게 께 한테 부터 까지 랑 이랑 하고 에는 에서는 요 이요"
 _ENDINGS = "입니다 이에요 예요 이고 이라고 라고 님 님이 님은 님의 님께 님에게 씨 씨가 씨에게"
 

@@ -46,10 +46,14 @@ class NameScope:
         return [self, *self.parent.chain()] if self.parent else [self]
 
     def value(self, name: str) -> Resolve | None:
-        return next((scope.values[name] for scope in self.chain() if name in scope.values), None)
+        if name in self.values:
+            return self.values[name]
+        return self.parent.value(name) if self.parent else None
 
     def call(self, name: str) -> Invoke | None:
-        return next((scope.calls[name] for scope in self.chain() if name in scope.calls), None)
+        if name in self.calls:
+            return self.calls[name]
+        return self.parent.call(name) if self.parent else None
 
     def give(self, name: str, type_: Type, read: Evaluator) -> None:
         self.values[name] = Given(name, type_, read)
