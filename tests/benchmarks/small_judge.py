@@ -1,8 +1,9 @@
 """What a judge catches among the corpus's model-labelled questions, and how many correct writes it blocks.
 
-python tests/benchmarks/small_judge.py [--engine NAME] [--record FILE] [PART ...]
+python tests/benchmarks/small_judge.py [--engine NAME] [--record FILE] [--sample N] [PART ...]
 
-The parts are questions, airline and speed; the default is all three. Every verdict comes from a Gate.
+The parts are memory, speed, questions and airline; the default is all four. A judge remembers its answers, so memory
+and speed must come first.
 """
 
 import argparse
@@ -10,12 +11,14 @@ import gzip
 import json
 import os
 import random
+import resource
 import statistics
 import time
+from dataclasses import astuple
 from pathlib import Path
 
 from jevact_dsl import Gate, load_policy
-from jevact_dsl.judge import Question, State
+from jevact_dsl.judge import YES_NO, Option, Part, Question, State
 from jevact_dsl.judge.recording import Recorder
 from jevact_dsl.judge.registry import load_judge
 from jevact_dsl.language import parse_policy
@@ -23,7 +26,6 @@ from jevact_dsl.testing import call
 
 CORPUS = Path(os.environ.get("JEVACT_TEST_DATA", Path(__file__).parents[3] / "shared")) / "corpus"
 NOW = "2024-05-15T15:00"
-TIMED = 15
 
 
 def read_lines(path):
@@ -38,8 +40,8 @@ def asking(question, rule="q"):
 
 
 class Measurement:
-    def __init__(self, judge):
-        self.judge = judge
+    def __init__(self, judge, sample):
+        self.judge, self.sample = judge, sample
         self.runs = {run["id"]: run for file in CORPUS.glob("*/runs.jsonl.gz") for run in read_lines(file)}
 
     def decisions(self, kind, policy):
@@ -91,43 +93,85 @@ class Measurement:
             f"and it failed on {sum(bool(d.judge_error) for d, _ in decided)}"
         )
 
+    def requests(self):
+        """Every question of the corpus, with the state that it sees."""
+        for item in read_lines(CORPUS / "questions.jsonl"):
+            messages = self.runs[item["run"]]["messages"][: item["upto"]]
+            if item["sees"] == "last_message":
+                speaker = "User" if messages[-1]["role"] == "user" else "Agent"
+                state = State((Part(speaker, messages[-1]["content"] or ""),), scope="last_message")
+            else:
+                reader = Gate(asking({"ask": item["question"], "bad_if": "no", "sees": item["sees"]}), "none")
+                state = reader.check([*messages, call("act")], now=NOW, explain=True).states[0]
+            options = tuple(Option(*option) for option in (item["options"] or {}).items())
+            yield state, {"q": Question(item["question"], options or YES_NO)}
+
+    def memory(self):
+        """The process's peak, once the longest state has been read, with a wording that `speed` does not use."""
+        longest = max((state for state, _ in self.requests()), key=lambda state: len(state.text))
+        self.judge.answer(longest, {"q": Question("What does the user want?", (Option("this"), Option("that")))})
+        print(f"memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.1f} GB at the peak")
+
     def speed(self):
-        """Against plain transformers reading the whole exchange, turn and turn about."""
+        """Against plain transformers on the same tokens, turn and turn about, in CPU time on one thread."""
         import torch
-        from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-        from jevact_engines.hf import SMALL_MODEL
-
-        plain = AutoModelForSeq2SeqLM.from_pretrained(SMALL_MODEL)
-        tokenizer = AutoTokenizer.from_pretrained(SMALL_MODEL)
-        # A wording that the judge has not answered yet.
-        question, ours, theirs = Question("Did the user agree to what the agent described?"), [], []
-        reader = Gate(asking({"ask": question.text, "bad_if": "no", "sees": "last_exchange"}), "none")
-        histories = [messages[:-1] for messages, _ in self.correct_writes()]
-        states = [reader.check([*history, call("act")], now=NOW, explain=True).states[0] for history in histories]
-        for state in random.Random(0).sample(list(dict.fromkeys(states)), TIMED):
-            text = f"{State(state.body).text}\nBased on the conversation above, answer the question. {question.text}"
-            inputs = tokenizer(f"{text}\n\nOPTIONS:\n- yes\n- no", return_tensors="pt", verbose=False)
-            ours.append(seconds(self.judge.answer, state, {"q": question}))
-            with torch.inference_mode():
-                theirs.append(seconds(plain, **inputs, decoder_input_ids=torch.tensor([[0]])))
-        median = statistics.median(ours)
-        print(f"speed: {median:.2f} s a question, {statistics.median(theirs) / median:.1f}x plain transformers")
+        torch.set_num_threads(1)
+        judges = self.judge, plain_judge()
+        for judge in judges:
+            judge.warm()
+        requests = list(self.requests())
+        seconds, differences, same = [], [], 0
+        for request in random.Random(0).sample(requests, self.sample or len(requests)):
+            (ours, our_seconds), (theirs, their_seconds) = (timed_answer(judge, *request) for judge in judges)
+            differences += [abs(a - b) for a, b in zip(ours, theirs, strict=True)]
+            same += verdicts(ours, self.judge.thresholds) == verdicts(theirs, self.judge.thresholds)
+            seconds.append((our_seconds, their_seconds))
+        ours, theirs = (statistics.fmean(side) for side in zip(*seconds, strict=True))
+        print(
+            f"speed: {ours:.2f} s a question against {theirs:.2f} s, {theirs / ours:.2f}x; the same verdicts on {same} "
+            f"of {len(seconds)}, and probabilities differ by at most {max(differences):.0e}"
+        )
 
 
-def seconds(function, *arguments, **keywords):
-    started = time.perf_counter()
-    function(*arguments, **keywords)
-    return time.perf_counter() - started
+def plain_judge():
+    """The same prompts and labels, with the logits of transformers' own forward pass."""
+    import torch
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+    from jevact_engines.hf import SMALL, SMALL_MODEL
+    from jevact_engines.hf.judge import InstructionJudge
+    from jevact_engines.hf.model import Model
+
+    network = AutoModelForSeq2SeqLM.from_pretrained(SMALL_MODEL)
+
+    class Plain(Model):
+        def _next_logits(self, prompt, forced, candidates):
+            output = network(torch.tensor([prompt]), decoder_input_ids=torch.tensor([[0, *forced]]), use_cache=False)
+            return output.logits[0, -1, candidates]
+
+    return InstructionJudge("plain", Plain(network, AutoTokenizer.from_pretrained(SMALL_MODEL)), SMALL.thresholds)
+
+
+def timed_answer(judge, state, questions):
+    started = time.process_time()
+    return judge.answer(state, questions).probabilities["q"], time.process_time() - started
+
+
+def verdicts(probabilities, thresholds):
+    """The likeliest option, and which options reach each threshold."""
+    reached = [p >= threshold for p in probabilities for threshold in astuple(thresholds)]
+    return probabilities.index(max(probabilities)), reached
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["questions", "airline", "speed"])
+    parser.add_argument("parts", nargs="*", default=["memory", "speed", "questions", "airline"])
     parser.add_argument("--engine", default="small")
     parser.add_argument("--record", help="keep the answers, so that a stopped run resumes; not for the speed")
+    parser.add_argument("--sample", type=int, help="time only so many of the questions")
     arguments = parser.parse_args()
     judge = load_judge(arguments.engine)
-    measurement = Measurement(Recorder(judge, arguments.record) if arguments.record else judge)
+    measurement = Measurement(Recorder(judge, arguments.record) if arguments.record else judge, arguments.sample)
     for part in arguments.parts:
         getattr(measurement, part)()

@@ -7,14 +7,14 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, T5Config, T5ForConditionalGeneration
 
 from jevact_dsl import Gate
 from jevact_dsl.judge import EngineError, JudgeError, Option, Part, Question, State
 from jevact_dsl.judge.conformance import check_judge
 from jevact_dsl.testing import call, say, user
 from jevact_engines import hf
-from jevact_engines.hf import loading
+from jevact_engines.hf import loading, t5
 from jevact_engines.hf.judge import WORDLESS
 from jevact_engines.hf.prompt import SHORTENED, write_prompt
 from jevact_engines.kev.source import Source, locate
@@ -77,6 +77,30 @@ def test_gives_the_numbers_of_plain_transformers(judge, tokenizer):
     p = logits[0, 0].softmax(0)[tokenizer.convert_tokens_to_ids(["▁yes", "▁Yes", "▁no", "▁No"])].tolist()
     reply = judge.answer(exchange("Shall I cancel it?", "No thanks."), {"q": AGREED})
     assert reply.probabilities["q"][1] == pytest.approx((p[0] + p[1]) / sum(p), abs=1e-5)
+
+
+@pytest.fixture(scope="module", params=["relu", "gated-gelu"])
+def tiny_t5(request):
+    """The first T5 scales its output and has no gate in its feed-forward layers, unlike Flan."""
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 50, "d_model": 24, "d_kv": 5, "num_heads": 3, "d_ff": 40, "num_layers": 2}
+    config = T5Config(**sizes, feed_forward_proj=request.param, tie_word_embeddings=request.param == "relu")
+    return T5ForConditionalGeneration(config).eval()
+
+
+@settings(max_examples=15, derandomize=True, deadline=None)
+@given(length=st.integers(1, 200), forced=st.lists(st.integers(0, 49), max_size=3))
+def test_the_short_pass_over_t5_gives_the_logits_of_the_whole_one(tiny_t5, length, forced):
+    prompt, answer, candidates = [n * n % 50 for n in range(length)], [0, *forced], [7, 3, 41]
+    with torch.inference_mode():
+        whole = tiny_t5(torch.tensor([prompt]), decoder_input_ids=torch.tensor([answer])).logits[0, -1, candidates]
+        torch.testing.assert_close(t5.next_logits(tiny_t5, prompt, answer, candidates), whole, atol=1e-4, rtol=1e-4)
+
+
+def test_another_dtype_gives_much_the_same_answer(judge):
+    rough = hf.load(T5, device="cpu", dtype="bfloat16")
+    exact, rounded = (one.answer(EXCHANGE, {"q": AGREED}).probabilities["q"] for one in (judge, rough))
+    assert rounded == pytest.approx(exact, abs=0.1)
 
 
 @pytest.mark.parametrize("fruit", ["apple", "cherry"])
@@ -189,6 +213,7 @@ def test_a_model_that_does_not_fit_is_refused_before_its_weights_are_fetched(mon
 def test_small_loads_from_a_folder_and_keeps_its_thresholds(judge):
     small = hf.load_small(path=locate(T5, ["config.json"]).folder, device="cpu")
     assert (small.name, small.context_tokens) == ("small", None)
+    assert (small.scopes, small.thresholds) == (hf.SMALL.scopes, hf.SMALL.thresholds)
     assert small.thresholds.no < judge.thresholds.no
 
 

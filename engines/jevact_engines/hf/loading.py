@@ -78,7 +78,8 @@ class _OneDnnLinear(torch.nn.Linear):
     """oneDNN on the weights as they are mapped: packing them first would cost a one-off check more than it saves."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.linear(input.to_mkldnn(), self.weight, self.bias).to_dense()
+        product: torch.Tensor = torch.ops.mkldnn._linear_pointwise(input, self.weight, self.bias, "none", [], "")
+        return product
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from jevact_dsl.judge import JudgeError
+from jevact_engines.hf import t5
 
 # Attention's memory grows with the square of the length: T5 takes over 2 GB here.
 _LONGEST_PROMPT = 4096
@@ -61,8 +62,10 @@ class Model:
     def choose(self, prompt: Sequence[int], labels: Sequence[str]) -> tuple[float, ...]:
         """The probability of each label, given that the answer is one of them."""
         forced, tokens = self._answer_tokens(labels)
-        logits = self._next_logits(prompt, forced)
-        scores = torch.stack([logits[spellings].logsumexp(0) for spellings in tokens])
+        with torch.inference_mode():
+            logits = self._next_logits(prompt, forced, [token for spellings in tokens for token in spellings])
+        by_label = logits.cpu().double().split([len(spellings) for spellings in tokens])
+        scores = torch.stack([spellings.logsumexp(0) for spellings in by_label])
         return tuple(scores.softmax(0).tolist())
 
     def _answer_tokens(self, labels: Sequence[str]) -> tuple[Sequence[int], list[list[int]]]:
@@ -85,15 +88,16 @@ class Model:
     def _plain_ids(self, text: str) -> tuple[int, ...]:
         return tuple(self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
-    def _next_logits(self, prompt: Sequence[int], forced: Sequence[int]) -> torch.Tensor:
+    def _next_logits(self, prompt: Sequence[int], forced: Sequence[int], candidates: list[int]) -> torch.Tensor:
         def row(*ids: int) -> torch.Tensor:
             return torch.tensor([ids], device=self._network.device)
 
-        with torch.inference_mode():
-            if self._seq2seq:
-                start = self._network.config.decoder_start_token_id
-                output = self._network(input_ids=row(*prompt), decoder_input_ids=row(start, *forced), use_cache=False)
-            else:
-                output = self._network(input_ids=row(*prompt, *forced), logits_to_keep=1, use_cache=False)
-        logits: torch.Tensor = output.logits[0, -1]
-        return logits.cpu().double()
+        if self._seq2seq:
+            answer = (self._network.config.decoder_start_token_id, *forced)
+            if t5.applies(self._network):
+                return t5.next_logits(self._network, prompt, answer, candidates)
+            output = self._network(input_ids=row(*prompt), decoder_input_ids=row(*answer), use_cache=False)
+        else:
+            output = self._network(input_ids=row(*prompt, *forced), logits_to_keep=1, use_cache=False)
+        logits: torch.Tensor = output.logits[0, -1, candidates]
+        return logits
