@@ -92,6 +92,18 @@ class Quotas(Session):
         """The counters that the reservation counts in."""
         return {decode(name) for (name,) in self._execute(_RESERVED, [key(reservation)])}
 
+    def counted(self, reservation: str, counter: str, since: float | None) -> Decimal | None:
+        """The reservation's part of what `used` gives, or None if the counter does not have it."""
+        for at, _, amount, _ in self._execute(_RESERVATION, (key(reservation), self._counter(counter).key)):
+            return Decimal(amount if since is None or at > since else 0)
+        return None
+
+    def unreserve(self, reservation: str, counter: str) -> None:
+        """Takes the reservation out of this counter alone."""
+        found = self._counter(counter)
+        self._remove(found, key(reservation), expiring_by=math.inf)
+        self._save_or_drop(found)
+
     def reserve(
         self, reservation: str, counter: str, tool: str, amount: Decimal, at: float, window: float | None
     ) -> None:
