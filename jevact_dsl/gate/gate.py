@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 from jevact_dsl.conversation import Conversation, Turn
 from jevact_dsl.errors import InputError
 from jevact_dsl.gate.arms import Arm
-from jevact_dsl.gate.audit import Audit, AuditSink
 from jevact_dsl.gate.checks import may_be_gated
 from jevact_dsl.gate.decision import Decision, Hold
 from jevact_dsl.gate.judging.choosing import (
@@ -25,12 +24,13 @@ from jevact_dsl.gate.judging.cutoffs import Cutoffs
 from jevact_dsl.gate.loop import Loop, Step
 from jevact_dsl.gate.proposal import CheckOptions, Moment, Only
 from jevact_dsl.gate.runner import Runner
-from jevact_dsl.gate.state.memory import Memory
 from jevact_dsl.judge import Judge
 from jevact_dsl.judge.tuning import Tuning
 from jevact_dsl.language import Policy, ToolSource, load_policy
 
 if TYPE_CHECKING:
+    from jevact_dsl.gate.audit import Audit, AuditSink
+    from jevact_dsl.gate.state.memory import Memory
     from jevact_dsl.store import Store
 
 
@@ -75,9 +75,9 @@ class Gate:
         reviewer: str | Judge | None = None,
         tools: ToolSource | None = None,
         tuning: str | Path | Tuning | None = None,
-        audit: str | Path | AuditSink | None = None,
+        audit: "str | Path | AuditSink | None" = None,
         audit_text: bool = False,
-        save_proposals: str | Path | AuditSink | None = None,
+        save_proposals: "str | Path | AuditSink | None" = None,
         shadow: bool = False,
         store: "str | Path | Store | None" = None,
         on_hold: Callable[[Hold], object] | None = None,
@@ -94,10 +94,10 @@ class Gate:
         if on_hold is not None and (not callable(on_hold) or iscoroutinefunction(on_hold)):
             raise InputError("`on_hold` is a plain function; an async one would never run, so use a queue's put")
         _require_a_store(policy, has_one=store is not None)
-        memory = None if store is None else Memory(_open_store(store))
+        memory = None if store is None else _memory_in(store)
         self._owns_the_store = isinstance(store, str | Path)
         chosen_arm = Arm.read(arm)
-        kept = Audit.open(audit, audit_text, save_proposals)
+        kept = _open_audit(audit, audit_text, save_proposals)
         judge, self._engine_was_chosen = choose_judge(engine, chosen_arm)
         if not self._engine_was_chosen:
             require_engine(policy, has_reviewer=bool(reviewer))
@@ -147,7 +147,7 @@ class Gate:
         """Another gate on the same policy and judge. The caller closes the store. `notify=False` drops `on_hold`."""
         _require_a_store(self.policy, has_one=store is not None)
         gate = copy.copy(self)
-        memory, on_hold = Memory(store) if store else None, self._runner.on_hold if notify else None
+        memory, on_hold = _memory_in(store) if store else None, self._runner.on_hold if notify else None
         gate._runner, gate._owns_the_store = replace(self._runner, memory=memory, on_hold=on_hold), False
         return gate
 
@@ -169,11 +169,11 @@ class Gate:
 
     def check_call(self, messages: Sequence[Any], call: int, **given: Unpack[Given]) -> Decision:
         """Judge the call at this position of the last message, where its tool is about to run. It gives no advice."""
-        options = self._options(only=call, may_advise=False, **given)
+        options = self._options(only=call, may_advise=False, resumes_a_pause=True, **given)
         return self._runner.report(self._runner.decide(messages, options))
 
     async def acheck_call(self, messages: Sequence[Any], call: int, **given: Unpack[Given]) -> Decision:
-        options = self._options(only=call, may_advise=False, **given)
+        options = self._options(only=call, may_advise=False, resumes_a_pause=True, **given)
         return self._runner.report(await self._runner.adecide(messages, options))
 
     def check_conversation(
@@ -236,10 +236,21 @@ class Gate:
         self.close()
 
 
-def _open_store(store: "str | Path | Store") -> "Store":
+def _open_audit(
+    log: "str | Path | AuditSink | None", with_text: bool, proposals: "str | Path | AuditSink | None"
+) -> "Audit | None":
+    if log is None and proposals is None:
+        return None
+    from jevact_dsl.gate.audit import Audit
+
+    return Audit.open(log, with_text, proposals)
+
+
+def _memory_in(store: "str | Path | Store") -> "Memory":
+    from jevact_dsl.gate.state.memory import Memory
     from jevact_dsl.store import Store
 
-    return store if isinstance(store, Store) else Store(store)
+    return Memory(store if isinstance(store, Store) else Store(store))
 
 
 def _require_a_store(policy: Policy, has_one: bool) -> None:

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, assert_never
 
 from jevact_dsl.conversation import Conversation, reply_like, with_feedback
-from jevact_dsl.gate.audit import Attempt
 from jevact_dsl.gate.checks import CHECKS, JUDGE_FAILED, STORE_FAILED, Check
-from jevact_dsl.gate.decision import Decision, Hold
+from jevact_dsl.gate.decision import Attempt, Decision, Hold
 from jevact_dsl.gate.notices import notice_for
 from jevact_dsl.gate.proposal import CheckOptions
 from jevact_dsl.gate.runner import Checked, Runner
@@ -128,6 +127,7 @@ class Loop:
         """Advice is given once in a step. After it, proposals are judged by the rules alone."""
         policy = self._runner.policy
         was_seen = self.is_resumed and not self.decisions
+        self._options.resumes_a_pause = self.is_resumed
         self._options.may_advise = not (was_seen or any(decision.advice for decision in self.decisions))
         self._options.releasable = frozenset(
             name

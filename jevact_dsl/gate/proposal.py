@@ -30,6 +30,8 @@ class CheckOptions:
     context: Any = None
     conversation_id: str | None = None
     approved: Iterable[str | Hold] = ()
+    resumes_a_pause: bool = False
+    """Whether this is the very call that a person was shown, so that a `Hold` serves whatever became of the history."""
     traceparent: str | None = None
     only: Only = None
     ask_everything: bool = False

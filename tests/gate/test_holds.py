@@ -83,8 +83,10 @@ def test_an_id_stays_good_while_the_conversation_goes_on(gate, given):
     assert (step.outcome, step.message, step.held) == ("passed", again, None)
 
 
-def test_an_id_is_good_for_one_call_only(gate, given):
-    given["approved"] = [gate.check([*HISTORY, big()], **given).holds[0].id]
+@pytest.mark.parametrize("as_an_id", [True, False], ids=["id", "the hold itself"])
+def test_an_id_is_good_for_one_call_only(gate, given, as_an_id):
+    [hold] = gate.check([*HISTORY, big()], **given).holds
+    given["approved"] = [hold.id if as_an_id else hold]
     assert gate.check([*HISTORY, call("refund", amount=350)], **given).verdict == "hold"
     assert gate.check([*HISTORY, call("refund", amount=250, note="x")], **given).verdict == "hold"
     assert gate.check([*HISTORY, big()], **given | {"conversation_id": "c2"}).verdict == "hold"

@@ -26,8 +26,9 @@ class Approvals:
 
     def __init__(self, proposal: Proposal) -> None:
         self._proposal = proposal
-        self._ids = {given for given in proposal.options.approved if isinstance(given, str)}
-        self._shown = [given for given in proposal.options.approved if isinstance(given, Hold)]
+        approved, is_resumed = proposal.options.approved, proposal.options.resumes_a_pause
+        self._shown = [given for given in approved if isinstance(given, Hold) and is_resumed]
+        self._ids = {given.id if isinstance(given, Hold) else given for given in approved if given not in self._shown}
         self._taken: set[str] = set()
         """An id serves one of the proposal's calls, however alike they are."""
         self.new: list[Hold] = []
