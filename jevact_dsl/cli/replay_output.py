@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from jevact_dsl.cli.gate_options import GateOptions
 from jevact_dsl.cli.output import say, say_table
 from jevact_dsl.evaluation.figures import counted
-from jevact_dsl.evaluation.quota_use import depends_on_time
 from jevact_dsl.evaluation.replay import tables
 from jevact_dsl.evaluation.replay.findings import Findings
 from jevact_dsl.evaluation.replay.listing import Listed
@@ -20,7 +19,7 @@ def settings_of(tally: Tally, options: GateOptions, now: str | None, sample: int
         *([f"reviewer {options.reviewer}"] if options.reviewer else []),
         *([f"tuning {options.tuning}"] if options.tuning else []),
         *([f"arm {options.arm}"] if options.arm else []),
-        *([f"at {now}"] if now else ["at the logs' times"] if depends_on_time(tally.policy) else []),
+        *([f"at {now}"] if now else ["at the logs' times"] if tally.policy.uses_clock else []),
     ]
 
 

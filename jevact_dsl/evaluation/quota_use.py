@@ -26,11 +26,6 @@ def fresh_store(*policies: Policy) -> "Store | None":
     return Store.temporary()
 
 
-def depends_on_time(policy: Policy) -> bool:
-    """Whether a rule reads the clock, or a quota has a window."""
-    return policy.uses_clock or any(quota.within for rules in policy.writes.values() for quota in rules.quotas)
-
-
 def trial_gate(policy: Policy, engine: str | Judge | None = None, **settings: Any) -> Gate:
     """A gate to replay or test with, which needs no store of the caller's."""
     return Gate(policy, engine, store=fresh_store(policy), **settings)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from jevact_dsl.conversation import ToolCall, Turn
-from jevact_dsl.evaluation.quota_use import QuotaUse, depends_on_time, used_of
+from jevact_dsl.evaluation.quota_use import QuotaUse, used_of
 from jevact_dsl.evaluation.replay.judged import Judged, Outcome, Replayed, ReplayVerdict, part_of
 from jevact_dsl.evaluation.replay.scheduling import side_by_side
 from jevact_dsl.gate import Gate
@@ -259,7 +259,7 @@ def _seconds(run: Run, position: int, zone: tzinfo) -> float:
 def _logged_time(gate: Gate, run: Run, turn: Turn) -> datetime:
     policy = gate.policy
     is_judged = (policy.scopes and gate.judge.scopes) or (policy.reviewed_tools and "all" in gate.reviewer.scopes)
-    if not (depends_on_time(policy) or is_judged):
+    if not (policy.uses_clock or is_judged):
         return _ANY_TIME
     logged = run.now_at(turn.message)
     if logged is None:

@@ -87,6 +87,7 @@ def parse_policy(text: str, path: str | Path, tools: ToolSource | None = None, *
         raise PolicyError(report.diagnostics) from None
     report.raise_errors()
     described = [[tool.name, tool.schema, tool.read_only] for tool in (schemas or {}).values()]
+    has_a_window = any(quota.within for rules in built.writes.values() for quota in rules.quotas)
     return Policy(
         name=spec.name or path.resolve().parent.name,
         path=path,
@@ -108,7 +109,7 @@ def parse_policy(text: str, path: str | Path, tools: ToolSource | None = None, *
         misnamed=built.misnamed,
         context=built.context,
         outcomes=built.outcomes,
-        uses_clock=("input", "now") in session.used,
+        uses_clock=("input", "now") in session.used or has_a_window,
         warnings=report.diagnostics,
         rebuild=partial(parse_policy, text, path),
     )

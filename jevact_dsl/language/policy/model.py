@@ -131,6 +131,7 @@ class Policy:
     context: Type = field(repr=False)
     outcomes: CallOutcomes = field(repr=False)
     uses_clock: bool = field(repr=False)
+    """Whether an expression reads `now`, or a quota has a window."""
     warnings: tuple[Diagnostic, ...] = field(repr=False)
     rebuild: Callable[..., "Policy"] = field(repr=False)
 
