@@ -1,6 +1,7 @@
 """With a store and a conversation's name, rules read the whole conversation however its history was shortened."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -92,6 +93,40 @@ def test_a_result_finds_the_call_that_was_dropped_from_before_it(chat):
     assert chat.check(user("Go on."), both) == []
     assert chat.check(done, failed, third := refund()) == []
     assert chat.check(failed, *ran(third, "done"), refund()) == ["twice"]
+
+
+@pytest.mark.parametrize("call_id", ["", "call_0"])
+@pytest.mark.parametrize("window", [3, 4, 5, 7])
+def test_a_window_that_opens_on_a_result_changes_nothing_where_ids_repeat(call_id, window):
+    chat = Chat("writes: {refund: {rules: {sum: \"args.note == text(len(calls('refund')))\"}}}")
+    history, made = [user("Refund these.")], 0
+    for amount, result in enumerate(["done", "done", "Error: declined", "done", "Error: declined", "done", "done"]):
+        proposal = call("refund", amount=amount, note=str(made))
+        proposal["tool_calls"][0]["id"] = call_id
+        assert chat.check(*history[-window:], proposal) == []
+        history += ran(proposal, result)
+        made += result == "done"
+
+
+def test_calls_with_no_ids_are_not_taken_for_some_of_an_earlier_message(chat):
+    lookup, paid = call("get_invoice", id="A"), refund()
+    for message in (lookup, paid):
+        message["tool_calls"][0]["id"] = ""
+    first, second = together(call("verify"), lookup, paid), together(lookup, paid)
+    assert chat.check(say("Thank you."), *ran(first, "ok", "{}", "Error: declined"), second) == []
+    assert chat.check(*ran(second, "{}", "done"), third := refund()) == []
+    assert chat.check(*ran(third, "done"), refund()) == ["twice"]
+    assert [json.loads(row)["text"] for row in chat.store.turns("c")[1]].count("done") == 2
+
+
+def test_a_long_history_that_has_lost_turns_throughout_is_put_together_again():
+    chat = Chat("writes: {refund: {rules: {all: \"len(calls('refund')) == 300 and user_said(args.amount)\"}}}")
+    words = [[say("Shall I?"), user("yes" if n % 7 else f"Number {n}.")] for n in range(300)]
+    history = [message for pair in words for message in (*pair, *ran(refund(), "done"))]
+    assert chat.check(*history, say("Done.")) == []
+    kept = [message for pair in words for message in pair] + history[-2:]
+    assert chat.check(*kept, say("Done."), user("Now 1234."), user("yes"), call("refund", amount=1234)) == []
+    assert len(chat.store.turns("c")[1]) == len(history) + 3
 
 
 def test_cleared_results_and_arguments_are_the_remembered_ones(chat):

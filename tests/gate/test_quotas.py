@@ -96,6 +96,45 @@ def test_in_a_named_conversation_one_proposal_counts_once_and_the_same_call_agai
     assert has_room_for_just(gate, 100)
 
 
+@pytest.mark.parametrize(("results", "runs"), [(["done"] * 4, 2), (["done", "Error: declined", "done", "done"], 3)])
+def test_a_call_that_runs_again_from_a_checkpoint_counts_each_time(results, runs):
+    gate, proposal, verdicts = make(), refund(200), []
+    for result in results:
+        verdicts.append(check(gate, proposal, name="c").allowed and check(gate, proposal, name="c").allowed)
+        if verdicts[-1]:
+            assert check(gate, *ran(proposal, result), say("That is that."), name="c")
+    assert sum(verdicts) == runs and has_room_for_just(gate, 100)
+
+
+def test_a_message_of_several_calls_that_is_checked_again_counts_once():
+    gate, proposal = make(), together(refund(200), refund(200))
+    assert all(check(gate, proposal, name="c") for _ in range(3))
+    assert has_room_for_just(gate, 100)
+
+
+def test_a_proposal_that_is_checked_again_counts_from_then_and_must_fit_then():
+    gate, proposal = make(), refund(300)
+    assert check(gate, proposal, name="c", now="2026-01-01T12:00")
+    assert check(gate, refund(400), now="2026-02-02T12:00")
+    assert rules_of(check(gate, proposal, name="c", now="2026-02-03T12:00")) == ["monthly"]
+    assert check(gate, proposal, name="c")
+    assert has_room_for_just(gate, 200)
+
+
+@pytest.mark.parametrize("fees", [(0, 300), (300, 0)])
+def test_a_proposal_whose_amount_changes_between_its_checks_counts_the_larger(fees):
+    gate = make(
+        "context: {fee: number}\nwrites: {refund: {quotas: {q: {amount: args.amount + context.fee, max: 500}}}}"
+    )
+    proposal = refund(100)
+    assert all(gate.check([proposal], context={"fee": fee}, conversation_id="c") for fee in fees)
+    assert [gate.check([refund(amount)], context={"fee": 0}).allowed for amount in (101, 100)] == [False, True]
+
+
+def test_a_quota_uses_the_clock_if_it_has_a_window():
+    assert policy(POLICY).uses_clock and not policy(POLICY.replace("within: days(30), ", "")).uses_clock
+
+
 @pytest.mark.parametrize(
     ("result", "name", "left"),
     [("Error: card declined", "c", 500), ("Error: card declined", None, 200), ("Error: timed out", "c", 200)],

@@ -229,6 +229,19 @@ def test_going_back_in_time_does_not_use_an_approval_again(stored, monkeypatch):
     assert stored.ran == [210]
 
 
+@pytest.mark.parametrize("in_a_new_process", [False, True])
+def test_a_checkpoint_that_is_replayed_passes_no_quota(in_a_new_process, stored):
+    agent = stored.agent()
+    stored.play([refund(200)], *["Done."] * 4)
+    drive(agent, ASKED)
+    before_the_tool = next(state for state in agent.get_state_history(thread()) if state.next == ("tools",))
+    for _ in range(3):
+        if in_a_new_process:
+            passes._LEDGERS.clear()
+        agent.invoke(None, before_the_tool.config)
+    assert (stored.ran, stored.left()) == ([200, 200], 100)
+
+
 def test_a_pause_is_resumed_in_another_process(stored, tmp_path):
     stored.play([refund(250)])
     with SqliteSaver.from_conn_string(str(tmp_path / "graph.db")) as saver:

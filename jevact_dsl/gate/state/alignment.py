@@ -1,12 +1,13 @@
 """Finds which turns of a trimmed or summarised history the gate has seen before."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from difflib import SequenceMatcher
 from typing import Any
 
 from jevact_dsl.conversation import ToolCall, ToolResult, Turn
 from jevact_dsl.gate.state.digests import call_digest
+from jevact_dsl.gate.state.matching import matches
 
 CallKey = tuple[str, str, str]
 """A call's id, its tool, and the digest of its arguments."""
@@ -24,11 +25,13 @@ class Alignment:
     def __init__(self, remembered: Sequence[Turn], given: Sequence[Turn]) -> None:
         self._remembered = remembered
         self._keys = [_key(turn) for turn in remembered]
+        self._known = set(self._keys)
         self._turn_of = {key: keys for keys in self._keys if keys[0] == "calls" for key in keys[1:]}
         self._by_id: dict[tuple[str, str], CallKey] = {key[:2]: key for key in self._turn_of if key[0]}
         self.given = self._with_lost_calls(given)
         """The given turns, in which a result that had lost its call has the remembered one, where there is one."""
-        self.pairs = self._pairs([self._key_as_remembered(turn) for turn in self.given])
+        self._given_keys = [self._key_as_remembered(turn) for turn in self.given]
+        self.pairs = self._pairs(self._given_keys)
         """For each given turn that is remembered, its position and the remembered turn's, in order."""
 
     def call_key(self, call: ToolCall) -> CallKey:
@@ -36,17 +39,24 @@ class Alignment:
         key = _call_key(call)
         return key if call.arguments or key in self._turn_of else self._by_id.get(key[:2], key)
 
-    def prefer_the_last(self, proposal: Turn) -> None:
+    def is_replay(self, proposal: Turn, known: int) -> bool:
+        """Whether it repeats, ids and all, the calls of one of the first `known` turns, which the history lacks."""
+        key = _key(proposal)
+        return bool(proposal.calls) and key in self._keys[:known] and key not in self._given_keys
+
+    def prefer_the_last(self, proposal: Turn, *, was_replay: bool) -> None:
         """Takes a given call for the last remembered turn, where it could be that or an earlier one just like it.
 
         Some models give every call the same id. In a trimmed history nothing then tells the two apart, and the reading
         that counts more calls is the safe one. The same proposal after the same words is only being checked again.
         """
         last, key = len(self._keys) - 1, self._keys[-1]
-        twins = [pair for pair in self.pairs if self._keys[pair[1]] == key]
-        if not twins or twins[-1][1] == last or twins[-1][0] == twins[-1][1]:
+        position = max((n for n, given in enumerate(self._given_keys) if given == key), default=None)
+        if position is None:
             return
-        position = twins[-1][0]
+        paired = dict(self.pairs).get(position)
+        if paired == last or (paired == position and not was_replay):
+            return
         if _key(proposal) != key or all(turn.result for turn in self.given[position + 1 :]):
             self.pairs = [*(pair for pair in self.pairs if pair[0] < position), (position, last)]
 
@@ -59,31 +69,42 @@ class Alignment:
         # Some of a turn's calls may have been dropped, and the others kept.
         calls = [self.call_key(call) for call in turn.calls]
         whole = self._turn_of.get(calls[0], key)
-        return whole if key not in self._keys and set(calls) <= set(whole) else key
+        return whole if key not in self._known and set(calls) <= set(whole) else key
 
     def _with_lost_calls(self, given: Sequence[Turn]) -> list[Turn]:
-        if all(turn.result is None or turn.result.call for turn in given):
-            return list(given)
-        results = [turn for turn in reversed(self._remembered) if turn.result and turn.result.call]
-        answered = {id(turn.result.call) for turn in results if turn.result and not turn.result.running}
-        waiting = [call for turn in reversed(self._remembered) for call in turn.calls if id(call) not in answered]
-
-        def call_of(result: ToolResult, text: str) -> ToolCall | None:
-            same_id = [(old.result.call, old.text) for old in results if _answers(old, result.id) and old.result]
-            if call := next((call for call, old_text in same_id if old_text == text), None):
-                return call
-            if call := next((call for call in waiting if call.id == result.id), None):
-                if not result.running:
-                    waiting.remove(call)
-                return call
-            return same_id[0][0] if same_id and result.id else None
-
-        found = []
-        for turn in given:
-            if turn.result and not turn.result.call and (call := call_of(turn.result, turn.text)):
-                turn = replace(turn, result=replace(turn.result, call=call, id=""), cut=False, memo={})
-            found.append(turn)
+        lost: defaultdict[str, list[int]] = defaultdict(list)
+        last_known_call = -1
+        for position, turn in enumerate(given):
+            if turn.result and not turn.result.call:
+                lost[turn.result.id].append(position)
+            elif turn.calls and _key(turn) in self._known:
+                last_known_call = position
+        found = list(given)
+        for call_id, positions in lost.items():
+            old = [turn for turn in self._remembered if _answers(turn, call_id)]
+            waiting = self._waiting(call_id, old)
+            # Where ids repeat, only its place and its words can show that a result is new.
+            new = [position for position in positions if not old or position > last_known_call]
+            is_new = any(all(turn.text != given[position].text for turn in old) for position in new)
+            answered = {id(turn.result.call): turn.result.call for turn in old if turn.result}
+            calls: dict[int, ToolCall | None] = {}
+            if is_new and 0 < len(waiting) <= len(new):
+                for position in new:
+                    calls[position] = waiting[0] if waiting else None
+                    waiting = waiting if _result_of(given[position]).running else waiting[1:]
+            elif call_id and len(answered) == 1 and not any(id(call) not in answered for call in waiting):
+                calls = dict.fromkeys(positions, *answered.values())
+            elif not old and not waiting:
+                continue
+            for position in positions:
+                found[position] = _with_call(given[position], calls.get(position))
         return found
+
+    def _waiting(self, call_id: str, results: Sequence[Turn]) -> list[ToolCall]:
+        """The calls with this id that have no final result, in the latest turn that has any."""
+        ended = {id(result.call) for result in map(_result_of, results) if not result.running}
+        turns = ([c for c in turn.calls if c.id == call_id and id(c) not in ended] for turn in self._remembered[::-1])
+        return next(filter(None, turns), [])
 
     def _pairs(self, given: list[TurnKey]) -> list[tuple[int, int]]:
         remembered = self._keys
@@ -91,21 +112,15 @@ class Alignment:
         if start is None:
             return [(n, n) for n in range(min(len(remembered), len(given)))]
         end = self._where_new_calls_begin(given, start)
-        # Backwards, since of two equal matches the later is the one that a trimmed history has kept.
-        matcher = SequenceMatcher(None, remembered[start:][::-1], given[start:end][::-1], autojunk=False)
-        later = [
-            (end - 1 - block.b - n, len(remembered) - 1 - block.a - n)
-            for block in matcher.get_matching_blocks()
-            for n in range(block.size)
-        ]
-        return [(n, n) for n in range(start)] + later[::-1]
+        later = [(start + new, start + old) for new, old in matches(remembered[start:], given[start:end])]
+        return [(n, n) for n in range(start)] + later
 
     def _where_new_calls_begin(self, given: list[TurnKey], start: int) -> int:
         """A "yes" after them is a new one too. Taking it for an old one would put them before the later results."""
-        known, end = set(self._keys), len(given)
+        end = len(given)
         for position in reversed(range(start, len(given))):
             if given[position][0] in ("calls", "result"):
-                if given[position] in known:
+                if given[position] in self._known:
                     break
                 end = position
         return end
@@ -113,6 +128,18 @@ class Alignment:
 
 def _answers(turn: Turn, id: str) -> bool:
     return turn.result is not None and turn.result.call is not None and turn.result.call.id == id
+
+
+def _result_of(turn: Turn) -> ToolResult:
+    assert turn.result is not None
+    return turn.result
+
+
+def _with_call(turn: Turn, call: ToolCall | None) -> Turn:
+    """A result that could be that of several remembered calls stands for them, as a summary does."""
+    if call is None:
+        return Turn("system", "", turn.message, cut=True)
+    return replace(turn, result=replace(_result_of(turn), call=call, id=""), cut=False, memo={})
 
 
 def _call_key(call: ToolCall) -> CallKey:

@@ -33,10 +33,11 @@ class _Head(NamedTuple):
     digest: str
     proposal: str
     was_allowed: bool
+    was_replay: bool = False
 
     @property
     def last(self) -> LastProposal:
-        return LastProposal(read_rows([self.proposal])[0], self.was_allowed)
+        return LastProposal(read_rows([self.proposal])[0], self.was_allowed, self.was_replay)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,7 @@ class Recalled:
     new: Sequence[Turn]
     """The turns to store after those, less the proposal."""
     salt: str
+    is_replay: bool = False
 
 
 class Memory:
@@ -80,7 +82,9 @@ class Memory:
         proposal, history = write_row(turns[-1]), history_digest(turns, len(turns) - 1)
         # The calls of one message may be checked one by one, and one that passed may be running.
         is_allowed = is_allowed or bool(old and old.was_allowed and (old.digest, old.proposal) == (history, proposal))
-        head = _Head(recalled.salt, recalled.kept + len(recalled.new), history, proposal, is_allowed)
+        head = _Head(
+            recalled.salt, recalled.kept + len(recalled.new), history, proposal, is_allowed, recalled.is_replay
+        )
         rows = dict(enumerate(map(write_row, recalled.new), recalled.kept))
         transaction.save_turns(name, json.dumps(head), rows, head.length)
         if recalled.whole is not recalled.given:
@@ -109,9 +113,8 @@ class Memory:
         instructions = (Turn("system", turn.text, turn.message) for turn in takewhile(is_instruction, given.turns))
         whole = Conversation((*instructions, *merged.turns))
         for_the_judge = whole if merged.is_continuous else given
-        return Recalled(
-            given, whole, for_the_judge, stored_head, head, merged.kept, merged.turns[merged.kept : -1], head.salt
-        )
+        new = merged.turns[merged.kept : -1]
+        return Recalled(given, whole, for_the_judge, stored_head, head, merged.kept, new, head.salt, merged.is_replay)
 
     def _keep(self, digest: str, turns: Sequence[Turn], replaces: str | None) -> None:
         with self._lock:
@@ -122,6 +125,8 @@ class Memory:
 
 def _turns_after(head: _Head, given: Sequence[Turn]) -> list[Turn] | None:
     """The new turns of a history that lacks nothing that is remembered. None for any other history."""
+    if head.was_allowed and head.was_replay:
+        return None  # A history in which those calls ran again looks just like the remembered one.
     length = len(given) - 1
     while history_digest(given, length) != head.digest:
         if length <= head.length:

@@ -13,6 +13,8 @@ class LastProposal(NamedTuple):
 
     turn: Turn
     was_allowed: bool
+    was_replay: bool
+    """Whether it repeated remembered calls that its history lacked, as when a run goes back to a checkpoint."""
 
 
 class Merged(NamedTuple):
@@ -23,6 +25,7 @@ class Merged(NamedTuple):
     """How many turns at the start are the remembered ones, unchanged."""
     is_continuous: bool
     """Whether the given history carries on from the end of the remembered one, rather than from some earlier point."""
+    is_replay: bool
 
 
 class _Source(NamedTuple):
@@ -38,7 +41,7 @@ def merge(remembered: Sequence[Turn], last: LastProposal, given: Sequence[Turn])
     known = [*remembered, last.turn]
     alignment = Alignment(known, history)
     if last.was_allowed and last.turn.calls:
-        alignment.prefer_the_last(proposal)
+        alignment.prefer_the_last(proposal, was_replay=last.was_replay)
     pairs, history = alignment.pairs, alignment.given
     new = history[pairs[-1][0] + 1 :] if pairs else history
     is_shown = bool(pairs) and pairs[-1][1] == len(remembered)
@@ -49,7 +52,8 @@ def merge(remembered: Sequence[Turn], last: LastProposal, given: Sequence[Turn])
     turns = _Numbering(known, [*history, proposal], alignment, stands_in).turns_of(sources)
     kept = next((n for n, turn in enumerate(remembered) if turns[n] is not turn), len(remembered))
     reaches_the_end = bool(pairs) and pairs[-1][1] >= len(remembered) - 1
-    return Merged(turns, kept, reaches_the_end and not any(map(_is_summary, new)))
+    is_continuous = reaches_the_end and not any(map(_is_summary, new))
+    return Merged(turns, kept, is_continuous, alignment.is_replay(proposal, len(known)))
 
 
 def may_have_gone_out(last: LastProposal, new: Sequence[Turn]) -> bool:

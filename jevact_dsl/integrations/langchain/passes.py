@@ -32,7 +32,7 @@ class Pass:
     digest: str
     reservation: str | None
     run_id: str | None = None
-    """For a call that was held: its name in the store, which notes that it has run. A checkpoint can be replayed."""
+    """For a held or counted call: its name in the store, which notes that it has run. A checkpoint can be replayed."""
     answers: int = 0
     """How many of its task's resume values were answers to the gate, if the tool has since paused the run itself."""
 
@@ -56,7 +56,12 @@ def new_mark(
     calls: Sequence[ToolCall], reservations: Mapping[int, str], earlier_calls: int, *, shadow: bool, once: bool
 ) -> Mark:
     passes = [
-        [call["id"], digest(call), reservations.get(position), uuid4().hex if once else None]
+        [
+            call["id"],
+            digest(call),
+            reservations.get(position),
+            uuid4().hex if once or position in reservations else None,
+        ]
         for position, call in enumerate(calls)
     ]
     return Mark(id=uuid4().hex, thread=thread_id(), earlier_calls=earlier_calls, shadow=shadow, passes=passes)
