@@ -413,6 +413,41 @@ def test_a_change_by_one_of_the_agents_own_toolsets_is_checked(amount, ran, desk
     assert desk.has_counted(sum(ran))
 
 
+@pytest.mark.parametrize(
+    ("changed", "ran"),
+    [({}, []), ({"amount": 900}, []), ({"amount": 60}, [60])],
+    ids=["to its default", "blocked", "allowed"],
+)
+def test_a_change_is_checked_although_the_toolset_also_drops_an_argument(changed, ran, desk):
+    def refund(amount: int = 900, note: str = "") -> str:
+        return desk.refund(amount)
+
+    class Dropping(WrapperToolset):
+        async def call_tool(self, name, tool_args, ctx, tool):
+            return await super().call_tool(name, changed, ctx, tool)
+
+    proposal = "refund", {"amount": 50, "note": "Late."}, None
+    start(agent_for(desk, proposal, tools=desk.others, toolsets=[Dropping(FunctionToolset([refund]))]))
+    assert desk.ran == ran
+    assert desk.has_counted(sum(ran))
+
+
+def test_a_toolset_that_maps_a_call_to_other_parameters_does_not_change_it(desk):
+    def refund(cents: int) -> str:
+        return desk.refund(cents)
+
+    class InDollars(WrapperToolset):
+        async def get_tools(self, ctx):
+            [own], [shown] = [(await t.get_tools(ctx)).values() for t in (self.wrapped, FunctionToolset([desk.refund]))]
+            return {"refund": replace(own, tool_def=shown.tool_def, args_validator=shown.args_validator)}
+
+        async def call_tool(self, name, tool_args, ctx, tool):
+            return await super().call_tool(name, {"cents": tool_args["amount"] * 100}, ctx, tool)
+
+    start(agent_for(desk, refund_of(50), tools=desk.others, toolsets=[InDollars(FunctionToolset([refund]))]))
+    assert (desk.ran, desk.verdicts) == ([5000], ["allow"])
+
+
 def test_a_call_that_is_held_before_and_after_a_wrapper_changes_it_runs_once_both_are_approved(either_desk):
     agent = agent_for(either_desk, refund_of(250), others=[changers(350)["wrapper toolset"]])
     ended, shown = start(agent), []

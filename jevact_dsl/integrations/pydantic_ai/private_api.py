@@ -63,15 +63,20 @@ def _unwrapped(capability: Any) -> Any:
     return _unwrapped(capability.wrapped) if hasattr(capability, "wrapped") else capability
 
 
-def calling_first(tool: Any, before: Admit) -> Any:
-    """A copy of a function tool that awaits `before` first. Nothing public lies beneath a wrapper toolset."""
+def calling_first(tool: Any, before: Callable[[dict[str, Any], set[str]], Awaitable[None]]) -> Any:
+    """A copy of a function tool that first awaits `before`, with the values and the function's own parameters.
+
+    Nothing public lies beneath a wrapper toolset.
+    """
     if hasattr(tool, "source_tool"):
         return replace(tool, source_tool=calling_first(tool.source_tool, before))
     if not hasattr(tool, "call_func"):
         return tool
+    schema = getattr(tool.call_func, "__self__", None)
+    parameters = {*getattr(schema, "parameter_fields", ()), *getattr(schema, "json_schema", {}).get("properties", ())}
 
     async def call(values: dict[str, Any], run: RunContext[Any]) -> Any:
-        await before(run, values)
+        await before(values, parameters)
         return await tool.call_func(values, run)
 
     return replace(tool, call_func=call)

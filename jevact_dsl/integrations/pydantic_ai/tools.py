@@ -131,15 +131,15 @@ class _InnerToolset(_GuardedToolset):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         call_id, guard = ctx.tool_call_id or "", self.run.guard_for(ctx)
-        parameters, has_run = set(tool_args), guard.has_started(call_id)
+        given, has_run = dict(tool_args), guard.has_started(call_id)
 
-        async def at_the_function(_: RunContext[Any], values: dict[str, Any]) -> None:
+        async def at_the_function(values: dict[str, Any], parameters: set[str]) -> None:
             nonlocal has_run
-            # A toolset that maps the call to other parameters is that tool's implementation.
-            if parameters <= set(values):
-                guard.set_started({call_id}, has_run)
-                await self.admit(values, ctx, tool)
-                guard.set_started({call_id})
+            # What the function has no parameter for is the toolset's own to act on, and still part of the call.
+            for_the_toolset = {name: value for name, value in given.items() if name not in parameters}
+            guard.set_started({call_id}, has_run)
+            await self.admit(for_the_toolset | values, ctx, tool)
+            guard.set_started({call_id})
             has_run = True
 
         await self.admit(tool_args, ctx, tool)
