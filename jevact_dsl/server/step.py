@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from jevact_dsl.errors import InputError
-from jevact_dsl.gate import Loop, Wait
+from jevact_dsl.gate import Gate, Loop, Wait
 from jevact_dsl.providers.api import offered_tools
 from jevact_dsl.providers.exchange import Answer, Exchange, Retry
 from jevact_dsl.providers.failures import UpstreamError, unusable_reply
@@ -45,10 +45,14 @@ class GatedStep(Response):
             # The history is read while the model writes. Sending takes aiohttp two turns of the event loop.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
-            exchange = await self._begin(body)
+            gate = await self._gate_for(body)
+            exchange = await self._begin(gate, body)
             self._exchange.set_result(exchange)
             if body.get("stream"):
                 tasks.append(asyncio.create_task(output.keep_alive(self._settings.keep_alive_seconds)))
+            # A large history would hold up the event loop, so its check does this work, in a thread.
+            if not is_large(self._scope):
+                await _read_ahead(gate, exchange.loop, first)
             ending = await self._ending(exchange, request, first, output)
         finally:
             for task in tasks:
@@ -58,16 +62,18 @@ class GatedStep(Response):
     async def observe(self, reply: bytes) -> None:
         """Judges a reply that the client already has, as in shadow."""
         body, _ = await self._read()
-        exchange = await self._begin(body)
+        exchange = await self._begin(await self._gate_for(body), body)
         await self._review(exchange, reply)
         self._metrics.count_step(exchange.loop.outcome)
 
     async def _read(self) -> tuple[Json, Outgoing]:
         return await offloaded(self._scope, partial(read_gated, self._scope, self._gates.current.policy))
 
-    async def _begin(self, body: Json) -> Exchange:
+    async def _gate_for(self, body: Json) -> Gate:
+        return await self._gates.for_tools(offered_tools(body))
+
+    async def _begin(self, gate: Gate, body: Json) -> Exchange:
         api = api_of(self._scope)
-        gate = await self._gates.for_tools(offered_tools(body))
         begin = partial(
             gate.loop,
             api.history(body),
@@ -135,6 +141,14 @@ class GatedStep(Response):
         log_store_failure(decision)
         self._metrics.count_decision(decision, self._gates.current.policy)
         return result
+
+
+async def _read_ahead(gate: Gate, loop: Loop, reply: asyncio.Task[Any]) -> None:
+    """Until the model's reply has come, does the part of a check that needs only the history."""
+    for _ in gate.policy.outcomes.read_ahead(loop._earlier):
+        await asyncio.sleep(0)
+        if reply.done():
+            return
 
 
 def _outcome_headers(loop: Loop) -> Headers:

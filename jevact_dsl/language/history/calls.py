@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -31,6 +32,8 @@ class CallFunction:
     name: str
     summary: str
     build: Callable[[CallOutcomes, Tools], tuple[Type, Evaluator]]
+    looks_back: bool = True
+    """Whether it reads the history, and not only the proposal."""
 
     @property
     def usage(self) -> str:
@@ -41,6 +44,8 @@ class CallFunction:
         if not tools:
             return mistaken(node.span)
         checker.session.used.update((self.name, tool) for tool in tools)
+        if self.looks_back:
+            outcomes.summaries[tools] = partial(_earlier_calls, outcomes, tools)
         type_, read = self.build(outcomes, tools)
         return Input(type_, node.span, read, history=(self.name, tools))
 
@@ -77,6 +82,8 @@ class _Earlier(NamedTuple):
         if not new:
             return self
         succeeded = [outcome for outcome in new if outcome.succeeded]
+        if len(succeeded) == len(new):
+            return _Earlier(_merged(self.succeeded, succeeded), self.failed, self.unsure)
         others = [outcome for outcome in new if not outcome.succeeded]
         failed = [outcome for outcome in others if outcome.failed or outcome.call.name in reads]
         unsure = [outcome for outcome in others if not outcome.failed and outcome.call.name not in reads]
@@ -178,10 +185,12 @@ CALL_FUNCTIONS = [
         "pending",
         "the calls before this one in the proposed message, each with `.args` and `.tool`",
         lambda outcomes, tools: _proposed(outcomes, tools, later_too=False),
+        looks_back=False,
     ),
     CallFunction(
         "siblings",
         "all the other calls in the proposed message",
         lambda outcomes, tools: _proposed(outcomes, tools, later_too=True),
+        looks_back=False,
     ),
 ]

@@ -1,6 +1,7 @@
 """How a call ended, and what data it gave."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -106,7 +107,9 @@ class CallOutcomes:
         # No lasting summary depends on the clock.
         situation = Situation(Conversation((*history, awaited)), datetime.now(zone), zone)
         for summarise in self.summaries.values():
-            summarise(situation)
+            # A check that needs this summary meets the same fault, and one that does not must not fail of it.
+            with suppress(Exception):
+                summarise(situation)
             yield
 
     def among(self, turns: Sequence[Turn], tools: frozenset[str], situation: Situation) -> Iterator[PastCall]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 
 from jevact_dsl.conversation import Role, Turn
@@ -73,6 +73,7 @@ class WordFunction:
         operands = [checker.check(part) for part in node.parts]
         # A policy that spells out 'fraud' means the word, which "fraud-related" has. An argument names one thing.
         keywords = {text for operand in operands for text in operand.type.spelt if text.replace(" ", "").isalpha()}
+        outcomes.summaries[self.name] = partial(self._search, outcomes)
 
         def run(frame: Frame, value: Value) -> bool | Unknown:
             text = scalar_text(value, frame.situation.zone)

@@ -184,19 +184,20 @@ def compile_condition(term: Term, watch: Watch | None = None) -> Evaluator:
 
 
 def _logic(term: Logic, watch: Watch | None) -> Evaluator:
-    return _combined(term.needs_all, [compile_condition(operand, watch) for operand in term.operands])
+    return _combined(term.needs_all, term.operands, watch)
 
 
-def _combined(needs_all: bool, operands: Sequence[Evaluator]) -> Evaluator:
-    if len(operands) == 1:
-        return operands[0]
+def _combined(needs_all: bool, terms: Sequence[Term], watch: Watch | None) -> Evaluator:
+    if len(terms) == 1:
+        return compile_condition(terms[0], watch)
+    operands = [(compile_term(term, watch), f"`{term.span.text}`") for term in terms]
 
     def run(frame: Frame) -> Value:
         undecided = []
-        for operand in operands:
+        for operand, subject in operands:
             truth = operand(frame)
             if type(truth) is not bool:
-                undecided.append(truth)
+                undecided.append(as_truth(truth, subject))
             elif truth is not needs_all:
                 return truth
         return combine(needs_all, undecided) if undecided else needs_all
@@ -284,8 +285,8 @@ def _taken(values: Iterable[Value], fields: Sequence[str]) -> list[Value] | None
 
 def _loop(loop: ForClause, body: _Collect, watch: Watch | None, fields: Sequence[str] | None) -> _Collect:
     source = compile_term(loop.source, watch)
-    filters = [compile_condition(condition, watch) for condition in loop.filters]
-    keeps, target = _combined(True, filters) if filters else None, loop.target
+    keeps = _combined(True, loop.filters, watch) if loop.filters else None
+    target = loop.target
 
     def run(frame: Frame, found: _Found) -> None:
         values = source(frame)
