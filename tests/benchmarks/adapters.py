@@ -1,7 +1,8 @@
 """What each adapter adds to one model call that proposes a write: python -m tests.benchmarks.adapters
 
 The model is a scripted server on loopback that answers at once, so the time without the gate is the framework's own.
-Calls with and without the gate alternate, and the history grows by one message for each.
+Calls with and without the gate alternate, and the history grows by one message for each. The times are the process's
+CPU time, which leaves out a store's wait for the disk.
 """
 
 import asyncio
@@ -9,6 +10,8 @@ import json
 import statistics
 import tempfile
 import time
+from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 
 import agents
@@ -143,27 +146,44 @@ ADAPTERS = {
 }
 
 
-async def medians(build, provider, gate, count, calls):
-    steps, times = [], ([], [])
-    asks = [build(provider.url, chosen, {**OPTIONS, "on_step": steps.append}, count) for chosen in (None, gate)]
+def setups(folder, stack):
+    """Each gate to time, with the adapter's options for it."""
+    policy = write_policy(folder)
+
+    def gate(**settings):
+        return stack.enter_context(Gate(policy, engine="none", **settings))
+
+    return [
+        (gate(), {}),
+        (gate(audit=folder / "audit.jsonl"), {}),
+        (gate(store=folder / "unnamed.db"), {}),
+        (gate(store=folder / "named.db"), {"conversation_id": "c1"}),
+    ]
+
+
+async def medians(build, provider, gates, count, calls):
+    """Without a gate, and then with each."""
+    steps, asks = [], [build(provider.url, None, {}, count)]
+    asks += [build(provider.url, gate, {**OPTIONS, **own, "on_step": steps.append}, count) for gate, own in gates]
+    times = [[] for _ in asks]
     for number in range(calls):
         for ask, taken in zip(asks, times, strict=True):
             provider.play(REPLY)
             started = time.process_time()
             await ask(f"{PROMPT} ({number})")
             taken.append(1000 * (time.process_time() - started))
-    assert [(step.outcome, step.decisions[0].check) for step in steps] == [("passed", "write")] * calls
+    assert [(step.outcome, step.decisions[0].check) for step in steps] == [("passed", "write")] * calls * len(gates)
     return [statistics.median(taken) for taken in times]
 
 
 async def main():
-    with tempfile.TemporaryDirectory() as folder, scripted_provider() as provider:
-        gate = Gate(write_policy(Path(folder)), engine="none")
-        print("| Adapter |", " | ".join(f"{size}: without | added | ratio" for size in SIZES), "|")
-        for name, build in ADAPTERS.items():
-            pairs = [await medians(build, provider, gate, *size) for size in SIZES.values()]
-            cells = (f"{plain:.1f} | {gated - plain:.1f} | {gated / plain:.2f}" for plain, gated in pairs)
-            print(f"| {name} |", " | ".join(cells), "|", flush=True)
+    print("| Adapter | History | Without | Added | With `audit` | With `store` | With `store`, named |")
+    with scripted_provider() as provider:
+        for (name, build), (size, counts) in product(ADAPTERS.items(), SIZES.items()):
+            with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+                plain, *gated = await medians(build, provider, setups(Path(folder), stack), *counts)
+            cells = (f"{figure:.1f}" for figure in (plain, *(each - plain for each in gated)))
+            print("", name, size.lower(), *cells, "", sep=" | ", flush=True)
 
 
 if __name__ == "__main__":

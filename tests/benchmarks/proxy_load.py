@@ -21,7 +21,7 @@ from tests.benchmarks.proxy_overhead import gate_in_front_of, recorded_runs, sta
 from tests.server.harness import CHAT
 
 CONVERSATIONS = 200
-ROUNDS = 20
+ROUNDS = 10
 
 
 async def outcomes(url, runs, salt, at_once):
