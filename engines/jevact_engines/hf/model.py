@@ -64,7 +64,7 @@ class Model:
         forced, tokens = self._answer_tokens(labels)
         with torch.inference_mode():
             logits = self._next_logits(prompt, forced, [token for spellings in tokens for token in spellings])
-        by_label = logits.cpu().double().split([len(spellings) for spellings in tokens])
+        by_label = torch.split(logits.cpu().double(), [len(spellings) for spellings in tokens])
         scores = torch.stack([spellings.logsumexp(0) for spellings in by_label])
         return tuple(scores.softmax(0).tolist())
 
