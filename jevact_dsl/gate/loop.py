@@ -70,7 +70,8 @@ class Loop:
     def __init__(self, runner: Runner, history: Sequence[Any], options: CheckOptions) -> None:
         self._runner, self._options = runner, options
         options.retries_on_advice = True
-        self._history, self._earlier = runner.begin_step(history, options.now)
+        self._history, self.earlier = runner.begin_step(history, options.now)
+        """`earlier` is the history as turns."""
         self._blocks: Counter[str] = Counter()
         self._proposal: Any = None
         self.decisions: list[Decision] = []
@@ -121,7 +122,7 @@ class Loop:
     def _read(self, proposal: Any) -> Conversation:
         if self.done:
             raise RuntimeError("the loop is done; start another for the next step")
-        return self._runner.read_proposal(self._history, self._earlier, proposal)
+        return self._runner.read_proposal(self._history, self.earlier, proposal)
 
     def _next_options(self) -> CheckOptions:
         """Advice is given once in a step. After it, proposals are judged by the rules alone."""

@@ -145,7 +145,7 @@ class GatedStep(Response):
 
 async def _read_ahead(gate: Gate, loop: Loop, reply: asyncio.Task[Any]) -> None:
     """Until the model's reply has come, does the part of a check that needs only the history."""
-    for _ in gate.policy.outcomes.read_ahead(loop._earlier):
+    for _ in gate.policy.outcomes.read_ahead(loop.earlier):
         await asyncio.sleep(0)
         if reply.done():
             return

@@ -141,6 +141,9 @@ class _Numbering:
 
     def _pair_calls(self, given: Turn, whole: Turn) -> None:
         """So that a new result of a given call becomes the result of the remembered one."""
+        if len(whole.calls) == 1:
+            self._calls[id(given.calls[0])] = whole.calls[0]
+            return
         key, left = self._alignment.call_key, list(whole.calls)
         for call in given.calls:
             if same := next((other for other in left if key(other) == key(call)), None):

@@ -65,7 +65,7 @@ class GatedChatModel(BaseChatModel):
     @property
     def _identifying_params(self) -> dict[str, Any]:
         """Tracers take the tools that a model was offered from here."""
-        tools = self.tools or getattr(self.runnable, "kwargs", {}).get("tools") or ()
+        tools = getattr(self.runnable, "kwargs", {}).get("tools") or self.tools or ()
         # A provider's own tool is a dict that LangChain may not be able to convert.
         offered = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools]
         return {"tools": offered} if offered else {}
