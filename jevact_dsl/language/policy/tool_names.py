@@ -67,12 +67,16 @@ def _is_misspelt(name: str, wanted: str) -> bool:
 
 
 def is_a_slip_for(written: str, name: str) -> bool:
-    """Whether one letter was added, dropped, changed or swapped. `lock` for `block`, or `v2` for `v1`, is no slip."""
+    """Whether one letter was added, dropped, changed or swapped.
+
+    Another first letter (`lock`, `block`), another digit or a plural makes another tool's name.
+    """
     start = _alike_at_the_start(written, name)
     end = _alike_at_the_start(written[start:][::-1], name[start:][::-1])
     ours, theirs = written[start : len(written) - end], name[start : len(name) - end]
     is_one_slip = max(len(ours), len(theirs)) == 1 or (len(ours) == 2 and ours == theirs[::-1])
-    return is_one_slip and (ours + theirs).isalpha() and start > 0 and written[start - 1].isalpha()
+    is_in_a_word = (ours + theirs).isalpha() and start > 0 and written[start - 1].isalpha()
+    return is_one_slip and is_in_a_word and ours + theirs != "s"
 
 
 def _alike_at_the_start(one: str, other: str) -> int:
