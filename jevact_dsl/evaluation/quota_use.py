@@ -9,7 +9,7 @@ from jevact_dsl.conversation import Conversation, ToolCall
 from jevact_dsl.gate import Gate
 from jevact_dsl.gate.checks.quotas import Claim, claim
 from jevact_dsl.gate.proposal import ContextReader
-from jevact_dsl.gate.state.ledger import counter_of
+from jevact_dsl.gate.state.ledger import amount_used, counter_of
 from jevact_dsl.judge import Judge
 from jevact_dsl.language import Frame, Policy, Situation
 
@@ -84,13 +84,8 @@ def reserve(store: "Store", policy: Policy, claims: Iterable[Claim]) -> None:
 def used_of(store: "Store", policy: Policy, claims: Iterable[Claim]) -> Mapping[str, Decimal]:
     """By the name of each claim's quota, how much of it is taken at the time of the claim."""
     counted = [(counter_of(each, policy), each) for each in claims]
-    used = {}
     with store.transaction(counter for counter, _ in counted) as transaction:
-        for counter, each in counted:
-            since = _now_of(each) - each.window.total_seconds() if each.window else None
-            amounts = (amount for tool, amount in transaction.used(counter, since).items() if each.counts(tool))
-            used[each.quota.name] = sum(amounts, Decimal(0))
-    return used
+        return {each.quota.name: amount_used(transaction, counter, each) for counter, each in counted}
 
 
 def _now_of(claim: Claim) -> float:

@@ -1,5 +1,6 @@
 """What a blocked agent is told. The proposal itself is discarded, so the feedback describes it."""
 
+import json
 from collections.abc import Sequence
 
 from jevact_dsl.conversation import FEEDBACK_HEADER, Turn
@@ -9,6 +10,7 @@ from jevact_dsl.language import shorten
 
 _LONGEST_CALL = 1_500
 _LONGEST_TEXT = 300
+_LONGEST_REASON = 500
 _LONGEST_SHOWN = 4_000
 _WAYS_ON = (
     "Do one of these: fix the call (look up what is missing first); ask the user for what is needed; "
@@ -30,6 +32,17 @@ def describe_block(
         lines.append(f"{label if own else 'Held back with it'}: {shorten(call_text(call), _LONGEST_CALL)}")
         lines += _listed(own, numbered)
     return "\n".join(lines)
+
+
+def citation(source: str) -> str:
+    return f'The policy says: "{" ".join(source.split())}"'
+
+
+def with_their_reason(message: str, reason: str | None) -> str:
+    """A person's refusal of a call, followed by their own words, bounded and quoted."""
+    if not reason:
+        return message
+    return f"{message} They wrote: {json.dumps(shorten(reason, _LONGEST_REASON), ensure_ascii=False)}"
 
 
 def way_on(*, again: bool) -> str:

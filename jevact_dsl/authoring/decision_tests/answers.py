@@ -28,10 +28,9 @@ def scripted_answers(judged: Judged, policy: Policy) -> dict[str, Any]:
             asked, spec = doubt.asked, condition.questions[doubt.asked.name]
             if (raw := condition.readings.get(asked)) is None:
                 continue
-            id_ = asked.name if asked.item is None else f"{asked.name}[{asked.item}]"
             counted = judged.cutoffs.is_sure(doubt, spec, raw)
-            if counted != in_a_test.is_sure(doubt, spec, _spelt_out(_rounded(decision.answers[id_]), raw)):
-                answers[id_] = max((o for o in raw if (o in doubt.harmful) == counted), key=raw.__getitem__)
+            if counted != in_a_test.is_sure(doubt, spec, _spelt_out(_rounded(decision.answers[asked.id]), raw)):
+                answers[asked.id] = max((o for o in raw if (o in doubt.harmful) == counted), key=raw.__getitem__)
     if policy.spec.second_opinion and SECOND_OPINION in answers:
         was_flagged = any(flag.rule == SECOND_OPINION for flag in judged.flags)
         if was_flagged != at_least(answers[SECOND_OPINION], policy.spec.second_opinion.threshold):

@@ -138,9 +138,7 @@ def _taken(violation: Violation, judged: Judged) -> dict[str, str]:
 def _asked(violation: Violation, decision: Decision) -> dict[str, str]:
     questions = (asked for c in decision.conditions if c.rule.name == violation.rule for asked in c.readings)
     return {
-        shorten(asked.text, TEXT_LENGTH): _answer(
-            decision.answers[asked.name + ("" if asked.item is None else f"[{asked.item}]")]
-        )
+        shorten(asked.text, TEXT_LENGTH): _answer(decision.answers[asked.id])
         for asked in questions
         if asked.name in violation.questions
     }

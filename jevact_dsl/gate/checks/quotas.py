@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from jevact_dsl.conversation import ToolCall
 from jevact_dsl.gate.decision import Violation
+from jevact_dsl.gate.feedback import citation
 from jevact_dsl.language import Expression, Frame, Quota, Unknown, Value, in_words, to_json, unsure_about
 
 
@@ -28,6 +29,11 @@ class Claim:
     problem: str | None = None
     """Why the call cannot be counted, which blocks it."""
 
+    @property
+    def since(self) -> float | None:
+        """When its window begins, in POSIX seconds."""
+        return self.frame.situation.now.timestamp() - self.window.total_seconds() if self.window else None
+
     def counts(self, tool: str) -> bool:
         """By the names in the policy, since a request may offer only some of the tools that share the quota."""
         return any(tool == pattern or fnmatchcase(tool, pattern) for pattern in self.quota.patterns)
@@ -43,7 +49,7 @@ class Claim:
         period = f" in {in_words(self.window, zone)}" if self.window else ""
         message = f"The limit `{self.quota.name}` is {most}{period}. {taken} is used, and this call needs {needed}."
         if self.quota.source:
-            message += f' The policy says: "{" ".join(self.quota.source.split())}"'
+            message += f" {citation(self.quota.source)}"
         return self._violation(message)
 
     def _violation(self, message: str) -> Violation:

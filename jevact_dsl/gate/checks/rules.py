@@ -9,6 +9,7 @@ from jevact_dsl.gate.checks.base import CheckResults
 from jevact_dsl.gate.checks.conditions import Condition, doubts_in
 from jevact_dsl.gate.checks.quotas import claim
 from jevact_dsl.gate.decision import Explanation, RuleOutcome, UnknownRule, Violation
+from jevact_dsl.gate.feedback import citation
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
 from jevact_dsl.gate.judging.requests import Answers, JudgeQuestion
 from jevact_dsl.gate.proposal import Proposal
@@ -132,7 +133,7 @@ class AppliedRules:
         return JudgeQuestion(self._id(asked), Question(asked.text, options), spec.sees, self.call, sources, enforced)
 
     def _id(self, asked: Asked) -> str:
-        return asked.name + ("" if asked.item is None else f"[{asked.item}]") + self.suffix
+        return asked.id + self.suffix
 
     @cached_property
     def _facts(self) -> dict[str, Value]:
@@ -218,7 +219,7 @@ class AppliedRules:
         sentences = list(dict.fromkeys(self._verdict(doubt, condition) for doubt in harmful))
         sentences = sentences or [f"The policy requires `{rule.require.text}`."]
         if rule.source:
-            sentences.append(f'The policy says: "{" ".join(rule.source.split())}"')
+            sentences.append(citation(rule.source))
         return sentences
 
     def _verdict(self, doubt: Doubt, condition: Condition) -> str:

@@ -1,7 +1,6 @@
 """Which of a proposal's held calls a person has approved or denied, with a store and without one."""
 
 import copy
-import json
 import secrets
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -10,15 +9,15 @@ from typing import TYPE_CHECKING
 
 from jevact_dsl.conversation import ToolCall
 from jevact_dsl.gate.decision import Hold, Violation
+from jevact_dsl.gate.feedback import with_their_reason
 from jevact_dsl.gate.proposal import Proposal
 from jevact_dsl.gate.state.digests import arguments_digest, call_digest, digest, history_digest, is_instruction
-from jevact_dsl.language import shorten, to_json
+from jevact_dsl.language import to_json
 
 if TYPE_CHECKING:
     from jevact_dsl.store import StoredHold, Transaction
 
 _TURNS_THAT_AN_APPROVAL_LASTS = 500
-_LONGEST_REASON = 500
 
 
 class Approvals:
@@ -192,7 +191,4 @@ class HoldChanged(Exception):
 
 
 def _denial(stored: "StoredHold") -> str:
-    message = "A person has reviewed this call and denied it. Do not send it again."
-    if stored.reason:
-        message += f" They wrote: {json.dumps(shorten(stored.reason, _LONGEST_REASON), ensure_ascii=False)}"
-    return message
+    return with_their_reason("A person has reviewed this call and denied it. Do not send it again.", stored.reason)

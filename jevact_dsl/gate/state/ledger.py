@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 from jevact_dsl.conversation import ToolCall, Turn
@@ -19,6 +20,12 @@ if TYPE_CHECKING:
 def counter_of(claim: Claim, policy: Policy) -> str:
     """Only a `name` that the policy spells out counts, so that moving its folder does not start the quotas afresh."""
     return digest(policy.spec.name, claim.quota.name, claim.per)
+
+
+def amount_used(transaction: "Transaction", counter: str, claim: Claim) -> Decimal:
+    """How much of the claim's quota the store has counted within its window."""
+    amounts = (amount for tool, amount in transaction.used(counter, claim.since).items() if claim.counts(tool))
+    return reduce(EXACT.add, amounts, Decimal(0))
 
 
 class _Tested(NamedTuple):
@@ -52,17 +59,16 @@ class Ledger:
     def excess(self, claim: Claim) -> Decimal | None:
         """What is used already, if the claim does not fit beside that and the proposal's earlier calls."""
         counter = counter_of(claim, self._proposal.policy)
-        since = self._now - claim.window.total_seconds() if claim.window else None
-        amounts = [amount for tool, amount in self._transaction.used(counter, since).items() if claim.counts(tool)]
+        amounts = [amount_used(self._transaction, counter, claim)]
         for other in self._tested:
             if other.counter == counter and claim.counts(other.claim.call.name):
                 amounts.append(EXACT.subtract(other.amount, other.earlier or 0))
         earlier = None
         if self._recalled:
-            earlier = self._transaction.counted(self._reservation_of(claim.call), counter, since)
+            earlier = self._transaction.counted(self._reservation_of(claim.call), counter, claim.since)
         # The call may have run after the earlier check, so its amount never goes down.
         self._tested.append(_Tested(claim, counter, max(claim.amount, earlier or Decimal(0)), earlier))
-        used = EXACT.subtract(_sum(amounts), earlier or 0)
+        used = EXACT.subtract(reduce(EXACT.add, amounts), earlier or 0)
         return used if EXACT.add(used, claim.amount) > claim.most else None
 
     def reserve(self) -> dict[int, str]:
@@ -98,10 +104,3 @@ def _calls_before(call: ToolCall, turns: Sequence[Turn]) -> Iterator[ToolCall]:
             if other is call:
                 return
             yield other
-
-
-def _sum(amounts: Sequence[Decimal]) -> Decimal:
-    total = Decimal(0)
-    for amount in amounts:
-        total = EXACT.add(total, amount)
-    return total

@@ -4,7 +4,6 @@ LangGraph runs a paused node again from its start. So the interrupt carries all 
 node reads it back from the checkpoint.
 """
 
-import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,12 +14,11 @@ from langgraph.types import interrupt
 
 from jevact_dsl import Gate
 from jevact_dsl.gate import Hold, Violation
+from jevact_dsl.gate.feedback import with_their_reason
 from jevact_dsl.integrations.guard import record_rejection
 from jevact_dsl.integrations.langchain.private_api import checkpointed_task
-from jevact_dsl.language import shorten
 
 _KEY = "jevact"
-_LONGEST_REASON = 500
 
 
 @dataclass(slots=True)
@@ -98,9 +96,7 @@ class Pause:
         shown = {"name": first.tool, "args": first.arguments}
         if decision["type"] == "reject":
             reason = str(decision.get("message") or "").strip() or None
-            message = "A person has reviewed this call and rejected it."
-            if reason:
-                message += f" They wrote: {json.dumps(shorten(reason, _LONGEST_REASON), ensure_ascii=False)}"
+            message = with_their_reason("A person has reviewed this call and rejected it.", reason)
             review.rejections.append(Violation(first.rule, first.tool, first.call, "gate", message))
             record_rejection(self._store, holds, reason)
         elif decision["type"] == "edit" and (edited := {key: decision["edited_action"][key] for key in shown}) != shown:

@@ -22,6 +22,11 @@ class Asked:
     unknown: Unknown | None = None
     """Why it cannot be put, if a placeholder or its list is unknown."""
 
+    @property
+    def id(self) -> str:
+        """Its key among a decision's answers."""
+        return self.name if self.item is None else f"{self.name}[{self.item}]"
+
 
 @dataclass(frozen=True, slots=True)
 class Doubt:
