@@ -7,6 +7,7 @@ from typing import Any
 
 from jevact_dsl import limits
 from jevact_dsl.conversation.fields import fields_of, kind_of, quoted, well_formed
+from jevact_dsl.conversation.plain_json import parse_plain_json
 from jevact_dsl.files import RepeatedKeys, json_object
 
 
@@ -23,7 +24,7 @@ def read_arguments(given: Any) -> tuple[dict[str, Any], str | None, str]:
     if given is None or (isinstance(given, str) and not given.strip()):
         return {}, None, ""
     try:
-        arguments = _checked_copy(_parse(given) if isinstance(given, str) else given, 1)
+        arguments = _from_text(given) if isinstance(given, str) else _checked_copy(given, 1)
         if isinstance(arguments, str):
             raise _Unusable("are a JSON string, not an object (they may have been encoded twice)")
         if not isinstance(arguments, dict):
@@ -31,6 +32,13 @@ def read_arguments(given: Any) -> tuple[dict[str, Any], str | None, str]:
     except _Unusable as problem:
         return {}, str(problem), _as_written(given)
     return arguments, None, ""
+
+
+def _from_text(text: str) -> Any:
+    try:
+        return parse_plain_json(text)
+    except ValueError:
+        return _checked_copy(_parse(text), 1)
 
 
 def _parse(text: str) -> Any:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jevact_dsl import limits
-from jevact_dsl.conversation.formats.base import Call, Result, SavedTurn
 from jevact_dsl.conversation.model import Conversation, Turn
 from jevact_dsl.conversation.reader import Mark, Reader, checked_messages
 from jevact_dsl.conversation.snapshot import footprint, take_snapshot, unchanged_prefix
@@ -26,13 +25,15 @@ _REMEASURED_FOR_EACH_READ = 4096
 _CHECKS_AT_ONCE = 16
 # A message's place in `_by_hint`.
 _HINT_BYTES = 300
-_TELLING_KEYS = ("content", "tool_calls", "text", "output", "call_id", "parts", "data", "kwargs", "id")
-_HOLDERS_OF_TEXT = (str, list, dict)
+_LEVELS_OF_A_MESSAGE = range(4)
+_OTHER_TELLING_KEYS = ("text", "output", "call_id", "parts", "data", "kwargs", "id")
+# Enough messages to reach past a shared system prompt and greeting to the user's own words.
+_OPENING = 5
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Reading:
-    """Each list has one element for each message."""
+    """Each list has one element for each message. Other threads may hold a reading, so it is never changed."""
 
     turns: tuple[Turn, ...] = ()
     marks: list[Mark | None] = field(default_factory=list)
@@ -41,10 +42,8 @@ class _Reading:
     hints: "array[int]" = field(default_factory=lambda: array("q"))
     sizes: "array[int]" = field(default_factory=lambda: array("q"))
     """Running totals of the estimated bytes."""
-
-    @property
-    def estimate(self) -> int:
-        return self.sizes[-1] if self.sizes else 0
+    estimate: int = 0
+    """The last of those."""
 
 
 @dataclass(eq=False, slots=True)
@@ -73,28 +72,39 @@ class ConversationCache:
         self._measuring_debt = 0
 
     def read(self, messages: Sequence[Any]) -> Conversation:
-        messages = list(checked_messages(messages))
+        checked_messages(messages)
+        if not isinstance(messages, list):
+            messages = list(messages)
         hints = _Hints(messages)
         with self._lock:
             entry, same = self._find(messages, hints)
             old = entry.reading if entry else _Reading()
         if same == len(messages) and same and (mark := old.marks[same - 1]):
-            self._account(entry, 0)
-            return Conversation(old.turns[: mark.turns])
-        new = _continued(old, same, messages, hints)
-        with self._lock:
-            entry = self._keep(entry, old, same, new)
-        self._account(entry, new.estimate - (new.sizes[same - 1] if same else 0))
-        return Conversation(new.turns)
+            turns = old.turns[: mark.turns]
+            with self._lock:
+                due = self._note_read(entry, 0)
+        else:
+            new = _continued(old, same, messages, hints)
+            turns = new.turns
+            with self._lock:
+                entry = self._keep(entry, old, same, new)
+                due = self._note_read(entry, new.estimate - (new.sizes[same - 1] if same else 0))
+        if due:
+            self._measure(due, entry)
+        return Conversation(turns)
 
-    def _account(self, current: _Entry | None, new_bytes: int) -> None:
-        """Measures the conversations of earlier checks: only a check's end shows what the policy keeps of one."""
-        with self._lock:
+    def _note_read(self, current: _Entry | None, new_bytes: int) -> _Entry | None:
+        """Gives a conversation that is due to be measured, if there is one."""
+        if self._measuring_debt:
             paid = _REMEASURED_FOR_EACH_READ + new_bytes * _REMEASURED_FOR_EACH_NEW_BYTE
             self._measuring_debt = max(0, self._measuring_debt - paid)
-            if current is not None and current in self._entries:
-                self._unmeasured[current] = threading.get_ident()
-        while entry := self._next_to_measure(current):
+        if current is not None and current in self._entries:
+            self._unmeasured[current] = threading.get_ident()
+        return self._next_to_measure(current)
+
+    def _measure(self, entry: _Entry | None, current: _Entry | None) -> None:
+        """Measures the conversations of earlier checks: only a check's end shows what the policy keeps of one."""
+        while entry:
             reading = entry.reading
             size = footprint(reading, reading.turns) + _HINT_BYTES * len(reading.hints)
             with self._lock:
@@ -102,17 +112,16 @@ class ConversationCache:
                     self._bytes += size - entry.size
                     entry.size = entry.measured = size
                     self._evict()
+                entry = self._next_to_measure(current)
 
     def _next_to_measure(self, current: _Entry | None) -> _Entry | None:
-        with self._lock:
-            if self._measuring_debt:
-                return None
-            for entry, thread in self._unmeasured.items():
-                is_over = thread == threading.get_ident() or len(self._unmeasured) > _CHECKS_AT_ONCE
-                if is_over and entry is not current:
-                    del self._unmeasured[entry]
-                    self._measuring_debt = entry.measured
-                    return entry
+        if self._measuring_debt:
+            return None
+        for entry, thread in self._unmeasured.items():
+            if entry is not current and (thread == threading.get_ident() or len(self._unmeasured) > _CHECKS_AT_ONCE):
+                del self._unmeasured[entry]
+                self._measuring_debt = entry.measured
+                return entry
         return None
 
     def _find(self, messages: list[Any], hints: "_Hints") -> tuple[_Entry | None, int]:
@@ -121,12 +130,13 @@ class ConversationCache:
         tried: set[_Entry] = set()
         position = len(messages)
         while position > longest:
-            for entry in reversed(self._by_hint.get(hints[position - 1], ())):
-                if entry not in tried and longest < position:
-                    tried.add(entry)
-                    same = unchanged_prefix(entry.reading.snapshots, messages, position - _FEW)
-                    if same > longest:
-                        best, longest = entry, same
+            if holders := self._by_hint.get(hints[position - 1]):
+                for entry in reversed(holders):
+                    if entry not in tried and longest < position:
+                        tried.add(entry)
+                        same = unchanged_prefix(entry.reading.snapshots, messages, (position, position - _FEW))
+                        if same > longest:
+                            best, longest = entry, same
             position -= 1
         if best:
             self._entries.move_to_end(best)
@@ -153,8 +163,9 @@ class ConversationCache:
 
     def _replace(self, entry: _Entry, new: _Reading, same: int) -> None:
         old, entry.reading = entry.reading, new
-        entry.size += new.estimate - old.estimate
-        self._bytes += new.estimate - old.estimate
+        growth = new.estimate - old.estimate
+        entry.size += growth
+        self._bytes += growth
         for hint in old.hints[same:]:
             holders = self._by_hint.get(hint, {})
             holders.pop(entry, None)
@@ -168,30 +179,26 @@ def _continued(old: _Reading, same: int, messages: list[Any], hints: "_Hints") -
     reader = Reader(old.turns, old.marks[:same])
     start = len(reader.marks)
     snapshots, kept_hints, sizes = old.snapshots[:same], old.hints[:same], old.sizes[:same]
-    total = sum(sizes[-1:])
+    total = sizes[-1] if sizes else 0
     for position in range(start, len(messages)):
         pieces = reader.add(messages[position])
         if position >= same:
-            payloads = [_callers_data(piece) for piece in pieces if isinstance(piece, (Call, Result, SavedTurn))]
-            snapshot, size = take_snapshot(messages[position], payloads)
+            snapshot, size = take_snapshot(messages[position], pieces)
             total += size * _BYTES_FOR_EACH_COPIED
             snapshots.append(snapshot)
             kept_hints.append(hints[position])
             sizes.append(total)
-    return _Reading(reader.finish().turns, reader.marks, snapshots, kept_hints, sizes)
-
-
-def _callers_data(piece: Call | Result | SavedTurn) -> Any:
-    return piece.payload if piece.source is None else piece.source
+    return _Reading(reader.finish(), reader.marks, snapshots, kept_hints, sizes, total)
 
 
 class _Hints(dict[int, int]):
     """For each position, a cheap hash of the conversation up to it, which finds the entries worth comparing."""
 
+    __slots__ = ("_messages", "_opening")
+
     def __init__(self, messages: list[Any]) -> None:
         self._messages = messages
-        # Enough to reach past a shared system prompt and greeting to the user's own words.
-        self._opening = tuple(map(_some_text, messages[:5]))
+        self._opening = tuple(map(_some_text, messages[:_OPENING]))
 
     def __missing__(self, position: int) -> int:
         hint = self[position] = hash((position, self._opening[:position], _some_text(self._messages[position])))
@@ -200,16 +207,15 @@ class _Hints(dict[int, int]):
 
 def _some_text(value: Any) -> str:
     """A string from a message that is likely to differ between conversations."""
-    for _ in range(6):
-        if isinstance(value, dict) or hasattr(value, "__dict__"):
-            get = value.get if isinstance(value, dict) else vars(value).get
-            for key in _TELLING_KEYS:
-                if type(value := get(key)) in _HOLDERS_OF_TEXT and value:
-                    break
-        elif isinstance(value, (list, tuple)) and value:
-            value = value[-1]
-        else:
-            break
-        if type(value) is str:
-            return value if len(value) <= 200 else value[:100] + value[-100:]
+    try:
+        for _ in _LEVELS_OF_A_MESSAGE:
+            if isinstance(value, (list, tuple)):
+                value = value[-1]
+            if not isinstance(value, str):
+                get = value.get if isinstance(value, dict) else vars(value).get
+                value = get("content") or get("tool_calls") or next(filter(None, map(get, _OTHER_TELLING_KEYS)))
+            if type(value) is str:
+                return value if len(value) <= 200 else value[:100] + value[-100:]
+    except Exception:
+        pass  # It holds no text, or is no message, which the reader will say.
     return ""

@@ -65,10 +65,10 @@ def list_field(fields: Fields, key: str) -> Sequence[Any]:
 def text_field(fields: Fields, key: str) -> str:
     """A field that holds text. Null and absent are empty."""
     value = fields.get(key)
-    if isinstance(value, str):
-        return well_formed(value)
     if value is None:
         return ""
+    if isinstance(value, str):
+        return well_formed(value)
     raise InputError(f"`{key}` must be text, not {kind_of(value)}")
 
 

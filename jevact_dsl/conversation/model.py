@@ -1,4 +1,8 @@
-"""The normal form of a conversation. Nothing changes one of these once a reader has returned it."""
+"""The normal form of a conversation.
+
+Nothing changes one of these once a reader has returned it. They are not frozen, since that triples the cost of making
+one.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -10,7 +14,7 @@ Role = Literal["system", "user", "agent", "tool"]
 FEEDBACK_HEADER = "[Policy gate: this message is not from the user]"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ToolCall:
     """One call of a tool that the agent proposed."""
 
@@ -28,7 +32,7 @@ class ToolCall:
     """The call's position among those of its turn."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ToolResult:
     """What a tool returned, and what the message format says of how its call ended."""
 
@@ -46,7 +50,7 @@ class ToolResult:
     """The id of its call, kept only when that call is not in the history."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Turn:
     """One speaker's contribution: an agent's text with its calls, one tool result, or a user's or system's text."""
 
@@ -63,7 +67,7 @@ class Turn:
     depend on those too."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Conversation:
     """A history as a list of turns, which is the same whatever format its messages had."""
 

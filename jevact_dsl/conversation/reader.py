@@ -1,8 +1,8 @@
 """Messages into turns: joins the pieces of one proposal, and pairs each result with its call."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from jevact_dsl import limits
 from jevact_dsl.conversation.arguments import read_arguments
@@ -23,7 +23,7 @@ def read_conversation(messages: Sequence[Any]) -> Conversation:
     reader = Reader()
     for message in checked_messages(messages):
         reader.add(message)
-    return reader.finish()
+    return Conversation(reader.finish())
 
 
 def checked_messages(messages: Any) -> Sequence[Any]:
@@ -33,7 +33,8 @@ def checked_messages(messages: Any) -> Sequence[Any]:
     return found
 
 
-class Waiting(NamedTuple):
+@dataclass(slots=True)
+class Waiting:
     """The calls that have no result yet. Ids may repeat or be empty, so a map by id would pair them wrongly."""
 
     latest: tuple[ToolCall, ...] = ()
@@ -59,7 +60,8 @@ class Waiting(NamedTuple):
     def without(self, answered: ToolCall) -> "Waiting":
         """An abandoned call with the same id goes too, or it would take a second result meant for this one."""
         latest = tuple([call for call in self.latest if call is not answered])
-        return Waiting(latest, tuple([call for call in self.earlier if call.id != answered.id]), self.hosted)
+        earlier = self.earlier and tuple([call for call in self.earlier if call.id != answered.id])
+        return Waiting(latest, earlier, self.hosted) if latest or earlier or self.hosted else _NO_CALLS
 
     def aged(self) -> "Waiting":
         """As it stands once the agent starts another turn."""
@@ -69,13 +71,17 @@ class Waiting(NamedTuple):
         return Waiting(self.latest, self._with_earlier((call,)), (call.id, *self.hosted)[: limits.CALLS_IN_A_MESSAGE])
 
     def with_latest(self, calls: tuple[ToolCall, ...]) -> "Waiting":
-        return Waiting(calls, self.earlier, self.hosted)
+        return Waiting(calls, self.earlier, self.hosted) if calls or self.latest else self
 
     def _with_earlier(self, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
         return (*calls, *self.earlier)[: limits.CALLS_IN_A_MESSAGE]
 
 
-class Mark(NamedTuple):
+_NO_CALLS = Waiting()
+
+
+@dataclass(slots=True)
+class Mark:
     """Where reading stood after one message."""
 
     turns: int
@@ -89,20 +95,20 @@ class _Draft:
     """The agent's turn while more messages may still join it."""
 
     message: int
-    texts: list[str] = field(default_factory=list)
-    calls: list[ToolCall] = field(default_factory=list)
+    texts: list[str]
+    calls: list[ToolCall]
     cut: bool = False
 
 
 class Reader:
     """Reads messages in order, from the start or from the turns and marks of an earlier reading."""
 
-    def __init__(self, turns: Sequence[Turn] = (), marks: Sequence[Mark | None] = ()) -> None:
-        self.marks = list(marks)
-        """One for each message; None in the middle of a turn, where reading cannot resume."""
+    def __init__(self, turns: Sequence[Turn] = (), marks: list[Mark | None] | None = None) -> None:
+        self.marks = marks or []
+        """One for each message; None in the middle of a turn, where reading cannot resume. The reader changes them."""
         while self.marks and self.marks[-1] is None:
             self.marks.pop()
-        last = (self.marks[-1] if self.marks else None) or Mark(0, Waiting())
+        last = (self.marks[-1] if self.marks else None) or Mark(0, _NO_CALLS)
         self._turns = list(turns[: last.turns])
         self._waiting, self._calls = last.waiting, last.calls
         self._draft: _Draft | None = None
@@ -111,16 +117,18 @@ class Reader:
         index = len(self.marks)
         try:
             pieces = message_pieces(message)
-            for position, piece in enumerate(pieces):
-                self._take(piece, index, first=position == 0)
+            first = True
+            for piece in pieces:
+                self._take(piece, index, first)
+                first = False
         except InputError as error:
             raise InputError(f"message {index}: {error}") from None
         self.marks.append(None if self._draft else Mark(len(self._turns), self._waiting, self._calls))
         return pieces
 
-    def finish(self) -> Conversation:
+    def finish(self) -> tuple[Turn, ...]:
         self._close(mark=True)
-        return Conversation(tuple(self._turns))
+        return tuple(self._turns)
 
     def _take(self, piece: Piece, index: int, first: bool) -> None:
         if isinstance(piece, AgentText):
@@ -178,11 +186,11 @@ class Reader:
         draft = self._open() if piece.continues or self._last_calls() else None
         if draft is None:
             self._close(mark=first)
-            draft = self._draft = _Draft(index)
+            draft = self._draft = _Draft(index, [], [])
             self._waiting = self._waiting.aged()
         draft.texts.append(piece.text)
         # Once it has spoken, an agent may well be summing up for the user.
-        if opens_as_summary(piece.text) and all(turn.role != "agent" for turn in self._turns):
+        if piece.text and opens_as_summary(piece.text) and all(turn.role != "agent" for turn in self._turns):
             draft.cut = True
 
     def _count(self, piece: CallCount, index: int) -> None:

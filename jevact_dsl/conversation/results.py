@@ -10,6 +10,7 @@ from uuid import UUID
 
 from jevact_dsl import limits
 from jevact_dsl.conversation.fields import fields_of, kind_of, well_formed
+from jevact_dsl.conversation.plain_json import parse_plain_json
 from jevact_dsl.conversation.python_text import read_python_text
 from jevact_dsl.errors import InputError
 
@@ -97,7 +98,10 @@ def _from_text(text: str, envelopes: int) -> Returned:
 
 def _from_json(text: str) -> Any:
     """Several objects in a row are a list, as MCP sends one: a block for each item. Raises ValueError."""
-    start = _JSON_START.match(text)
+    try:
+        return parse_plain_json(text)
+    except ValueError:
+        start = _JSON_START.match(text)
     if not start:
         raise ValueError
     values, position = [], start.end()

@@ -17,6 +17,7 @@ from typing import Any
 
 from jevact_dsl import limits
 from jevact_dsl.conversation.fields import Fields, fields_of, is_dataclass, is_pydantic
+from jevact_dsl.conversation.formats.base import Call, Piece, Result, SavedTurn
 from jevact_dsl.conversation.model import Turn
 
 _NODE_BYTES = 120
@@ -87,35 +88,41 @@ class _Dataclass:
 
 
 class _Copier:
-    def __init__(self, payloads: Iterable[Any]) -> None:
-        self.exact = {id(payload) for payload in payloads if not _compares_exactly(payload)}
+    __slots__ = ("exact", "size")
+
+    def __init__(self, pieces: Iterable[Piece]) -> None:
         self.size = 0
+        self.exact: set[int] = set()
+        for piece in pieces:
+            if isinstance(piece, (Call, Result, SavedTurn)):
+                payload = piece.payload if piece.source is None else piece.source
+                if type(payload) is not str and not _compares_exactly(payload):
+                    self.exact.add(id(payload))
 
     def copy(self, value: Any, depth: int) -> Any:
-        self.size += _NODE_BYTES
-        if type(value) is dict and id(value) not in self.exact and depth <= limits.NESTING:
-            # Most of a message is a dict's texts, which are spared a call each.
-            copied = value.copy()
-            for key, item in value.items():
-                if type(item) is str:
-                    self.size += _NODE_BYTES + len(item)
-                else:
-                    copied[key] = self.copy(item, depth + 1)
-            return copied
-        if isinstance(value, str):
-            self.size += len(value)
-            return value
-        if id(value) in self.exact:
+        if self.exact and id(value) in self.exact:
             return self._exact(value)
-        if value is None or isinstance(value, _IMMUTABLE):
-            return value
         if depth > limits.NESTING:
             raise RecursionError
         if isinstance(value, dict):
-            return {key: self.copy(item, depth + 1) for key, item in value.items()}
+            # Most of a message is a dict's texts, which are spared a call each.
+            copied, size = dict(value), _NODE_BYTES * (1 + len(value))
+            for key, item in value.items():
+                if type(item) is str:
+                    size += len(item)
+                elif item is not None:
+                    copied[key] = self.copy(item, depth + 1)
+            self.size += size
+            return copied
         if isinstance(value, (list, tuple)):
+            self.size += _NODE_BYTES * len(value)
             items = [self.copy(item, depth + 1) for item in value]
             return items if isinstance(value, list) else tuple(items)
+        if isinstance(value, str):
+            self.size += len(value)
+            return value
+        if value is None or isinstance(value, _IMMUTABLE):
+            return value
         if is_pydantic(value):
             return _Model(
                 type(value), self.copy(vars(value), depth + 1), self.copy(value.__pydantic_extra__, depth + 1)
@@ -140,9 +147,9 @@ def _compares_exactly(payload: Any) -> bool:
     return payload is None or isinstance(payload, str)
 
 
-def take_snapshot(message: Any, payloads: Iterable[Any]) -> tuple[Any, int]:
-    """The snapshot and roughly its size in bytes. `payloads` are the arguments and results inside the message."""
-    copier = _Copier(payloads)
+def take_snapshot(message: Any, pieces: Iterable[Piece]) -> tuple[Any, int]:
+    """The snapshot and roughly its size in bytes. `pieces` are what the message was read as."""
+    copier = _Copier(pieces)
     try:
         return copier.copy(message, 0), copier.size
     except Exception:
@@ -150,10 +157,14 @@ def take_snapshot(message: Any, payloads: Iterable[Any]) -> tuple[Any, int]:
         return object(), copier.size
 
 
-def unchanged_prefix(snapshots: list[Any], messages: list[Any], likely: int) -> int:
-    """How many messages at the start still equal their snapshots. It is fastest when that is at least `likely`."""
+def unchanged_prefix(snapshots: list[Any], messages: list[Any], guesses: Iterable[int]) -> int:
+    """How many messages at the start still equal their snapshots. A guess that is not too high saves time."""
     try:
-        same = likely if likely > 0 and snapshots[:likely] == messages[:likely] else 0
+        same = 0
+        for guess in guesses:
+            if guess > 0 and (snapshots if guess == len(snapshots) else snapshots[:guess]) == messages[:guess]:
+                same = guess
+                break
         end = min(len(snapshots), len(messages))
         while same < end and snapshots[same] == messages[same]:
             same += 1

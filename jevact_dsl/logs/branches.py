@@ -7,7 +7,7 @@ from typing import Any
 from jevact_dsl.conversation import Conversation, Turn, read_conversation
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Branched(Conversation):
     """Every turn of every branch, in the order they happened. A turn's history is its own branch alone."""
 

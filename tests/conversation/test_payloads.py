@@ -1,5 +1,6 @@
 import datetime
 import json
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -155,3 +156,32 @@ def test_odd_values_in_a_result_do_not_cost_the_record():
     assert result_of(tool('{"a": NaN, "b": 1e999, "c": "\\ud800"}')).value == {"a": None, "b": None, "c": "\ufffd"}
     assert result_of(tool('{"a": ' + "9" * 400 + "}")).value == {"a": None}
     assert result_of(tool({"day": datetime.date(2030, 1, 2), 1: (2,)})).value == {"day": "2030-01-02", "1": [2]}
+
+
+_NUMBERS = ["1", "-0", "0.1", "1e22", "1E+400", "-1e0400", "1e-999", "NaN", "9" * 199, "9" * 301, "9" * 199 + "e99"]
+_STRINGS = ['"a"', '"é"', '"3e456"', '"[{"', r'"\ud83d"', r'"\ude42"', r'"\ud83d\ude42"', r'"\u0000"', '"\n"']
+_DOCUMENTS = st.recursive(
+    st.sampled_from([*_NUMBERS, *_STRINGS, "null", "true"]) | st.floats().map(json.dumps),
+    lambda inner: st.one_of(
+        st.lists(inner, max_size=3).map(lambda items: f"[{','.join(items)}]"),
+        st.lists(st.tuples(st.sampled_from(_STRINGS), inner).map(":".join), max_size=3).map(
+            lambda pairs: "{" + ",".join(pairs) + "}"
+        ),
+        st.builds(lambda depth, text: "[" * depth + text + "]" * depth, st.integers(61, 65), inner),
+    ),
+    max_leaves=6,
+)
+
+
+@given(_DOCUMENTS)
+def test_the_quick_parser_changes_no_reading(document):
+    def read():
+        text = f'{{"a": {document}}}'
+        return repr((call_with(text), result_of(tool(text)), result_of(tool(document))))
+
+    with (
+        mock.patch("jevact_dsl.conversation.arguments.parse_plain_json", side_effect=ValueError),
+        mock.patch("jevact_dsl.conversation.results.parse_plain_json", side_effect=ValueError),
+    ):
+        careful = read()
+    assert read() == careful

@@ -79,8 +79,9 @@ def _is_foreign_call_key(key: Any) -> bool:
 
 
 def _assistant(message: Fields, texts: list[str], actions: list[Piece]) -> list[Piece]:
-    texts.append(text_field(message, "refusal"))
-    if audio := fields_of(message.get("audio") or {}):
+    if "refusal" in message:
+        texts.append(text_field(message, "refusal"))
+    if "audio" in message and (audio := fields_of(message["audio"] or {})):
         texts.append(text_field(audio, "transcript"))
     if calls := message.get("tool_calls"):
         actions += map(tool_call, require_list(calls, "`tool_calls`"))
@@ -124,18 +125,19 @@ def _users_own_calls(message: Fields, role: str) -> list[Piece]:
 def _tool(message: Fields) -> list[Piece]:
     several = message.get("tool_messages")
     if several is None:
-        results = [message]
-    else:
-        results = [require_object(result, "a tool message") for result in require_list(several, "`tool_messages`")]
-    return [_result(result) for result in results if result.get("requestor") != "user"]
+        return _result(message)
+    results = [require_object(result, "a tool message") for result in require_list(several, "`tool_messages`")]
+    return [piece for result in results for piece in _result(result)]
 
 
-def _result(message: Fields) -> Piece:
+def _result(message: Fields) -> list[Piece]:
+    if message.get("requestor") == "user":
+        return []
     structured = message.get("structuredContent")
     content = message.get("content") if structured is None else structured
     piece = result_piece(message, id_field(message, "tool_call_id", "call_id", "id"), content)
     piece.structured = structured is not None
-    return piece
+    return [piece]
 
 
 def reply(proposal: Any, text: str) -> Any:

@@ -19,6 +19,8 @@ def read_content(content: Any, role: str) -> tuple[list[str], list[Piece]]:
     """The texts of a `content`, and its other pieces, of which plain parts have none."""
     if isinstance(content, str):
         return [well_formed(content)], []
+    if content is None:
+        return [], []
     return [part_text(kind, part, role) for kind, part in typed_parts(content)], []
 
 
