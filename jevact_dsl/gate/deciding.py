@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from jevact_dsl.errors import JudgeError, StoreError
 from jevact_dsl.gate.checks import JUDGE_FAILED, STORE_FAILED, Check, CheckResults, checks_for
@@ -14,11 +14,12 @@ from jevact_dsl.gate.proposal import Proposal
 from jevact_dsl.judge import Reply
 
 
-class _Begun(NamedTuple):
+@dataclass(slots=True)
+class _Begun:
     """A check whose code has run, with what it wants to ask."""
 
     check: Check
-    opinion: SecondOpinion
+    opinion: SecondOpinion | None
     questions: Sequence[JudgeQuestion]
 
 
@@ -38,9 +39,9 @@ class Deciding:
         """Runs checks until one needs the judge. Empty once a check has blocked or all have passed."""
         proposal = self.proposal
         while not self.results.violations and (check := next(self._checks, None)):
-            opinion = SecondOpinion(proposal, check.calls_let_through())
+            opinion = None if proposal.reviewer_scopes is None else SecondOpinion(proposal, check.calls_let_through())
             can_ask = proposal.scopes or proposal.reviewer_scopes or proposal.options.explain
-            questions = [*check.questions(), *opinion.questions()] if can_ask else []
+            questions = [*check.questions(), *(opinion.questions() if opinion else ())] if can_ask else []
             self._begun.append(_Begun(check, opinion, questions))
             if questions and (requests := self._requests.prepare(questions, check.described())):
                 return requests
@@ -52,13 +53,14 @@ class Deciding:
         self._conclude(self._requests.read(replies))
 
     def _conclude(self, answers: Answers) -> None:
-        check, opinion, questions = self._begun[-1]
-        results = self.results
+        begun, results = self._begun[-1], self.results
+        check, questions = begun.check, begun.questions
         check.conclude(answers, results)
-        opinion.conclude(answers, self._requests.reasons, results)
+        if begun.opinion:
+            begun.opinion.conclude(answers, self._requests.reasons, results)
         if check.on_judge_failure == "block":
             results.needs_the_store = True
-            if all(violation.by == "judge" for violation in results.violations) or self._may_release(check):
+            if questions and (all(v.by == "judge" for v in results.violations) or self._may_release(check)):
                 needed = [asked for asked in questions if asked.enforced and self._requests.can_ask(asked)]
                 results.add_judge_failures(asked.call for asked in needed if asked.id not in answers)
         if results.violations:
@@ -116,9 +118,8 @@ class Deciding:
 
     def _deciding_check(self, failures: Sequence[Violation | Hold]) -> Check | None:
         """The one that blocked or held, or else the first."""
-        checks = [begun.check for begun in self._begun]
         if failures and failures[0].call is not None:
             policy, turn = self.proposal.policy, self.proposal.turn
             call = turn.calls[failures[0].call]
-            return next(check for check in checks if call in check.gates(policy, turn))
-        return self._blocker or next(iter(checks), None)
+            return next(begun.check for begun in self._begun if call in begun.check.gates(policy, turn))
+        return self._blocker or (self._begun[0].check if self._begun else None)

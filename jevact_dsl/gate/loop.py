@@ -152,7 +152,7 @@ class Loop:
     def _follow(self, checked: Checked, proposal: Any) -> Decision:
         move = self._move_after(checked)
         if isinstance(move, Propose):
-            checked = checked._replace(decision=replace(checked.decision, feedback=move.feedback))
+            checked = replace(checked, decision=replace(checked.decision, feedback=move.feedback))
         outcome = None if isinstance(move, Propose) else move.outcome
         step_id = self.decisions[0].id if self.decisions else None
         # If the decision cannot be logged, the loop must not be left ready to deliver.

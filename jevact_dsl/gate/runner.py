@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from jevact_dsl.conversation import Conversation, ConversationCache, Turn
 from jevact_dsl.conversation.reader import checked_messages
@@ -35,7 +35,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-class Checked(NamedTuple):
+@dataclass(slots=True)
+class Checked:
     """A decision, with what it was about."""
 
     decision: Decision
@@ -143,7 +144,7 @@ class Runner:
     def proposal(self, whole: Conversation, for_the_judge: Conversation, options: CheckOptions) -> Proposal:
         zone, opinion = self.policy.zone, self.policy.spec.second_opinion
         facts, problems = self._context.read(options.context)
-        wants_opinion = self.arm.name == "full" and (options.may_advise or (opinion and opinion.on_flag != "advise"))
+        wants_opinion = opinion and self.arm.name == "full" and (options.may_advise or opinion.on_flag != "advise")
         return Proposal(
             self.policy,
             Situation(whole, read_now(options.now, zone), zone, facts),

@@ -19,6 +19,8 @@ _TRACEPARENT = re.compile(
     r"(?!ff|00-.{53})[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(-.*)?"
 )
 
+_NO_SPAN = nullcontext()
+
 
 class TraceIds(NamedTuple):
     """Where a check is in a trace, in hexadecimal."""
@@ -45,7 +47,7 @@ def _tracer() -> "Tracer":
 def check_span(traceparent: str | None) -> "AbstractContextManager[Span | None]":
     # Whoever configures tracing has imported the API, which is too slow to import for nothing.
     if "opentelemetry.trace" not in sys.modules and "OTEL_PYTHON_TRACER_PROVIDER" not in os.environ:
-        return nullcontext()
+        return _NO_SPAN
     parent = None if traceparent is None else _remote_parent(traceparent)
     return _tracer().start_as_current_span(
         "jevact.check", parent, record_exception=False, set_status_on_exception=False

@@ -224,3 +224,11 @@ def test_a_timestamp_in_seconds_or_milliseconds(stamp):
 def test_digits_that_are_not_milliseconds(stamp, expected):
     records = "records:\n  order: {from: get_order, key: item.id, shape: {id: str, at: time}}\n"
     assert outcome("order('A-100').at == time('9999-12-31T00:00Z')", *looked_up(at=stamp), records=records) == expected
+
+
+def test_earlier_calls_keep_their_order_when_an_older_result_comes_after_a_check():
+    gate, _ = gate_of(rule("[c.args.order_id for c in calls('get_order')] in [['B'], ['A', 'B']]"))
+    lookups = together(call("get_order", order_id="A"), call("get_order", order_id="B"))
+    first, second = ({"role": "tool", "tool_call_id": each["id"], "content": "{}"} for each in lookups["tool_calls"])
+    assert gate.check([user("Hi"), lookups, second, refund()], now=NOW).allowed
+    assert gate.check([user("Hi"), lookups, second, first, refund()], now=NOW).allowed

@@ -7,7 +7,7 @@ from jevact_dsl.gate.judging.cutoffs import Cutoffs, Distribution
 from jevact_dsl.language import Asked, Cause, Doubt, QuestionSpec, Rule, Truth, Unknown, leaves, substitute
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Condition:
     """One rule as it stands for one call, with the judge's answers once they are in.
 
@@ -30,6 +30,8 @@ class Condition:
     def demand(self, cutoffs: Cutoffs, *, trial: bool = False) -> Truth:
         """What the answers must satisfy. True and False need no judge, and no unknown is left in it."""
         live = self._live(cutoffs, trial)
+        if isinstance(live, bool):
+            return live
         # One graver unknown makes the whole rule strict. Otherwise a harmful answer could hide it, and help the rule.
         causes = [leaf.cause for leaf in leaves(live) if isinstance(leaf, Unknown)]
         strict = self.rule.on_unknown == "block" or any(cause is not Cause.LEFT_OUT for cause in causes)
@@ -52,6 +54,11 @@ class Condition:
         return doubts_in(self._live(cutoffs, trial=True))
 
     def _live(self, cutoffs: Cutoffs, trial: bool) -> Truth:
+        if self.rule.shadow and not trial:
+            return True
+        if isinstance(self.truth, bool):
+            return self.truth
+
         def live(leaf: Doubt | Unknown) -> Truth:
             if isinstance(leaf, Unknown):
                 return leaf
@@ -60,9 +67,12 @@ class Condition:
                 return True
             return leaf.asked.unknown or leaf
 
-        return True if self.rule.shadow and not trial else substitute(self.truth, live)
+        return substitute(self.truth, live)
 
     def _answered(self, truth: Truth, cutoffs: Cutoffs) -> Truth:
+        if isinstance(truth, bool):
+            return truth
+
         def answered(leaf: Doubt | Unknown) -> Truth:
             if isinstance(leaf, Unknown):
                 return leaf
@@ -73,4 +83,4 @@ class Condition:
 
 
 def doubts_in(truth: Truth) -> list[Doubt]:
-    return [leaf for leaf in leaves(truth) if isinstance(leaf, Doubt)]
+    return [] if isinstance(truth, bool) else [leaf for leaf in leaves(truth) if isinstance(leaf, Doubt)]

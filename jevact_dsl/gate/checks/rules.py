@@ -1,8 +1,8 @@
 """One call, or one text, against its rules."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
 
 from jevact_dsl.conversation import ToolCall
 from jevact_dsl.gate.checks.base import CheckResults
@@ -33,7 +33,8 @@ from jevact_dsl.language import (
 _LONGEST_FACT = 120
 
 
-class _ByCode(NamedTuple):
+@dataclass(slots=True)
+class _ByCode:
     """What code makes of the rules."""
 
     conditions: list[Condition]
@@ -57,6 +58,7 @@ class AppliedRules:
         """Tells this call's answers and facts from those of the others."""
         self.obstacle = self._obstacle()
         """Why the rules cannot be applied at all."""
+        self._evaluated: _ByCode | None = None
 
     def _obstacle(self) -> Violation | None:
         call = self.call
@@ -73,10 +75,18 @@ class AppliedRules:
     @property
     def counts_as_a_read(self) -> bool:
         # Arguments that break the schema may be read otherwise by the tool than by `read_if`.
-        return any(not self.obstacle and self._truth_of(test) is True for test in self.rules.read_if)
+        if self.obstacle or not self.rules.read_if:
+            return False
+        return any(self._truth_of(test) is True for test in self.rules.read_if)
 
-    @cached_property
+    @property
     def _by_code(self) -> _ByCode:
+        # Python 3.11's `cached_property` has one lock for all instances, so each check would wait for every other.
+        if self._evaluated is None:
+            self._evaluated = self._evaluate()
+        return self._evaluated
+
+    def _evaluate(self) -> _ByCode:
         found = _ByCode([], [], {})
         for rule in () if self.obstacle else self.rules.rules:
             if rule.questions or not self.proposal.only_judged_rules:
@@ -104,8 +114,8 @@ class AppliedRules:
 
     @property
     def surely_fails(self) -> bool:
-        _, undecided, demands = self._by_code
-        return bool(self.obstacle or [c for c in undecided if demands[id(c)] is False and self._blocks(c)])
+        found = self._by_code
+        return bool(self.obstacle or [c for c in found.undecided if found.demands[id(c)] is False and self._blocks(c)])
 
     def _blocks(self, condition: Condition) -> bool:
         """Only a call can wait for approval, so a rule that would hold a text blocks it."""
@@ -153,7 +163,7 @@ class AppliedRules:
             results.violations.append(self.obstacle)
         elif self.call:
             results.calls.append(self.call)
-            if not self.proposal.only_judged_rules:
+            if self.rules.quotas and not self.proposal.only_judged_rules:
                 results.claims += [claim(quota, self.call, self.frame) for quota in self.rules.quotas]
         if self.rules.derives:
             zone = self.proposal.policy.zone

@@ -62,7 +62,7 @@ class SecondOpinion:
 
     def __init__(self, proposal: Proposal, calls: Sequence[ToolCall]) -> None:
         self._proposal, self._spec = proposal, proposal.policy.spec.second_opinion
-        wanted = proposal.policy.reviewed_tools if proposal.reviewer_scopes is not None else ()
+        wanted = proposal.policy.reviewed_tools
         # As for any question, an id has the call's position when several calls are judged.
         self._calls = {
             f"{SECOND_OPINION}#{call.index}" if len(calls) > 1 else SECOND_OPINION: call

@@ -21,7 +21,7 @@ def at_most(probability: float, threshold: float) -> bool:
     return probability <= threshold + _SLACK
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Cutoffs:
     """The tuning and the thresholds in force, which turn a probability into a yes or a no."""
 

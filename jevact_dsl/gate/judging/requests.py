@@ -20,6 +20,7 @@ _WHAT_IT_SEES = {
     "user_messages": "the user's own messages",
     "last_message": "the text that the agent sends with this proposal",
 }
+_NO_USAGE = Usage()
 
 Answers = Mapping[str, Distribution]
 """By id. One that was asked and is missing means that the judge failed."""
@@ -65,7 +66,7 @@ class JudgeRequests:
         self._sent: list[JudgeRequest] = []
         self._sent_at = self._seconds = 0.0
         self._answered = 0
-        self._usage = Usage()
+        self._usage = _NO_USAGE
         self.reasons: dict[str, str] = {}
         self.notes: list[str] = []
         self.states: list[State] = []

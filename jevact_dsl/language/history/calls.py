@@ -1,10 +1,10 @@
 """The functions over earlier calls, and over the other calls of the proposal."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
-from typing import NamedTuple
 
 from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.language.history.cuts import missing_history
@@ -22,7 +22,7 @@ from jevact_dsl.language.typecheck.types import ANY, BOOL, NUMBER, Type, list_of
 Tools = frozenset[str]
 Calls = tuple[Value, ...]
 
-_ENTRY = attrgetter("entry")
+_PLACE = attrgetter("place")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,45 +70,69 @@ def _entry_type(toolbox: Toolbox, tools: Tools, *, own: bool, **further: Type) -
     return Type("record", fields={"args": owned(arguments) if own else arguments, "tool": tool, **further})
 
 
-class _Earlier(NamedTuple):
-    """The earlier calls of some tools. Each list is in the order in which the calls were made."""
+@dataclass(slots=True)
+class _Calls:
+    """Earlier calls, in the order in which they were made."""
 
-    succeeded: tuple[PastCall, ...] = ()
-    failed: tuple[PastCall, ...] = ()
-    unsure: tuple[PastCall, ...] = ()
+    outcomes: tuple[PastCall, ...] = ()
+    converted: Calls = ()
+    """The entries of the first so many. The rest are made when a rule needs them, since `called` never does."""
+
+    def entries(self) -> Calls:
+        converted = self.converted
+        if len(converted) < len(self.outcomes):
+            self.converted = converted = converted + tuple(map(PastCall.entry, self.outcomes[len(converted) :]))
+        return converted
+
+    def with_more(self, new: Sequence[PastCall]) -> "_Calls":
+        """Results may be stored in the order in which they came back."""
+        if not new:
+            return self
+        places = list(map(_PLACE, (*self.outcomes[-1:], *new)))
+        outcomes = self.outcomes + tuple(new)
+        if places == sorted(places):
+            return _Calls(outcomes, self.converted)
+        unmoved = bisect_left(self.outcomes, min(places), key=_PLACE)
+        return _Calls(tuple(sorted(outcomes, key=_PLACE)), self.converted[:unmoved])
+
+
+@dataclass(slots=True)
+class _Earlier:
+    """The earlier calls of some tools."""
+
+    succeeded: _Calls
+    failed: _Calls
+    unsure: _Calls
     """Writes alone. A read that gave nothing usable has simply failed."""
 
     def with_more(self, new: Sequence[PastCall], reads: frozenset[str]) -> "_Earlier":
         if not new:
             return self
-        succeeded = [outcome for outcome in new if outcome.succeeded]
-        if len(succeeded) == len(new):
-            return _Earlier(_merged(self.succeeded, succeeded), self.failed, self.unsure)
-        others = [outcome for outcome in new if not outcome.succeeded]
-        failed = [outcome for outcome in others if outcome.failed or outcome.call.name in reads]
-        unsure = [outcome for outcome in others if not outcome.failed and outcome.call.name not in reads]
-        return _Earlier(*map(_merged, self, (succeeded, failed, unsure)))
+        succeeded, failed, unsure = [], [], []
+        for outcome in new:
+            if outcome.succeeded:
+                succeeded.append(outcome)
+            elif outcome.failed or outcome.call.name in reads:
+                failed.append(outcome)
+            else:
+                unsure.append(outcome)
+        return _Earlier(
+            self.succeeded.with_more(succeeded), self.failed.with_more(failed), self.unsure.with_more(unsure)
+        )
 
 
-def _merged(old: tuple[PastCall, ...], new: Sequence[PastCall]) -> tuple[PastCall, ...]:
-    """Results may be stored in the order in which they came back."""
-    if not new:
-        return old
-    places = [outcome.place for outcome in (*old[-1:], *new)]
-    if places == sorted(places):
-        return (*old, *new)
-    return tuple(sorted((*old, *new), key=attrgetter("place")))
+_NONE = _Earlier(_Calls(), _Calls(), _Calls())
 
 
 def _earlier_calls(outcomes: CallOutcomes, tools: Tools, situation: Situation) -> _Earlier:
     def advance(found: _Earlier, turns: Sequence[Turn]) -> _Earlier:
-        return found.with_more(list(outcomes.among(turns, tools, situation)), outcomes.reads)
+        return found.with_more(outcomes.among(turns, tools, situation), outcomes.reads)
 
     key = _Earlier, outcomes, tools
-    if key not in situation.cache:
-        answered = fold(situation, (outcomes, tools), _Earlier(), advance)
-        situation.cache[key] = answered.with_more(outcomes.unanswered(tools, situation), outcomes.reads)
-    earlier: _Earlier = situation.cache[key]
+    earlier: _Earlier | None = situation.cache.get(key)
+    if earlier is None:
+        answered = fold(situation, (outcomes, tools), _NONE, advance)
+        earlier = situation.cache[key] = answered.with_more(outcomes.unanswered(tools, situation), outcomes.reads)
     return earlier
 
 
@@ -116,12 +140,12 @@ def _earlier(outcomes: CallOutcomes, tools: Tools, failed: bool) -> tuple[Type, 
     def read(frame: Frame) -> Value:
         earlier = _earlier_calls(outcomes, tools, frame.situation)
         found = earlier.failed if failed else earlier.succeeded
-        if earlier.unsure:
-            frame.unsure_writes = tuple(outcome.call for outcome in earlier.unsure)
+        entries = found.entries()
+        if unsure := earlier.unsure.outcomes:
+            frame.unsure_writes = tuple(outcome.call for outcome in unsure)
             if frame.unsure_writes_ran != failed:
-                found = _merged(found, earlier.unsure)
-        frame.spend(len(found) >> 4)
-        entries = tuple(map(_ENTRY, found))
+                entries = found.with_more(unsure).entries()
+        frame.spend(len(entries) >> 4)
         cut = missing_history(frame.situation)
         return cut.with_seen(entries, ends_rightly=True) if cut else entries
 
@@ -132,10 +156,10 @@ def _earlier(outcomes: CallOutcomes, tools: Tools, failed: bool) -> tuple[Type, 
 def _called(outcomes: CallOutcomes, tools: Tools) -> tuple[Type, Evaluator]:
     def read(frame: Frame) -> Value:
         earlier = _earlier_calls(outcomes, tools, frame.situation)
-        if earlier.succeeded:
+        if earlier.succeeded.outcomes:
             return True
-        if earlier.unsure:
-            return unsure_about(earlier.unsure[-1].call)
+        if unsure := earlier.unsure.outcomes:
+            return unsure_about(unsure[-1].call)
         if cut := missing_history(frame.situation):
             return Unknown(
                 f"{cut.why}, and the rest shows no call of {' or '.join(sorted(tools)[:3])}", cause=cut.cause
@@ -164,7 +188,7 @@ def _proposed(outcomes: CallOutcomes, tools: Tools, later_too: bool) -> tuple[Ty
     def read(frame: Frame) -> Calls:
         calls = frame.situation.conversation.turns[-1].calls
         frame.spend(len(calls))
-        return tuple(entry(other, frame) for other in calls if counts(other, frame.call))
+        return tuple([entry(other, frame) for other in calls if counts(other, frame.call)])
 
     return list_of(_entry_type(toolbox, tools, own=True)), read
 

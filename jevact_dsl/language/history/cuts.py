@@ -1,7 +1,7 @@
 """What the history visibly lacks: an earlier part that was dropped, and the results of some calls."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from jevact_dsl.conversation import ToolCall, Turn, summary_heading
 from jevact_dsl.language.history.fold import fold
@@ -11,20 +11,14 @@ from jevact_dsl.language.runtime.values import Cause, Unknown
 _CUT = Unknown("earlier parts of the conversation are missing from its history", cause=Cause.UNREADABLE)
 
 
-class UnansweredCall(NamedTuple):
-    """A call that has no final result."""
-
-    call: ToolCall
-    turn_ends: int
-    """The index of the first message after the call's turn."""
-
-
-class Holes(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Holes:
     """What a conversation lacks: where it was cut, and the calls that have no result."""
 
     cut: Unknown | None = None
     """The reason to give for the last cut."""
-    unanswered: tuple[UnansweredCall, ...] = ()
+    unanswered: tuple[tuple[ToolCall, int], ...] = ()
+    """Each call that has no final result, with the index of the first message after its turn."""
 
 
 def holes_in(situation: Situation) -> Holes:
@@ -44,15 +38,15 @@ def _cut_at(turn: Turn) -> Unknown:
 
 def _advance(holes: Holes, turns: Sequence[Turn]) -> Holes:
     cut = holes.cut
-    waiting = {id(entry.call): entry for entry in holes.unanswered}
+    waiting = {id(entry[0]): entry for entry in holes.unanswered} if holes.unanswered else {}
     for turn in turns:
         if turn.cut:
             cut = _cut_at(turn)
         for call in turn.calls:
-            waiting[id(call)] = UnansweredCall(call, turn.calls[-1].message + 1)
+            waiting[id(call)] = call, turn.calls[-1].message + 1
         if turn.result and not turn.result.running:
             waiting.pop(id(turn.result.call), None)
-    return Holes(cut, tuple(waiting.values()))
+    return Holes(cut, tuple(waiting.values())) if cut or waiting else _NONE
 
 
 _NONE = Holes()

@@ -6,7 +6,7 @@ taken for a failure escapes a limit. So whatever is not plain is `UNSURE`, which
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 from enum import Enum
 from typing import Any
 
@@ -35,7 +35,6 @@ _READ = 2_000
 _LONGEST_COMPLAINT = 200
 
 _DECORATION = re.compile(r"^[\W_]+")  # The marks before "**Error:**"
-_JOINERS = re.compile(r"[_ -]")
 _IDENTIFIER = re.compile(r"(?=.*\d)#?[A-Za-z][\w-]*")  # p1, ORD-12
 
 _ERROR_FIELDS = {"errors", "errormessage", "errorcode", "exception"}
@@ -65,13 +64,16 @@ def failure_of(data: Any) -> Ending:
     return Ending.UNSURE if wordings.MAY_HAVE_RUN.search(start_of(data)) else Ending.FAILED
 
 
-def guess_ending(data: Any, *, is_read: bool = False, sent: Sequence[Any] = ()) -> Ending:
+def guess_ending(data: Any, *, is_read: bool = False, sent: Collection[Any] = ()) -> Ending:
     """`sent` has the values of the call's arguments, which a receipt may repeat."""
     if isinstance(data, str):
         ending = framework_ending(data) or _guess_from_text(data)
     elif isinstance(data, dict):
         fields = by_plain_key(data)
-        ending = _guess_from_fields(data, fields, is_read) or _guess_from_content(data, fields, is_read, sent)
+        flag = flag_among(fields)
+        ending = _guess_from_fields(data, fields, flag, is_read) or _guess_from_content(
+            data, fields, flag, is_read, sent
+        )
     elif isinstance(data, list | tuple) and data and all(_is_error_item(item, is_read) for item in data):
         ending = Ending.UNSURE
     else:
@@ -120,11 +122,11 @@ def _guess_from_text(text: str) -> Ending:
     return Ending.UNSURE if any(map(wordings.BAD_EXIT_CODE.search, ends)) else Ending.SUCCEEDED
 
 
-def _guess_from_fields(data: dict[str, Any], fields: dict[str, Any], is_read: bool) -> Ending | None:
+def _guess_from_fields(data: dict[str, Any], fields: dict[str, Any], flag: bool | None, is_read: bool) -> Ending | None:
     """What an object's flag, status and error fields say, if any of them speaks against success."""
-    flag, bare = flag_among(fields), is_bare(data)
-    status = _JOINERS.sub("", str(fields.get("status", "")).lower())
-    if _is_set(fields.get("error")) or fields.get("iserror") is True:
+    bare = is_bare(data)
+    status = plain_key(str(fields.get("status", ""))).replace(" ", "")
+    if ("error" in fields and _is_set(fields["error"])) or fields.get("iserror") is True:
         return Ending.UNSURE if flag else Ending.FAILED
     if flag is False or status == "error":
         return Ending.FAILED
@@ -133,14 +135,17 @@ def _guess_from_fields(data: dict[str, Any], fields: dict[str, Any], is_read: bo
         if is_read and not was_refused and _reports_on_something(data):
             return Ending.SUCCEEDED
         return Ending.FAILED if bare and not flag else Ending.UNSURE
-    if any(map(_is_set, map(fields.get, fields.keys() & _EXIT_CODE_FIELDS))):
-        return Ending.UNSURE
+    for name in _EXIT_CODE_FIELDS:
+        if name in fields and _is_set(fields[name]):
+            return Ending.UNSURE
     return Ending.UNSURE if bare and not is_read and status in _OPEN_WORDS else None
 
 
-def _guess_from_content(data: dict[str, Any], fields: dict[str, Any], is_read: bool, sent: Sequence[Any]) -> Ending:
+def _guess_from_content(
+    data: dict[str, Any], fields: dict[str, Any], flag: bool | None, is_read: bool, sent: Collection[Any]
+) -> Ending:
     """What an envelope's payload or a bare message says."""
-    flag, content = flag_among(fields), payload_of(data)
+    content = payload_of(data)
     if content is None and flag is None and not fields.get("status") and is_bare(data):
         content = fields.get("message") or fields.get("detail")
     if content is None or (_has_an_id(data) and content in sent):
@@ -172,7 +177,8 @@ def _is_error_item(item: Any, is_read: bool) -> bool:
     """A read may well list failed jobs, or the errors in a log."""
     if not isinstance(item, dict) or (is_read and _has_an_id(item)):
         return False
-    return _guess_from_fields(item, by_plain_key(item), is_read) not in (None, Ending.SUCCEEDED)
+    fields = by_plain_key(item)
+    return _guess_from_fields(item, fields, flag_among(fields), is_read) not in (None, Ending.SUCCEEDED)
 
 
 def _has_an_id(data: dict[str, Any]) -> bool:
@@ -181,10 +187,11 @@ def _has_an_id(data: dict[str, Any]) -> bool:
 
 
 def _has_http_code(fields: dict[str, Any], first_digits: str, bare: bool) -> bool:
-    for name in fields.keys() & ("statuscode", "httpstatus", "status", "code"):
-        code = str(fields[name]) if isinstance(fields[name], int | str) and (bare or name != "code") else ""
-        if len(code) == 3 and code.isdigit() and code[0] in first_digits:
-            return True
+    for name in ("statuscode", "httpstatus", "status", "code"):
+        if name in fields and isinstance(fields[name], (int, str)) and (bare or name != "code"):
+            code = str(fields[name])
+            if len(code) == 3 and code.isdigit() and code[0] in first_digits:
+                return True
     return False
 
 

@@ -1,7 +1,7 @@
 """Summaries of a history that grow with it, so that a check reads only the turns that are new."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from jevact_dsl.conversation import Turn
 from jevact_dsl.language.runtime.frame import Situation
@@ -23,14 +23,15 @@ def fold(
     on more than the turns, and serves one check only. It must hold no turn, or the turn that keeps it is never freed
     without a full garbage collection.
     """
-    if key in situation.cache:
-        return cast(_Summary, situation.cache[key])
+    summary: _Summary | None = situation.cache.get(key)
+    if summary is not None:
+        return summary
     turns = situation.conversation.turns
-    start = end = max(0, len(turns) - 1)
-    earlier = None
-    while start and (earlier := turns[start - 1].memo.get(key)) is None:
+    start = end = len(turns) - 1 if turns else 0
+    while start and (summary := turns[start - 1].memo.get(key)) is None:
         start -= 1
-    summary = cast(_Summary, empty if earlier is None else earlier)
+    if summary is None:
+        summary = empty
     if start < end:
         summary = advance(summary, turns[start:end])
         if lasting:

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from jevact_dsl.conversation import Conversation, ToolCall, ToolResult, Turn
 from jevact_dsl.language.history.cuts import holes_in
 from jevact_dsl.language.history.failures import Ending, failure_of, framework_ending, guess_ending
 from jevact_dsl.language.policy.toolbox import Toolbox
-from jevact_dsl.language.runtime.conversion import Origin, converter
+from jevact_dsl.language.runtime.conversion import Origin, untyped
 from jevact_dsl.language.runtime.envelopes import success_flag
 from jevact_dsl.language.runtime.expression import Expression
 from jevact_dsl.language.runtime.frame import Frame, Situation
@@ -21,6 +20,7 @@ from jevact_dsl.language.typecheck.terms import Constant, Logic, Slot, Term, app
 from jevact_dsl.language.typecheck.types import ANY
 
 _OUTCOME = Slot("outcome")
+_NOT_YET = object()
 
 
 class Convention(NamedTuple):
@@ -30,9 +30,9 @@ class Convention(NamedTuple):
     unwrap: Expression | None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class PastCall:
-    """An earlier call, with its ending and its data."""
+    """An earlier call, with its ending and its data. Checks share it, so it is never changed."""
 
     toolbox: Toolbox
     call: ToolCall
@@ -42,6 +42,8 @@ class PastCall:
     """The index of the result's message. A call from an earlier message may have run at the same time as this one."""
     wrapped: Any = None
     """The whole result, if `unwrap` took the data out of it."""
+    _result: Value = field(default=_NOT_YET, init=False)
+    _args: Value = field(default=_NOT_YET, init=False)
 
     @property
     def succeeded(self) -> bool:
@@ -60,24 +62,28 @@ class PastCall:
     def origin(self) -> Origin:
         return Origin(f"the result of {self.call.name}")
 
-    @cached_property
+    @property
     def result(self) -> Value:
-        return converter(ANY, self.toolbox.zone)(self.data, self.origin)
+        if self._result is _NOT_YET:
+            self._result = untyped(self.data, self.origin, self.toolbox.zone)
+        return self._result
 
-    @cached_property
+    @property
     def args(self) -> Value:
-        return self.toolbox.arguments(self.call, own=False)
+        if self._args is _NOT_YET:
+            self._args = self.toolbox.arguments(self.call, own=False)
+        return self._args
 
-    @cached_property
     def entry(self) -> Value:
         """The call as an element of `calls` or `failed`."""
-        result = self.result
         if self.ending is Ending.UNSURE:
             result = Unknown(f"an earlier call of {self.call.name} gave no usable result", cause=Cause.UNREADABLE)
+        else:
+            result = self.result
         return {"args": self.args, "tool": self.call.name, "result": result, "message": self.call.message}
 
     def frame(self, situation: Situation) -> Frame:
-        return Frame(situation, variables={_OUTCOME: self})
+        return Frame(situation, None, {_OUTCOME: self})
 
 
 def outcome_scope(parent: NameScope, toolbox: Toolbox, tools: Sequence[str]) -> NameScope:
@@ -112,11 +118,13 @@ class CallOutcomes:
                 summarise(situation)
             yield
 
-    def among(self, turns: Sequence[Turn], tools: frozenset[str], situation: Situation) -> Iterator[PastCall]:
+    def among(self, turns: Sequence[Turn], tools: frozenset[str], situation: Situation) -> list[PastCall]:
+        found = []
         for turn in turns:
             result = turn.result
             if result and result.call and result.call.name in tools and (outcome := self.of(turn, situation)):
-                yield outcome
+                found.append(outcome)
+        return found
 
     def unanswered(self, tools: frozenset[str], situation: Situation) -> list[PastCall]:
         """The earlier calls that are still running, or whose result is not in the history."""
@@ -134,15 +142,18 @@ class CallOutcomes:
         outcome: PastCall | None = turn.memo.get(self)
         if outcome is None:
             ended = max(turn.message, result.call.message + 1)  # A provider's own call shares its result's message.
-            reported = _reported_ending(result)
-            outcome = PastCall(self.toolbox, result.call, result.value, reported or Ending.SUCCEEDED, ended)
-            outcome = turn.memo[self] = outcome if reported else self._read(outcome, situation)
+            call, data, reported = result.call, result.value, _reported_ending(result)
+            if reported or not self.conventions.get(call.name):
+                outcome = PastCall(self.toolbox, call, data, reported or self._guess(call, data), ended)
+            else:
+                outcome = self._by_convention(PastCall(self.toolbox, call, data, Ending.SUCCEEDED, ended), situation)
+            turn.memo[self] = outcome
         return outcome
 
-    def _read(self, whole: PastCall, situation: Situation) -> PastCall:
+    def _by_convention(self, whole: PastCall, situation: Situation) -> PastCall:
         """The policy's `failed_if` decides where it can. Otherwise the result's own words do."""
         tool, frame = whole.call.name, whole.frame(situation)
-        conventions = self.conventions.get(tool, ())
+        conventions = self.conventions[tool]
         tests = [failed_if.evaluate(frame) for failed_if, _ in conventions if failed_if]
         if any(test is True for test in tests):
             return replace(whole, ending=failure_of(whole.data))
@@ -162,7 +173,7 @@ class CallOutcomes:
         return whole if ending is whole.ending else replace(whole, ending=ending)
 
     def _guess(self, call: ToolCall, data: Any) -> Ending:
-        ending = guess_ending(data, is_read=call.name in self.reads, sent=list(call.arguments.values()))
+        ending = guess_ending(data, is_read=call.name in self.reads, sent=call.arguments.values())
         return Ending.SUCCEEDED if ending is Ending.SUCCEEDED or self._is_a_record(call.name, data) else ending
 
     def _defies(self, conventions: Sequence[Convention], tests: Sequence[Value], tool: str, data: Any) -> bool:

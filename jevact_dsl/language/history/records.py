@@ -106,15 +106,19 @@ class Records:
     def _tools_and_writes(self) -> frozenset[str]:
         return self.tools | (self.outcomes.toolbox.tools.keys() - self.outcomes.reads)
 
+    @cached_property
+    def _no_records(self) -> RecordTable:
+        return RecordTable(self.kind)
+
     def _table(self, situation: Situation) -> RecordTable:
         def advance(table: RecordTable, turns: Sequence[Turn]) -> RecordTable:
             cuts = [turn.message for turn in turns if turn.cut and self._is_written]
-            new = list(self.outcomes.among(turns, self._tools_and_writes, situation))
+            new = self.outcomes.among(turns, self._tools_and_writes, situation)
             return self._updated(table, new, cuts, situation) if new or cuts else table
 
         key = RecordTable, self
         if key not in situation.cache:
-            table = fold(situation, self, RecordTable(self.kind), advance, lasting=self.lasting)
+            table = fold(situation, self, self._no_records, advance, lasting=self.lasting)
             # A result may yet come for these, so they are no part of the table that is kept.
             unanswered = self.outcomes.unanswered(self.tools, situation)
             situation.cache[key] = self._updated(table, unanswered, [], situation) if unanswered else table

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import date, datetime, timedelta, tzinfo
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
 from jevact_dsl import limits
 from jevact_dsl.language.runtime.display import scalar_text, shorten
@@ -14,9 +15,11 @@ from jevact_dsl.language.typecheck.types import Type, noun
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _LARGEST_INTEGER = 10**60
+_VALUES_AS_THEY_ARE = {type(None), str, bool, Unknown, date, timedelta}
 
 
-class Origin(NamedTuple):
+@dataclass(slots=True)
+class Origin:
     """Where data came from, for the reason that an unknown gives."""
 
     label: str
@@ -83,6 +86,8 @@ def _scalar(type_: Type, zone: tzinfo) -> Converter:
         return str.__str__(data)
 
     def number(data: Any, _: Origin) -> int | Decimal:
+        if type(data) is int and abs(data) < _LARGEST_INTEGER:
+            return data
         value = to_number(data)
         if type_.whole and value != int(value):
             raise ValueError
@@ -100,7 +105,7 @@ def _scalar(type_: Type, zone: tzinfo) -> Converter:
         "date": lambda data, _: to_date(data, zone),
         "time": lambda data, _: to_time(data, zone),
     }
-    return by_kind.get(type_.kind, lambda data, origin: _untyped(data, origin, zone, limits.NESTING))
+    return by_kind.get(type_.kind, lambda data, origin: untyped(data, origin, zone))
 
 
 def _choice_like(text: str, choices: tuple[str, ...]) -> str:
@@ -115,16 +120,16 @@ def _choice_like(text: str, choices: tuple[str, ...]) -> str:
     return alike[0]
 
 
-def _untyped(data: Any, origin: Origin, zone: tzinfo, depth: int) -> Value:
-    if data is None or type(data) in (str, bool, Unknown, date, timedelta):
+def untyped(data: Any, origin: Origin, zone: tzinfo, depth: int = limits.NESTING) -> Value:
+    """Data that no shape describes, as a value."""
+    if type(data) in _VALUES_AS_THEY_ARE:
         return data
     if depth >= 0 and isinstance(data, dict):
         return {
-            key: inner if type(inner) is str else _untyped(inner, origin, zone, depth - 1)
-            for key, inner in data.items()
+            key: inner if type(inner) is str else untyped(inner, origin, zone, depth - 1) for key, inner in data.items()
         }
     if depth >= 0 and isinstance(data, list | tuple):
-        return tuple([_untyped(inner, origin, zone, depth - 1) for inner in data])
+        return tuple([untyped(inner, origin, zone, depth - 1) for inner in data])
     if isinstance(data, str):
         return str.__str__(data)
     try:

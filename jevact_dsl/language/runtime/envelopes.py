@@ -1,8 +1,9 @@
 """The parts of a result that speak of the call itself, and not of any record: statuses, messages and wrappers."""
 
 import re
+from collections.abc import Callable
 from itertools import filterfalse
-from typing import Any
+from typing import Any, TypeVar
 
 from jevact_dsl.conversation import read_result
 
@@ -17,13 +18,34 @@ _PAYLOADS = {"data", "result", "response", "payload", "body", "output", "value"}
 _SUCCESS_FLAGS = ("success", "successful", "succeeded", "ok")
 _SUCCESS_WORDS = {"ok", "okay", "success", "successful", "succeeded", "done"}
 _ID = re.compile(r"(?:^|_)(?:id|ID|Id)$|[a-z](?:Id|ID)$")
+_MOST_KEYS_KEPT = 4096
+_LONGEST_KEY_KEPT = 64
+
+_Answer = TypeVar("_Answer")
 
 
+def _remembered(about_key: Callable[[Any], _Answer]) -> Callable[[Any], _Answer]:
+    """A tool uses the same few keys in every result. `lru_cache` would also keep keys of any length."""
+
+    class Answers(dict[Any, _Answer]):
+        def __missing__(self, key: Any) -> _Answer:
+            answer = about_key(key)
+            if type(key) is str and len(key) <= _LONGEST_KEY_KEPT:
+                if len(self) >= _MOST_KEYS_KEPT:
+                    self.clear()
+                self[key] = answer
+            return answer
+
+    return Answers().__getitem__
+
+
+@_remembered
 def plain_key(key: Any) -> str:
     """`status_code`, `statusCode` and `StatusCode` are one key."""
     return str(key).lower().replace("_", "").replace("-", "")
 
 
+@_remembered
 def is_about_the_call(key: Any) -> bool:
     """Whether a field is a status, a message or an id, which any reply may have."""
     return is_status(key) or is_id(key)
