@@ -6,6 +6,7 @@ A term is a word's spelling, several of them with spaces between, or a number or
 import re
 from collections.abc import Iterator
 from decimal import Decimal
+from itertools import filterfalse
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -59,7 +60,7 @@ def file_text(text: str, filed: Filed, *, by_program: bool) -> None:
     words, loose_words = [], []
     for token in tokens_in(text):
         words.append(word := spelling(token))
-        if token.text.isalpha():
+        if token.kind == "words" or token.text.isalpha():
             loose_words.append(word)
             continue
         loose_words.append(_loosely(token) or word)
@@ -160,8 +161,8 @@ def _group_terms(code: str) -> Iterator[str]:
 
 def _wildcard_terms(text: str) -> Iterator[str]:
     """Marks that prose may drop, but that widen what a call acts on: `prod*` is not `prod`."""
-    for piece in text.split():
-        if not piece.isalnum() and _WILDCARD.search(bare := piece.strip("\"'`()[],;!?")):
+    for piece in filterfalse(str.isalnum, text.split()):
+        if _WILDCARD.search(bare := piece.strip("\"'`()[],;!?")):
             yield "!" + caseless(bare.removesuffix("."))
 
 

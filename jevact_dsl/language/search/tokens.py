@@ -11,7 +11,8 @@ _VALUE_ENDS = rf"(?!{ALPHANUMERIC}|[-_.@]{ALPHANUMERIC})"
 _LINK_START = r"[A-Za-z][A-Za-z0-9+]{0,20}://|(?:[A-Za-z0-9-]{1,63}\.){1,6}[A-Za-z]{2,12}(?::\d+)?/"
 _NAME_IN_A_PATH = rf"(?<=[/\\])(?:{SCRIPT_WORD})(?:[\u30a0-\u30ff\u3400-\u9fff])*"
 _TOKEN = rf"""
-    (?P<link>(?:{_LINK_START})(?:{ALPHANUMERIC}|[-_.~:/?\#@!$&+=%*]|[,;](?={ALPHANUMERIC})(?![a-z]+://)|{_NAME_IN_A_PATH})*+)
+    (?P<words>[A-Za-z]++(?:\ [A-Za-z]++)*)(?=[,.:!?]?(?:\s|$))
+    |(?P<link>(?:{_LINK_START})(?:{ALPHANUMERIC}|[-_.~:/?\#@!$&+=%*]|[,;](?={ALPHANUMERIC})(?![a-z]+://)|{_NAME_IN_A_PATH})*+)
     |(?P<date>\d{{4}}(?P<a>[-/.])\d\d?(?P=a)\d\d?|\d\d?(?P<b>[-/.])(?:\d\d?|[A-Za-z]{{3}})(?P=b)\d{{4}})
         (?:T(?=\d\d:\d\d)|[-/](?=\d{{4}}-\d\d-)|{_VALUE_ENDS}(?!/\w))
     |(?P<clock>\d\d?:\d\d(?::\d\d(?:\.\d+)?)?)(?:-(?=\d\d?:\d\d)|(?=[AaPp][Mm]|Z)|{_VALUE_ENDS}(?!:\w))
@@ -32,7 +33,10 @@ _BETWEEN_DIGIT_AND_LETTER = re.compile(r"(?<=\d)-(?=\D)|(?<=\D)-(?=\d)")
 
 
 class Token(NamedTuple):
-    """One whole value, as it was written and without the punctuation of the sentence round it."""
+    """One whole value, as it was written and without the punctuation of the sentence round it.
+
+    Most of a text is plain words with single spaces between them. A run of those is one token, of the kind "words".
+    """
 
     kind: str
     text: str
@@ -82,7 +86,7 @@ def _without_ending(word: str) -> str:
 def spelling(token: Token) -> str:
     """What equal values have in common. It has spaces only where the token has."""
     word = caseless(token.text)
-    if word.isalnum():
+    if word.isalnum() or token.kind == "words":
         return word
     if _INITIALS.fullmatch(token.text):
         return word.replace(".", "")
