@@ -2,7 +2,9 @@
 
 import pytest
 
+from jevact_dsl import Gate
 from jevact_dsl.conversation import FEEDBACK_HEADER
+from jevact_dsl.language import parse_policy
 from jevact_dsl.testing import call, ran, say, user
 from tests.support.shop import ORDER, gate_of, outcome, refund, rule
 
@@ -203,3 +205,53 @@ def test_a_write_that_may_have_run_exempts_no_call_through_read_if():
     )
     assert gate.check([*ran(refund(), "Refunded."), refund()])
     assert not gate.check([*_running(), refund()])
+
+
+def _after(tool, *results, is_read=True, expression="called('{}')", top=""):
+    """The decision on a payment that requires this tool, after these results of it."""
+    tools = [{"name": name, "parameters": {"type": "object"}} for name in (tool, "pay")]
+    reads, writes = (tool, "") if is_read else ("", f"{tool}: {{}}, ")
+    rules = f'{{it: "{expression.format(tool)}"}}'
+    text = f"version: 1\nreads: [{reads}]\n{top}\nwrites: {{{writes}pay: {{rules: {rules}}}}}"
+    history = [message for result in results for message in ran(call(tool), result)]
+    return Gate(parse_policy(text, "policy.yaml", tools)).check([user("Pay it."), *history, call("pay")])
+
+
+@pytest.mark.parametrize(
+    ("tool", "is_read", "result"),
+    [
+        ("verify_pin", True, {"verified": False}),
+        ("verify_pin", True, {"isValid": False, "attempts_left": 2}),
+        ("verifyIdentity", True, {"ok": True, "data": {"match": False, "name": "Ada"}}),
+        ("crm__check_PIN", True, "False"),
+        ("authenticate", True, {"result": False}),
+        ("security_questions", True, {"verified": False, "message": "Try again.", "customer_id": 7}),
+        ("refund", False, {"refunded": False, "amount": 5}),
+        ("cancel_order", False, {"cancelled": False}),
+        ("send_notice", False, {"sent": False}),
+        ("notify", False, False),
+    ],
+)
+def test_a_tool_that_answered_no_meets_no_prerequisite(tool, is_read, result):
+    refused = _after(tool, result, is_read=is_read)
+    assert not refused.allowed
+    assert f"the call of {tool} answered no" in refused.feedback
+    assert not _after(tool, result, is_read=is_read, expression="not called('{}')").allowed
+    assert _after(tool, result, "Done.", is_read=is_read).allowed
+    assert _after(tool, result, is_read=is_read, expression="len(calls('{}')) == 1").allowed
+    assert _after(tool, result, is_read=is_read, top=f"results: {{{tool}: {{failed_if: 'false'}}}}").allowed
+
+
+@pytest.mark.parametrize(
+    ("tool", "is_read", "result"),
+    [
+        ("verify_pin", True, {"verified": True, "locked": False}),
+        ("verify_pin", True, True),
+        ("get_user", True, {"id": 7, "name": "Ada", "verified": False}),
+        ("is_blocked", True, False),
+        ("get_refund", True, {"refunded": False}),
+        ("set_lock", False, {"locked": False}),
+    ],
+)
+def test_a_false_that_is_data_is_no_refusal(tool, is_read, result):
+    assert _after(tool, result, is_read=is_read).allowed

@@ -156,8 +156,12 @@ def _earlier(outcomes: CallOutcomes, tools: Tools, failed: bool) -> tuple[Type, 
 def _called(outcomes: CallOutcomes, tools: Tools) -> tuple[Type, Evaluator]:
     def read(frame: Frame) -> Value:
         earlier = _earlier_calls(outcomes, tools, frame.situation)
-        if earlier.succeeded.outcomes:
-            return True
+        for outcome in reversed(earlier.succeeded.outcomes):
+            if not outcomes.answered_no(outcome):
+                return True
+            frame.spend(1)
+        if refusals := earlier.succeeded.outcomes:
+            return Unknown(f"the call of {refusals[-1].call.name} answered no", cause=Cause.UNREADABLE)
         if unsure := earlier.unsure.outcomes:
             return unsure_about(unsure[-1].call)
         if cut := missing_history(frame.situation):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from jevact_dsl.conversation import Conversation, ToolCall, ToolResult, Turn
 from jevact_dsl.language.history.cuts import holes_in
 from jevact_dsl.language.history.failures import Ending, failure_of, framework_ending, guess_ending
+from jevact_dsl.language.history.refusals import answers_no
 from jevact_dsl.language.policy.toolbox import Toolbox
 from jevact_dsl.language.runtime.conversion import Origin, untyped
 from jevact_dsl.language.runtime.envelopes import success_flag
@@ -149,6 +150,13 @@ class CallOutcomes:
                 outcome = self._by_convention(PastCall(self.toolbox, call, data, Ending.SUCCEEDED, ended), situation)
             turn.memo[self] = outcome
         return outcome
+
+    def answered_no(self, outcome: PastCall) -> bool:
+        """For a call that succeeded. A policy that gives the tool a `failed_if` has already said what counts as no."""
+        tool = outcome.call.name
+        if any(convention.failed_if for convention in self.conventions.get(tool, ())):
+            return False
+        return answers_no(tool, outcome.data, is_read=tool in self.reads)
 
     def _by_convention(self, whole: PastCall, situation: Situation) -> PastCall:
         """The policy's `failed_if` decides where it can. Otherwise the result's own words do."""
