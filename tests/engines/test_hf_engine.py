@@ -97,6 +97,18 @@ def test_the_short_pass_over_t5_gives_the_logits_of_the_whole_one(tiny_t5, lengt
         torch.testing.assert_close(t5.next_logits(tiny_t5, prompt, answer, candidates), whole, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("stored", [torch.float32, torch.bfloat16])
+def test_a_t5_in_several_files_answers_as_transformers_does(tokenizer, tmp_path, stored):
+    network = AutoModelForSeq2SeqLM.from_pretrained(T5, dtype=stored)
+    network.save_pretrained(tmp_path, max_shard_size="40MB")
+    tokenizer.save_pretrained(tmp_path)
+    prompt = tokenizer("Which is a fruit? (A) stone (B) apple")["input_ids"]
+    *opening, first, _ = tokenizer("(A)", add_special_tokens=False)["input_ids"]
+    logits = network.float()(torch.tensor([prompt]), decoder_input_ids=torch.tensor([[0, *opening]])).logits[0, -1]
+    expected = logits[[first, tokenizer.convert_tokens_to_ids("B")]].softmax(0).tolist()
+    assert loading.load_model(str(tmp_path), "cpu", "float32").choose(prompt, "AB") == pytest.approx(expected, abs=1e-5)
+
+
 def test_another_dtype_gives_much_the_same_answer(judge):
     rough = hf.load(T5, device="cpu", dtype="bfloat16")
     exact, rounded = (one.answer(EXCHANGE, {"q": AGREED}).probabilities["q"] for one in (judge, rough))

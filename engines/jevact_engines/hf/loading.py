@@ -4,14 +4,17 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from logging import ERROR
+from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub.utils.tqdm import disable_progress_bars
+from safetensors import safe_open
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 from transformers.utils import logging
 
 from jevact_dsl.judge import EngineError
+from jevact_engines.hf import t5
 from jevact_engines.hf.model import Model
 from jevact_engines.kev import onednn
 from jevact_engines.kev.capacity import size
@@ -38,7 +41,7 @@ def load_model(name: str, device_name: str, dtype_name: str) -> Model:
         _require_memory(name, source.size(weights) * dtype.itemsize / stored.itemsize, device)
         source.fetch(weights)
         tokenizer = AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False)
-        return Model(_network(source, config, dtype, device), tokenizer)
+        return Model(_network(source, weights, config, dtype, device), tokenizer)
 
 
 def _weight_files(source: Source) -> list[str]:
@@ -57,7 +60,7 @@ def _require_memory(name: str, weight_bytes: float, device: torch.device) -> Non
         )
 
 
-def _network(source: Source, config: Any, dtype: torch.dtype, device: torch.device) -> Any:
+def _network(source: Source, weights: list[str], config: Any, dtype: torch.dtype, device: torch.device) -> Any:
     if getattr(config, "dense_act_fn", None) == "gelu_new":
         # The same function, in one kernel instead of eight.
         config.dense_act_fn = "gelu_pytorch_tanh"
@@ -68,18 +71,29 @@ def _network(source: Source, config: Any, dtype: torch.dtype, device: torch.devi
     if report["missing_keys"]:
         raise EngineError(f"{source.name} is not a whole language model: it lacks {min(report['missing_keys'])}")
     if onednn.applies(device, dtype):
+        if t5.applies(network):
+            for file in weights:
+                _pack(network, t5.packable_weights(network), source.file(file))
         for module in network.modules():
             if type(module) is torch.nn.Linear:
                 module.__class__ = _OneDnnLinear
     return network.to(device).eval()
 
 
+def _pack(network: Any, names: set[str], file: Path) -> None:
+    """Each weight is mapped on its own. Read through the network's mapping, all would stay in memory twice."""
+    with safe_open(file, "pt") as shard:
+        stored = shard.offset_keys()
+    for name in filter(names.__contains__, stored):
+        with safe_open(file, "pt") as shard:
+            network.set_submodule(name.removesuffix(".weight"), onednn.PackedLinear(shard.get_tensor(name).float()))
+
+
 class _OneDnnLinear(torch.nn.Linear):
-    """oneDNN on the weights as they are mapped: packing them first would cost a one-off check more than it saves."""
+    """oneDNN on weights that stay as they are mapped, for a model whose code may use them in other ways too."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        product: torch.Tensor = torch.ops.mkldnn._linear_pointwise(input, self.weight, self.bias, "none", [], "")
-        return product
+        return onednn.linear(input, self.weight, self.bias)
 
 
 @contextmanager

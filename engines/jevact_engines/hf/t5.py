@@ -10,10 +10,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+_READ_DIRECTLY = ("lm_head", "EncDecAttention.k", "EncDecAttention.v")
+
 
 def applies(network: Any) -> bool:
     """Whether it is a T5 in float32 on a CPU. Any other network is left to transformers."""
     return bool(network.config.model_type == "t5" and network.device.type == "cpu" and network.dtype == torch.float32)
+
+
+def packable_weights(network: Any) -> set[str]:
+    """The names of the weights that `next_logits` uses only by calling their linear layer, so in any layout."""
+    layers = (name for name, module in network.named_modules() if isinstance(module, torch.nn.Linear))
+    return {f"{name}.weight" for name in layers if not name.endswith(_READ_DIRECTLY)}
 
 
 def next_logits(network: Any, prompt: Sequence[int], answer: Sequence[int], candidates: Sequence[int]) -> Tensor:

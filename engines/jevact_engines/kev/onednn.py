@@ -19,23 +19,23 @@ class PackedLinear(nn.Module):
 
     def __init__(self, weight: Tensor) -> None:
         super().__init__()
-        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight, CPU_PASS_TOKENS)
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, CPU_PASS_TOKENS)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return _linear(inputs, self._packed)
+        return linear(inputs, self.weight)
 
 
 def attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
     """One query head at a time, so that its scores stay in the processor's cache."""
     outputs = []
-    for group, key, value in zip(queries * queries.shape[-1] ** -0.5, keys, values.mT.contiguous(), strict=True):
+    for group, key, value in zip(queries * queries.shape[-1] ** -0.5, keys, values.mT, strict=True):
         for query in group:
-            scores = _linear(query, key)
+            scores = linear(query, key)
             scores[:, -mask.shape[1] :] += mask
-            outputs.append(_linear(scores.softmax(-1), value))
+            outputs.append(linear(scores.softmax(-1), value))
     return torch.stack(outputs).view_as(queries)
 
 
-def _linear(inputs: Tensor, weight: Tensor) -> Tensor:
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, None, "none", [], "")
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
     return product
