@@ -107,9 +107,12 @@ def _convolve(net: Any, index: int, hidden: Tensor, work: _Work) -> Tensor:
     work.recurrent[f"{index}.conv"] = inputs[len(new) :].clone()
     # Summed in fp32 and rounded once, as a convolution kernel does.
     taps, weights = work.packing["taps"], net.conv1d.weight[:, 0].T.float().contiguous()
-    total = functional.embedding(taps[0], inputs).float().mul_(weights[0])
-    for tap, weight in zip(taps[1:], weights[1:], strict=True):
-        total.addcmul_(functional.embedding(tap, inputs), weight)
+    # Each tap is the one before it a step later, so a row's carried inputs and its own are gathered once.
+    padded = functional.embedding(torch.cat([taps[:-1, :, 0].T, taps[-1]], 1), inputs).float()
+    steps = taps.shape[-1]
+    total = padded[:, :steps] * weights[0]
+    for shift in range(1, len(weights)):
+        total.addcmul_(padded[:, shift : shift + steps], weights[shift])
     return functional.silu(total, inplace=True).to(new.dtype)
 
 
