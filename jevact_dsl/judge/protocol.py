@@ -121,7 +121,7 @@ class Judge(ABC):
     """Whether `prefetch` saves any time."""
 
     def prefetch(self, state: State) -> None:  # noqa: B027
-        """Read a state's body ahead of the questions that will follow it."""
+        """Read a state's body ahead of the questions that will follow it. Its tail is how theirs may start."""
 
     def warm(self) -> None:  # noqa: B027
         """Do now what would make the first answer slow, such as compiling GPU kernels. A server calls it once."""

@@ -4,6 +4,7 @@ python -m tests.benchmarks.kev_speed FOLDER SIDE SIDE... [--against CHECKOUT] [-
 
   check         torch, through `check`
   step          torch, through `step`, which reads ahead
+  always        the same, with `read_ahead: always`
   onnx, int8    ONNX Runtime in fp32 or int8, through `step`
   upstream      upstream's method, on transformers' forward pass, whose passes are not counted
   other         the code and policy of the checkout that --against names, on torch through `step`
@@ -41,7 +42,7 @@ NOW = {"airline": "2024-05-15T15:00", "retail": "2024-05-15T15:00", "telecom": "
 # Byte-level BPE with 49,152 entries that, like Qwen's, gives each digit a token.
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXPORTS = {"onnx": "fp32", "int8": "int8"}
-SIDES = ("check", "step", *EXPORTS, "upstream", "other", "other-policy")
+SIDES = ("check", "step", "always", *EXPORTS, "upstream", "other", "other-policy")
 
 
 def make_weights(folder, layers, sides):
@@ -84,6 +85,7 @@ def started(side, folder, arguments):
         "now": NOW[arguments.domain],
         "threads": arguments.threads,
         "reads_ahead": side not in ("check", "upstream"),
+        "engine_settings": {"read_ahead": "always"} if side == "always" else {},
         "ask_everything": arguments.ask_everything,
         "counts_only": not arguments.layers,
     }

@@ -25,10 +25,12 @@ SNAPSHOT_BYTES, TOKEN_BYTES = 19 << 20, 24 << 10
 class Side:
     """A judge behind a gate. As in a server, the policy has been read before."""
 
-    def __init__(self, folder, runtime, policy, now, threads, reads_ahead, ask_everything, counts_only):
+    def __init__(
+        self, folder, runtime, policy, now, threads, reads_ahead, engine_settings, ask_everything, counts_only
+    ):
         self._now, self._reads_ahead, self._ask_everything = now, reads_ahead, ask_everything
         self._passes, self._is_upstream = [], runtime == "upstream"
-        judge = load(Path(folder), runtime, threads)
+        judge = load(Path(folder), runtime, threads, engine_settings)
         if not self._is_upstream:
             run = empty_pass if counts_only else judge.runtime.run
             judge.runtime.run = lambda past, rows: self._passes.append(length(rows)) or run(past, rows)
@@ -62,14 +64,14 @@ class Side:
         return {"cpu": time.process_time() - started, "tokens": sum(self._passes), "passes": len(self._passes)}, result
 
 
-def load(folder, runtime, threads):
+def load(folder, runtime, threads, settings):
     if runtime == "upstream":
         from tests.engines.kev.upstream import UpstreamKev
 
         return UpstreamKev(folder / "checkpoint")
     if runtime == "torch":
-        return kev.ENGINE.load(str(folder / "checkpoint"), device="cpu", cache_bytes=CACHE_BYTES)
-    return kev.ONNX.load(str(folder / runtime), device="cpu", threads=threads, cache_bytes=CACHE_BYTES)
+        return kev.ENGINE.load(str(folder / "checkpoint"), device="cpu", cache_bytes=CACHE_BYTES, **settings)
+    return kev.ONNX.load(str(folder / runtime), device="cpu", threads=threads, cache_bytes=CACHE_BYTES, **settings)
 
 
 def length(rows):

@@ -10,6 +10,7 @@ from jevact_engines.kev.releases import RELEASES, STATE_TOKENS
 
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
 Dtype = Literal["auto", "float32", "bfloat16"]
+ReadAhead = Literal["likely", "always"]
 ContextTokens = Annotated[int, Field(gt=0, le=STATE_TOKENS)]
 
 
@@ -21,10 +22,11 @@ def _load_torch(
     dtype: Dtype = "auto",
     cache_bytes: NonNegativeInt | None = None,
     context_tokens: ContextTokens | None = None,
+    read_ahead: ReadAhead = "likely",
 ) -> Judge:
     from jevact_engines.kev.torch_engine import load
 
-    return load(checkpoint, device, dtype, cache_bytes, context_tokens)
+    return load(checkpoint, device, dtype, cache_bytes, context_tokens, read_ahead)
 
 
 def _load_onnx(
@@ -35,10 +37,11 @@ def _load_onnx(
     threads: PositiveInt | None = None,
     cache_bytes: NonNegativeInt | None = None,
     context_tokens: ContextTokens | None = None,
+    read_ahead: ReadAhead = "likely",
 ) -> Judge:
     from jevact_engines.kev.onnx_engine import load
 
-    return load(bundle, device, threads, cache_bytes, context_tokens)
+    return load(bundle, device, threads, cache_bytes, context_tokens, read_ahead)
 
 
 _TORCH = ("torch", "transformers", "psutil")

@@ -55,7 +55,7 @@ def export_checkpoint(
         report("Writing the graph")
         manifest = _write(checkpoint, folder, precision)
         report("Asking the export the same questions")
-        manifest.drift = _drift(expected, _probe(onnx_engine.load(str(folder), "cpu", None, None, None)))
+        manifest.drift = _drift(expected, _probe(onnx_engine.load(str(folder), "cpu", None, None, None, "likely")))
         if precision == "fp32" and manifest.drift.max > _FP32_DRIFT:
             raise JudgeError(
                 f"the export's answers are {manifest.drift.max:.2g} from the checkpoint's; it was not kept"

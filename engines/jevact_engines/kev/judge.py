@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from jevact_dsl.judge import Judge, JudgeError, Part, Question, Reply, State, Usage, check_reply
+from jevact_engines.kev import ReadAhead
 from jevact_engines.kev.cache import PrefixCache
 from jevact_engines.kev.encoding import Encoder, Prefix
 from jevact_engines.kev.forecast import Forecast
@@ -27,7 +28,14 @@ class KevJudge(Judge):
     context_tokens: int
 
     def __init__(
-        self, name: str, runtime: Runtime, encoder: Encoder, head: Head, context_tokens: int, cache_bytes: int
+        self,
+        name: str,
+        runtime: Runtime,
+        encoder: Encoder,
+        head: Head,
+        context_tokens: int,
+        cache_bytes: int,
+        read_ahead: ReadAhead,
     ) -> None:
         self.name = name
         self.context_tokens = context_tokens
@@ -37,7 +45,7 @@ class KevJudge(Judge):
         self._encoder = encoder
         self._head = head
         self._turns = Turns()
-        self._forecast = Forecast()
+        self._forecast = Forecast(read_ahead)
         self._closings = 0
 
     def count_tokens(self, text: str) -> int:
@@ -63,13 +71,13 @@ class KevJudge(Judge):
         """Reads only what a check is likely to need. Whatever is left, a later prefetch or the check reads."""
         if not self.prefetches or (need := self._forecast.need(state)) == "unlikely":
             return
-        closings = self._closings
         # A check of this state reports whatever goes wrong, and is worth dropping the cache for; this is not.
         with suppress(JudgeError, MemoryError), self._turns.request(math.inf) as turn:
-            prefix = self._encoder.prefix(State(state.body))
+            # The tail tells the time, so only a check that comes at once can use it.
+            prefix = self._encoder.prefix(state if need == "next" else State(state.body))
             unread = len(prefix.tokens) - self.cache.longest(prefix.tokens).length
             if need == "next" or unread >= _FEWEST_TOKENS_AHEAD:
-                self._read(prefix, turn, wanted=lambda: closings == self._closings)
+                self._read(prefix, turn, ahead=True)
 
     def warm(self) -> None:
         """Kernels are compiled and tuned for each kind of pass: a first one, a later one, and several questions."""
@@ -107,14 +115,15 @@ class KevJudge(Judge):
         for batch in self._batches(rows):
             hidden |= self._branch(past, batch, turn)
         usage = Usage(computed + _length(rows), past.length - computed)
+        self._forecast.count_check(past, usage.tokens_read)
         return {name: self._head.probabilities(hidden[name]) for name in rows}, usage
 
-    def _read(self, prefix: Prefix, turn: Turn, wanted: Callable[[], bool] = lambda: True) -> tuple[Past, int]:
+    def _read(self, prefix: Prefix, turn: Turn, *, ahead: bool = False) -> tuple[Past, int]:
         """The past after the whole prefix, and how many of its tokens had to be computed."""
-        tokens, past, computed = prefix.tokens, Past(), 0
+        tokens, past, computed, closings = prefix.tokens, Past(), 0, self._closings
         while past.length < len(tokens):
             with turn():
-                if not wanted():
+                if ahead and closings != self._closings:
                     break
                 # Another thread may have read further since this one's last turn.
                 past = max(past, self.cache.longest(tokens), key=lambda candidate: candidate.length)
@@ -122,6 +131,8 @@ class KevJudge(Judge):
                     chunk = tokens[start : self._next_stop(prefix, start)]
                     row = Row(chunk, [len(chunk) - 1])
                     past = self.runtime.run(past, [row]).after(past, row)
+                    if ahead:
+                        past = self._forecast.count_guess(past, len(chunk))
                     # Only an edit would need this stop again, so a long read must not push out other conversations.
                     if computed and start not in prefix.landmarks:
                         self.cache.touch(tokens[:start], drop_first=True)

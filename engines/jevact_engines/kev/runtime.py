@@ -28,6 +28,13 @@ class Row:
         return Row([*tokens, *self.tokens], [len(tokens) + place for place in self.read])
 
 
+@dataclass(slots=True)
+class Guess:
+    """A pass that was read ahead. The snapshots after it share this, so that only one check counts it as used."""
+
+    unused_tokens: int
+
+
 @dataclass(frozen=True, slots=True)
 class Past:
     """What the backbone keeps of the tokens that it has read."""
@@ -37,6 +44,7 @@ class Past:
     """The attention layers' keys and values, a segment for each pass."""
     recurrent: Tensors = field(default_factory=dict)
     """The DeltaNet layers' state after the last token. It cannot be rewound, which is why snapshots are needed."""
+    guesses: tuple[Guess, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +58,7 @@ class Pass:
     """With `segment`, what continues the past. They mean nothing after a pass over several rows."""
 
     def after(self, past: Past, row: Row) -> Past:
-        return Past(past.length + len(row.tokens), (*past.segments, self.segment), self.recurrent)
+        return Past(past.length + len(row.tokens), (*past.segments, self.segment), self.recurrent, past.guesses)
 
 
 class Runtime(Protocol):

@@ -2,7 +2,7 @@
 
 import torch
 
-from jevact_engines.kev import capacity
+from jevact_engines.kev import ReadAhead, capacity
 from jevact_engines.kev.checkpoint import Checkpoint
 from jevact_engines.kev.judge import KevJudge
 from jevact_engines.kev.releases import RELEASES, validated_context
@@ -11,13 +11,20 @@ from jevact_engines.kev.torch_runtime import TorchRuntime
 from jevact_engines.torch_device import choose_device, free_memory
 
 
-def load(name: str, device_name: str, dtype_name: str, cache_bytes: int | None, context_tokens: int | None) -> KevJudge:
+def load(
+    name: str,
+    device_name: str,
+    dtype_name: str,
+    cache_bytes: int | None,
+    context_tokens: int | None,
+    read_ahead: ReadAhead,
+) -> KevJudge:
     device = choose_device(device_name)
     if dtype_name == "auto":
         # As upstream's server chooses.
         dtype_name = "bfloat16" if device.type == "cuda" else "float32"
     dtype = getattr(torch, dtype_name)
-    return judge_of(open_checkpoint(name, device, dtype), device, dtype, cache_bytes, context_tokens)
+    return judge_of(open_checkpoint(name, device, dtype), device, dtype, cache_bytes, context_tokens, read_ahead)
 
 
 def open_checkpoint(name: str, device: torch.device, dtype: torch.dtype) -> Checkpoint:
@@ -39,6 +46,7 @@ def judge_of(
     dtype: torch.dtype,
     cache_bytes: int | None = None,
     context_tokens: int | None = None,
+    read_ahead: ReadAhead = "likely",
 ) -> KevJudge:
     with explained(f"cannot load {checkpoint.name} on {device}"):
         runtime = TorchRuntime(checkpoint, device, dtype)
@@ -46,4 +54,4 @@ def judge_of(
         cache_bytes = free_memory(device) // 2 if device.type == "cuda" else capacity.host_cache_bytes()
     name = checkpoint.name if checkpoint.name in RELEASES else f"kev:{checkpoint.name}"
     context_tokens = context_tokens or validated_context(checkpoint.parameters)
-    return KevJudge(name, runtime, checkpoint.encoder, checkpoint.head, context_tokens, cache_bytes)
+    return KevJudge(name, runtime, checkpoint.encoder, checkpoint.head, context_tokens, cache_bytes, read_ahead)

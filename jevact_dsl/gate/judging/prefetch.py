@@ -8,7 +8,7 @@ from typing import get_args
 
 from jevact_dsl.conversation import Turn
 from jevact_dsl.errors import JevactError
-from jevact_dsl.judge import Judge, Scope, State
+from jevact_dsl.judge import Judge, Scope
 from jevact_dsl.judge.reading import Proposed, StateWriter
 
 # A judge that falls behind gains nothing from a longer queue.
@@ -37,6 +37,6 @@ class Prefetcher:
                     if left_out:
                         # What compaction leaves out depends on the call, so a check would seldom have this body.
                         return
-                    self._judge.prefetch(State(state.body, scope=scope))
+                    self._judge.prefetch(state)
         finally:
             self._free.release()

@@ -55,38 +55,44 @@ class Cost(NamedTuple):
 
 @pytest.fixture
 def cost(tiny):
-    def cost(messages, through, policy=POLICY, **settings):
-        """On a judge that has already checked a write of another conversation."""
+    def cost(messages, through, policy=POLICY, earlier=(), **settings):
+        """On a judge that has already checked a write of another conversation, and then followed the `earlier` ones."""
         judge, passes = kev.ONNX.load(str(tiny / "onnx"), threads=1, **settings), []
         run = judge.runtime.run
         judge.runtime.run = lambda past, rows: passes.append(sum(len(row.tokens) for row in rows)) or run(past, rows)
         gate = Gate(policy_of(policy), judge)
         gate.check([user("Another customer."), refund()], now=NOW)
-        found = Cost([], [], [])
-
-        def propose(_):
-            for thread in threading.enumerate():
-                if thread.name == "jevact-prefetch":
-                    thread.join(60)
-            found.ahead.extend(passes)
-            passes.clear()
-            return message
-
-        for index, message in enumerate(messages):
-            if message["role"] == "assistant":
-                passes.clear()
-                if through == "step":
-                    loop = gate.loop(messages[:index], now=NOW)
-                    decision = loop.review(propose(loop.messages))
-                else:
-                    decision = gate.check(messages[: index + 1], now=NOW)
-                assert decision.judge_error is None
-                if passes:
-                    found.checks.append(list(passes))
-                    found.answers.append(decision.answers)
-        return found
+        for conversation in earlier:
+            follow(gate, conversation, through, passes)
+        return follow(gate, messages, through, passes)
 
     return cost
+
+
+def follow(gate, messages, through, passes):
+    found = Cost([], [], [])
+    for index, message in enumerate(messages):
+        if message["role"] == "assistant":
+            passes.clear()
+            if through == "step":
+                loop = gate.loop(messages[:index], now=NOW)
+                for thread in threading.enumerate():
+                    if thread.name == "jevact-prefetch":
+                        thread.join(60)
+                found.ahead.extend(passes)
+                passes.clear()
+                decision = loop.review(message)
+            else:
+                decision = gate.check(messages[: index + 1], now=NOW)
+            assert decision.judge_error is None
+            if passes:
+                found.checks.append(list(passes))
+                found.answers.append(decision.answers)
+    return found
+
+
+def customers(count, messages):
+    return [[user(f"I am customer {number}."), *messages] for number in range(count)]
 
 
 @pytest.mark.parametrize(
@@ -113,9 +119,37 @@ def test_a_confirmed_write_waits_for_one_pass_in_each_scope_however_long_the_his
     assert short == long
 
 
-def test_reading_ahead_resumes_when_the_agent_looks_something_up_after_a_write(cost):
-    again = [*ONE_WRITE, user("One more thing."), *ran(call("search_products", query="ink"), CATALOGUE), *REFUND]
-    assert sum(cost(again, "step").checks[1]) < sum(cost(again, "check").checks[1]) / 3
+def test_a_confirmed_write_does_not_wait_for_the_time_of_day_to_be_read(cost):
+    step, check = (
+        cost(ONE_WRITE, through, "second_opinion: true\nwrites: {refund: {}}") for through in ("step", "check")
+    )
+    (waited,), with_the_time = step.checks[0], check.checks[0][-1]
+    assert waited == with_the_time - step.ahead[-1]
+
+
+def test_after_a_write_reading_ahead_resumes_at_a_confirmation_and_not_at_a_look_up(cost):
+    looking = [*ONE_WRITE, user("One more thing."), *ran(call("search_products", query="ink"), CATALOGUE), say("No.")]
+    assert cost(looking, "step").ahead == cost(ONE_WRITE, "step").ahead
+    first, second = cost([*looking, user("Hm."), *AGREEING, *REFUND], "step").checks
+    assert second == first
+
+
+def test_once_too_much_has_gone_unused_only_a_confirmation_is_read_ahead(cost):
+    never_judged = customers(10, OPENING)
+    assert cost(OPENING, "step").ahead
+    assert not cost(OPENING, "step", earlier=never_judged).ahead
+    assert cost(ONE_WRITE, "step", earlier=never_judged).checks == cost(ONE_WRITE, "step").checks
+
+
+def test_what_checks_have_used_does_not_count_against_reading_ahead(cost):
+    assert cost(OPENING, "step", earlier=customers(10, ONE_WRITE)).ahead == cost(OPENING, "step").ahead
+
+
+def test_reading_ahead_always_leaves_no_history_for_any_write_and_answers_the_same(cost):
+    messages = [*OPENING, *REFUND * 2]
+    always = cost(messages, "step", earlier=customers(10, OPENING), read_ahead="always")
+    assert always.checks == cost(ONE_WRITE, "step").checks * 2
+    assert always.answers == [pytest.approx(answers, abs=1e-5) for answers in cost(messages, "check").answers]
 
 
 def test_a_series_of_writes_is_read_ahead_once_it_shows(cost):
