@@ -3,16 +3,23 @@
 import re
 from typing import Any
 
-from jevact_dsl.language.runtime.envelopes import is_bare, payload_of, plain_key
+from jevact_dsl.language.history import wordings
+from jevact_dsl.language.history.failures import start_of
+from jevact_dsl.language.runtime.envelopes import by_plain_key, is_bare, payload_of
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # A tool with one of these in its name tests a claim, so a rule that requires its call means that the test passed.
 _TESTS = {
     *("verify", "authenticate", "authorize", "authorise", "validate", "confirm", "login"),
-    *("pin", "password", "passcode", "otp", "identity", "credentials"),
+    *("pin", "password", "passcode", "otp", "identity", "credentials", "access", "permission"),
 }
 _PROOFS = {"verified", "authenticated", "authorized", "authorised"}
-_PASSES = {*_PROOFS, "valid", "confirmed", "approved", "match", "matched", "matches", "correct", "passed", "loggedin"}
+_PASSES = {
+    *_PROOFS,
+    *("valid", "confirmed", "approved", "allowed", "granted", "permitted"),
+    *("match", "matched", "matches", "correct", "passed", "loggedin"),
+}
+_VERDICTS = ("status", "result", "outcome", "decision", "verdict")
 _IRREGULAR = {"send": "sent", "pay": "paid", "buy": "bought", "sell": "sold"}
 
 
@@ -23,13 +30,24 @@ def answers_no(tool: str, data: Any, *, is_read: bool) -> bool:
     if (payload := payload_of(data)) is not None:
         data = payload
     if not isinstance(data, dict):
-        return data is False and (is_a_test or not is_read)
-    denied = {plain_key(key).removeprefix("is") for key, value in data.items() if value is False}
-    if is_a_test and denied & _PASSES:
+        return _fails_a_test(data) if is_a_test else data is False and not is_read
+    fields = by_plain_key(data)
+    denied = {name.removeprefix("is") for name, value in fields.items() if _is_no(value)}
+    if is_a_test and (denied & _PASSES or any(_fails_a_test(fields.get(name)) for name in _VERDICTS)):
         return True
-    if denied & _PROOFS and is_bare({key: value for key, value in data.items() if value is not False}):
+    if denied & _PROOFS and is_bare({key: value for key, value in data.items() if not _is_no(value)}):
         return True
     return bool(words) and not is_read and not denied.isdisjoint(_past_forms(words[0]))
+
+
+def _is_no(value: Any) -> bool:
+    return value.lower() in ("no", "false") if isinstance(value, str) else value in (False, 0)
+
+
+def _fails_a_test(answer: Any) -> bool:
+    if isinstance(answer, str):
+        return wordings.TEST_NOT_PASSED.match(start_of(answer).replace("_", " ")) is not None
+    return answer is False
 
 
 def _past_forms(verb: str) -> list[str]:

@@ -57,6 +57,12 @@ SHORT_COMPLAINT = _any_of(
     r"|refused|(limit|quota) exceeded|(is|was) (invalid|incorrect|wrong)|server error)"
     r"([.!:,]| \(| (after|for|in|with|on|at|by|because|due)\b|$)",
 )
+TEST_NOT_PASSED = _any_of(
+    r"\W{0,8}(no|false|fail(ed|ure)?|denied|declined|rejected|invalid|unverified)\W{0,8}$",  # declined
+    r"no[,.]",  # No, that is the old PIN
+    r"[^.\n]{0,80}(not|n't) (be )?(match|verified|authenticated|authori[sz]ed|valid|correct|allowed)\b",  # Not valid
+    r"[^.\n]{0,80}\b(no match|(?<!no )mismatch)\b",  # PIN mismatch
+)
 BROKEN_ERROR_OBJECT = _any_of(
     r"""\{(?s:.*?)["']errors?["']: ?["'{\[]\w""",  # {"error": "wrong P
     r"""\{(?s:.*?)["'](success|ok)["']: ?false""",  # {"ok": false, "mess
