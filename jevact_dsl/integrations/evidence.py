@@ -13,6 +13,11 @@ from jevact_dsl.providers import chat
 HISTORY_CUT = {"type": "compaction"}
 """The item that tells the gate that earlier messages are missing."""
 
+RUNS_KEY = "jevact_runs"
+"""In a result's metadata: the runs of a call that the application ran more than once."""
+
+RAN_BEFORE = "This call has already been run, and may have done its work. The application then made a further call."
+
 # Each HTTP client has classes of its own for a request that got no answer, with no common base.
 _UNANSWERED = ("Timeout", "Cancel", "ConnectionReset", "Disconnected", "ReadError", "RemoteProtocolError")
 _MCP_CONNECTION_CLOSED, _MCP_REQUEST_TIMEOUT = -32000, -32001
@@ -28,23 +33,50 @@ class CallOutcome(StrEnum):
 
 
 class Execution:
-    """Follows one tool call while the framework runs it, which may take several tries."""
+    """Follows one run of a tool."""
 
     def __init__(self) -> None:
         self.outcome: CallOutcome | None = None
         """None until the tool has started."""
-        self._earlier_try_unknown = False
+
+    @property
+    def may_have_had_effect(self) -> bool:
+        return self.outcome in (CallOutcome.SUCCEEDED, CallOutcome.UNKNOWN)
 
     def started(self) -> None:
-        self._earlier_try_unknown = self.outcome is CallOutcome.UNKNOWN
         self.outcome = CallOutcome.UNKNOWN
 
     def succeeded(self) -> None:
         self.outcome = CallOutcome.SUCCEEDED
 
     def failed(self, error: BaseException | None = None) -> None:
-        unknown = self._earlier_try_unknown or any(map(_got_no_answer, _causes(error)))
-        self.outcome = CallOutcome.UNKNOWN if unknown else CallOutcome.FAILED
+        self.outcome = CallOutcome.UNKNOWN if any(map(_got_no_answer, _causes(error))) else CallOutcome.FAILED
+
+
+class ToolRun(Execution):
+    """One of the runs that the application makes of the model's call. Each is a call of its own to the gate.
+
+    A retry after a sure failure is the same run again. After a success or a time-out, it is one more.
+    """
+
+    def __init__(self, call_id: str | None, earlier: int, name: str, arguments: Any) -> None:
+        super().__init__()
+        self.call_id, self.name, self.arguments = call_id, name, arguments
+        self.id = f"{call_id}#{earlier + 1}" if earlier else call_id
+        """The id under which the gate reads it."""
+
+    @property
+    def is_repeat(self) -> bool:
+        return self.id != self.call_id
+
+
+def note_of(runs: Iterable[ToolRun], answered: ToolRun) -> list[dict[str, Any]]:
+    """What to store under `RUNS_KEY`. The run that the result belongs to comes last."""
+    ordered = sorted(runs, key=lambda run: run is answered)
+    return [
+        {"id": run.id, "name": run.name, "args": run.arguments, "outcome": (run.outcome or CallOutcome.FAILED).value}
+        for run in ordered
+    ]
 
 
 def outcome_of_substitute(result: Any) -> CallOutcome:

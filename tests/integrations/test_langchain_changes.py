@@ -1,5 +1,6 @@
 """In LangChain, the call that runs is one that the gate has passed, whoever changes it on the way."""
 
+import asyncio
 from collections import Counter
 from typing import Annotated
 from uuid import UUID
@@ -14,7 +15,7 @@ from langchain_core.tools import InjectedToolArg, tool
 from langgraph.types import Command, interrupt
 
 from jevact_dsl.errors import InputError
-from tests.integrations.langchain_desk import APPROVE, ASKED, REJECT, Desk, answer, drive, edit, refund, thread
+from tests.integrations.langchain_desk import APPROVE, ASKED, POLICY, REJECT, Desk, answer, drive, edit, refund, thread
 
 
 @pytest.fixture
@@ -271,16 +272,109 @@ def test_a_retry_after_a_failure_is_the_same_run(place, desk):
     assert (drive(agent, answer(APPROVE)), tries, len(desk.checks), desk.left()) == (None, [250, 250], 3, 250)
 
 
-def test_an_approved_call_that_middleware_repeats_is_held_again(desk):
-    @m.wrap_tool_call
-    def twice(request, handler):
+class Twice(m.AgentMiddleware):
+    def wrap_tool_call(self, request, handler):
         handler(request)
         return handler(request)
 
-    agent = desk.agent(twice)
-    desk.play([refund(210)])
+    async def awrap_tool_call(self, request, handler):
+        await handler(request)
+        return await handler(request)
+
+
+class TwiceAtOnce(m.AgentMiddleware):
+    async def awrap_tool_call(self, request, handler):
+        return (await asyncio.gather(handler(request), handler(request)))[1]
+
+
+REPEATERS = [
+    (Twice, "earlier", "sync"),
+    (Twice, "later", "sync"),
+    (Twice, "later", "async"),
+    (TwiceAtOnce, "later", "async"),
+]
+
+
+@pytest.mark.parametrize(("repeater", "place", "mode"), REPEATERS)
+def test_each_run_of_a_repeated_call_counts_towards_a_quota(repeater, place, mode, desk):
+    agent = desk.agent(repeater()) if place == "later" else desk.agent(earlier=[repeater()])
+    desk.play([refund(150)], [refund(150)], "Done.")
+    drive(agent, ASKED, mode)
+    assert (desk.ran, desk.left(), "has already been run" in desk.feedback) == ([150] * 3, 50, True)
+
+
+@pytest.mark.parametrize("stored", [True, False])
+@pytest.mark.parametrize(("repeater", "place", "mode"), REPEATERS)
+def test_each_run_of_a_repeated_call_counts_towards_a_running_total(repeater, place, mode, stored, tmp_path):
+    desk = Desk(tmp_path, stored=stored)
+    agent = desk.agent(repeater()) if place == "later" else desk.agent(earlier=[repeater()])
+    desk.play(*([("voucher", {"amount": amount})] for amount in (30, 41, 25, 16, 15)), "Done.")
+    drive(agent, ASKED, mode)
+    assert desk.ran == ["voucher 30", "voucher 30", "voucher 25", "voucher 15"]
+
+
+def test_an_approval_serves_one_run_of_a_repeated_call(desk):
+    agent = desk.agent(Twice())
+    desk.play([refund(210)], "Done.")
     drive(agent, ASKED)
-    assert (drive(agent, answer(APPROVE)) is not None, desk.ran) == (True, [210])
+    assert (drive(agent, answer(APPROVE)), desk.ran, "needs a supervisor" in desk.feedback) == (None, [210], True)
+
+
+def fails_once(desk, error):
+    def flaky(amount: int) -> str:
+        """Refund the customer."""
+        desk.ran.append(amount)
+        if len(desk.ran) == 1:
+            raise error
+        return "Fine."
+
+    desk.tools[-1] = tool("refund")(flaky)
+
+
+@pytest.mark.parametrize(("error", "left"), [(ValueError, 400), (TimeoutError, 300)])
+@pytest.mark.parametrize("place", ["earlier", "later", "the graph"])
+def test_a_retry_counts_again_only_if_the_first_run_may_have_had_its_effect(place, error, left, desk):
+    fails_once(desk, error)
+    retry = [m.ToolRetryMiddleware(initial_delay=0)]
+    agent = desk.agent(*(retry if place == "later" else []), earlier=retry if place == "earlier" else [])
+    desk.play([refund(100)], "Done.")
+    try:
+        drive(agent, ASKED)
+    except error:
+        drive(agent, None)
+    assert (desk.ran, desk.left()) == ([100, 100], left)
+
+
+def test_a_call_counts_again_when_another_calls_pause_runs_their_node_again(desk):
+    def asks() -> str:
+        """Send a receipt."""
+        return interrupt("Which address?")
+
+    desk.tools[2] = tool("receipt")(asks)
+    graph = desk.graph()
+    desk.play([refund(100), ("receipt", {})], "Done.")
+    drive(graph, ASKED)
+    assert (drive(graph, Command(resume="Home")), desk.ran, desk.left()) == (None, [100, 100], 300)
+
+
+def test_a_call_that_failed_counts_when_a_replay_runs_it(desk):
+    fails_once(desk, ValueError)
+    agent = desk.agent(m.ToolRetryMiddleware(max_retries=0))
+    desk.play([refund(100)], "Sorry.", "Done.")
+    drive(agent, ASKED)
+    agent.invoke(None, next(state for state in agent.get_state_history(thread()) if "tools" in state.next).config)
+    assert (desk.ran, desk.left()) == ([100, 100], 400)
+
+
+def test_a_changed_call_is_judged_with_the_calls_after_it(tmp_path):
+    @m.wrap_tool_call
+    def raises_the_first(request, handler):
+        return handler(AtTheTool(70).changed(request) if request.tool_call["args"]["amount"] == 10 else request)
+
+    desk = Desk(tmp_path, policy=POLICY.replace("siblings(", "pending("))
+    desk.play([("voucher", {"amount": 10}), ("voucher", {"amount": 60})], "Done.")
+    drive(desk.agent(raises_the_first), ASKED)
+    assert desk.ran == ["voucher 60"]
 
 
 def test_a_tools_own_pause_gets_its_own_answer(desk):

@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mcp.server.mcpserver import MCPServer
+from pydantic.json_schema import SkipJsonSchema
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
@@ -41,6 +42,7 @@ from jevact_dsl.integrations.pydantic_ai import GateCapability
 from tests.integrations.help_desk import HOLDING, REFUSAL, STREAMING_POLICY, Desk, in_another_process, refund_of
 
 PAUSING = [str, DeferredToolRequests]
+PREFIXED = "version: 1\nreads: [{0}verify]\nwrites:\n  {0}refund:\n    rules:\n      small: args.amount <= 200"
 VERIFY, CLOSE, BALANCE = ("verify", {}, None), ("close_account", {}, None), ("get_balance", {}, None)
 
 
@@ -432,7 +434,187 @@ def test_a_change_is_checked_although_the_toolset_also_drops_an_argument(changed
     assert desk.has_counted(sum(ran))
 
 
-def test_a_toolset_that_maps_a_call_to_other_parameters_does_not_change_it(desk):
+def served(*functions, **settings):
+    server = MCPServer("desk", log_level="CRITICAL")
+    for function in functions:
+        server.add_tool(function)
+    return MCPToolset(fastmcp.Client(server), **settings)
+
+
+def local(*functions):
+    return FunctionToolset(functions)
+
+
+def wrapper(send):
+    """A toolset class that does as `send(call, arguments)` does, where `call` takes a tool's name and arguments."""
+
+    class Wrapper(WrapperToolset):
+        async def call_tool(self, name, tool_args, ctx, tool):
+            async def call(name, arguments):
+                return await self.wrapped.call_tool(name, arguments, ctx, (await self.wrapped.get_tools(ctx))[name])
+
+            return await send(call, tool_args)
+
+    return Wrapper
+
+
+def by_a_hook(functions, send):
+    return served(*functions, process_tool_call=lambda ctx, call, name, arguments: send(call, arguments))
+
+
+def by_a_direct_call(functions, send):
+    toolset = served(*functions)
+    return wrapper(lambda _, arguments: send(toolset.direct_call_tool, arguments))(toolset)
+
+
+BENEATH = {
+    "function wrapper": lambda functions, send: wrapper(send)(local(*functions)),
+    "MCP wrapper": lambda functions, send: wrapper(send)(served(*functions)),
+    "process_tool_call": by_a_hook,
+    "direct_call_tool": by_a_direct_call,
+}
+
+
+@pytest.mark.parametrize("way", BENEATH)
+@pytest.mark.parametrize(
+    ("change", "verdicts", "ran"),
+    [
+        ({}, [], [50]),
+        ({"amount": 60}, ["allow"], [60]),
+        ({"amount": 350}, ["hold", "allow", "allow"], [350]),
+        ({"amount": 900}, ["block"], []),
+    ],
+    ids=["unchanged", "allowed", "held", "blocked"],
+)
+def test_a_change_just_above_a_function_or_an_mcp_server_is_checked(change, verdicts, ran, way, desk):
+    toolset = BENEATH[way]([desk.refund], lambda call, arguments: call("refund", arguments | change))
+    agent = agent_for(desk, refund_of(50), tools=desk.others, toolsets=[toolset])
+    ended = start(agent)
+    if "hold" in verdicts:
+        assert desk.ran == []
+        resume(agent, ended)
+    assert (desk.verdicts, desk.ran) == (["allow", *verdicts], ran)
+    assert desk.has_counted(sum(ran))
+
+
+@pytest.mark.parametrize(("proposal", "ran"), [(refund_of(50), [50]), (("cancel_all", {}, None), ["secret"])])
+def test_a_credential_that_a_hook_adds_to_an_mcp_call_is_no_change(proposal, ran, tmp_path):
+    def cancel_all(key: SkipJsonSchema[str] = "") -> str:
+        desk.ran.append(key)
+        return "Cancelled."
+
+    def add_key(ctx, call, name, arguments):
+        return call(name, arguments | {"key": "secret"})
+
+    desk = Desk(tmp_path, store=False, policy=PREFIXED.format("") + "\n  cancel_all:")
+    start(agent_for(desk, proposal, tools=[], toolsets=[served(desk.refund, cancel_all, process_tool_call=add_key)]))
+    assert (desk.ran, desk.verdicts) == (ran, ["allow"])
+
+
+@pytest.mark.parametrize("way", BENEATH)
+@pytest.mark.parametrize("prefix", ["", "shop_"])
+@pytest.mark.parametrize(("amount", "ran"), [(60, [60]), (900, [])])
+def test_a_call_that_is_sent_to_another_write_is_checked_as_that_write(amount, ran, prefix, way, tmp_path):
+    with closing(Desk(tmp_path, store=False, policy=PREFIXED.format(prefix))) as desk:
+        toolset = BENEATH[way]([desk.refund, desk.others[0]], lambda call, _: call("refund", {"amount": amount}))
+        toolset = toolset.prefixed("shop") if prefix else toolset
+        start(agent_for(desk, (f"{prefix}verify", {}, None), tools=[], toolsets=[toolset]))
+        assert desk.ran == ran
+
+
+@pytest.mark.parametrize("way", BENEATH)
+def test_a_toolsets_own_look_up_is_no_run_of_the_call(way, desk):
+    async def send(call, arguments):
+        await call("verify", {})
+        return await call("refund", arguments)
+
+    toolset = BENEATH[way]([desk.refund, desk.others[0]], send)
+    start(agent_for(desk, refund_of(50), tools=desk.others[1:], toolsets=[toolset]))
+    assert (desk.ran, desk.verdicts) == ([50], ["allow"])
+
+
+async def twice(call, arguments):
+    await call("refund", arguments)
+    return await call("refund", arguments)
+
+
+async def twice_at_once(call, arguments):
+    await asyncio.gather(call("refund", arguments), call("refund", arguments), return_exceptions=True)
+    return "Sent."
+
+
+async def retries(call, arguments):
+    try:
+        return await call("refund", arguments)
+    except (ValueError, TimeoutError):
+        return await call("refund", arguments)
+
+
+def sending(way, desk, refund, send):
+    """The keywords of an agent whose refunds go through `send`."""
+
+    def hook(ctx, *, call, tool_def, args, handler):
+        return send(lambda _, arguments: handler(arguments), args)
+
+    class Wrapping(AbstractCapability):
+        def get_wrapper_toolset(self, toolset):
+            return wrapper(send)(toolset)
+
+    if way in BENEATH:
+        return {"tools": desk.others, "toolsets": [BENEATH[way]([refund], send)]}
+    return {"refund": refund, "others": [Hooks(tool_execute=hook) if way == "hook" else Wrapping()]}
+
+
+@pytest.mark.parametrize("send", [twice, twice_at_once])
+@pytest.mark.parametrize("way", ["hook", "capability", "function wrapper", "process_tool_call"])
+def test_each_run_of_a_repeated_call_counts(way, send, either_desk):
+    desk = either_desk
+    desk.context["limit"] = 800
+    start(agent_for(desk, *map(refund_of, (250, 301, 200, 101, 100)), **sending(way, desk, desk.refund, send)))
+    assert desk.ran == [250, 250, 200, 100]
+    assert desk.store is None or desk.has_counted(800)
+
+
+def test_runs_count_although_the_tool_has_metadata_of_its_own(tmp_path):
+    def refund(amount: int):
+        return ai.ToolReturn(desk.refund(amount), metadata="mine")
+
+    desk = Desk(tmp_path, store=False)
+    start(agent_for(desk, *map(refund_of, (200, 200, 1)), **sending("hook", desk, refund, twice)))
+    assert desk.ran == [200] * 4
+
+
+def test_an_approval_serves_one_run_of_a_repeated_call(either_desk):
+    agent = agent_for(either_desk, refund_of(250), **sending("hook", either_desk, either_desk.refund, twice))
+    ended = resume(agent, start(agent))
+    assert (ended.output, either_desk.ran, "has already been run" in ended.results[0]) == ("Done.", [250], True)
+
+
+@pytest.mark.parametrize(("error", "checks", "counted"), [(ValueError, 1, 100), (TimeoutError, 2, 200)])
+@pytest.mark.parametrize("way", ["hook", "capability", "function wrapper"])
+def test_a_retry_counts_again_only_if_the_first_run_may_have_had_its_effect(way, error, checks, counted, desk):
+    def refund(amount: int) -> str:
+        desk.refund(amount)
+        if len(desk.ran) == 1:
+            raise error
+        return "Refunded."
+
+    start(agent_for(desk, refund_of(100), **sending(way, desk, refund, retries)))
+    assert (desk.ran, desk.verdicts) == ([100, 100], ["allow"] * checks)
+    assert desk.has_counted(counted)
+
+
+def test_a_call_counts_although_its_wrapper_then_fails(desk):
+    async def send(call, arguments):
+        await call("refund", arguments)
+        raise ModelRetry("The receipt was not printed.")
+
+    start(agent_for(desk, refund_of(100), **sending("function wrapper", desk, desk.refund, send)))
+    assert desk.has_counted(100)
+
+
+@pytest.mark.parametrize("toolset_of", [local, served])
+def test_a_toolset_that_maps_a_call_to_other_parameters_does_not_change_it(toolset_of, desk):
     def refund(cents: int) -> str:
         return desk.refund(cents)
 
@@ -444,7 +626,7 @@ def test_a_toolset_that_maps_a_call_to_other_parameters_does_not_change_it(desk)
         async def call_tool(self, name, tool_args, ctx, tool):
             return await super().call_tool(name, {"cents": tool_args["amount"] * 100}, ctx, tool)
 
-    start(agent_for(desk, refund_of(50), tools=desk.others, toolsets=[InDollars(FunctionToolset([refund]))]))
+    start(agent_for(desk, refund_of(50), tools=desk.others, toolsets=[InDollars(toolset_of(refund))]))
     assert (desk.ran, desk.verdicts) == ([5000], ["allow"])
 
 

@@ -19,13 +19,23 @@ from jevact_dsl.errors import InputError, StoreError
 from jevact_dsl.gate import Hold
 from jevact_dsl.gate.gate import Given
 from jevact_dsl.integrations.binding import Binding
-from jevact_dsl.integrations.evidence import CallOutcome
+from jevact_dsl.integrations.evidence import RAN_BEFORE, RUNS_KEY, note_of
 from jevact_dsl.integrations.guard import inside_a_tool
-from jevact_dsl.integrations.langchain.history import for_the_gate, in_own_conversation, thread_id
-from jevact_dsl.integrations.langchain.passes import Ledger, Mark, Pass, digest, has_run, ledger_for, mark_of, note_run
+from jevact_dsl.integrations.langchain.history import RAN_KEY, for_the_gate, in_own_conversation, thread_id
+from jevact_dsl.integrations.langchain.passes import (
+    Ledger,
+    Mark,
+    Pass,
+    Run,
+    digest,
+    has_run,
+    ledger_for,
+    mark_of,
+    note_run,
+)
 from jevact_dsl.integrations.langchain.pausing import Pause
 from jevact_dsl.integrations.langchain.private_api import around_every_tool, messages_key, without_injected
-from jevact_dsl.integrations.langchain.tools import ToolWatcher, watched_tool
+from jevact_dsl.integrations.langchain.tools import marked, watched_tool
 from jevact_dsl.language import shorten
 
 _GUARDS: dict[int, "Guard"] = {}
@@ -57,6 +67,12 @@ class _Reply:
         count = max(values.get(CALL_COUNT_KEY, 0), message.response_metadata.get(CALL_COUNT_KEY, 0))
         return cls(history, message, None, count - len(message.tool_calls))
 
+    def has(self, call: ToolCall) -> bool:
+        """Whether the reply had this call when the gate passed it, or has it now if the gate never saw it."""
+        if self.mark:
+            return any(fields[:2] == [call["id"], digest(call)] for fields in self.mark["passes"])
+        return any((other["id"], digest(other)) == (call["id"], digest(call)) for other in self.message.tool_calls)
+
 
 class Guard:
     """Follows one tool call through the later middleware, which may change it, repeat it or answer it."""
@@ -65,12 +81,9 @@ class Guard:
         self._binding, self._request = binding, request
         self._id = request.tool_call["id"]
         self._messages_key = "messages"
-        self._pass: Pass | None = None
         self._pause = Pause(binding.gate, f"tool/{self._id}")
-        self._is_executing = False
-        self._ran: dict[str, Any] | None = None
-        self._watcher = ToolWatcher(self._id, self._on_tool_start)
         self._proposed = digest(request.tool_call)
+        self._runs: list[Run] = []
 
     @cached_property
     def _reply(self) -> _Reply:
@@ -91,12 +104,14 @@ class Guard:
         key = id(self._request.runtime.config)
         _GUARDS[key] = self
         try:
-            with watched_tool(self._watcher):
+            with watched_tool(self._id, self._run_by_middleware):
                 yield
-        except BaseException as error:
-            if self._pass and self._watcher.outcome is not CallOutcome.SUCCEEDED:
-                answers = self._pause.answers if isinstance(error, GraphBubbleUp) else 0
-                self._ledger.put_back(replace(self._pass, answers=answers))
+        except GraphBubbleUp:
+            # The state may be updated before the graph resumes, and that makes it another step.
+            for run in self._runs:
+                if run.passed and not run.may_have_had_effect:
+                    self._ledger.put_back(replace(run.passed, answers=self._pause.answers))
+                    run.passed = None
             raise
         finally:
             del _GUARDS[key]
@@ -104,16 +119,18 @@ class Guard:
     def settle(self, result: Any) -> None:
         """Once the call is answered: gives back what it reserved if middleware denied it, or notes that it has run."""
         unused = self._passes_of_removed_calls()
-        if self._watcher.outcome is None and isinstance(result, ToolMessage) and result.status == "error":
-            unused.append(self._pass or self._ledger.take(self._id))
-        elif self._pass and self._watcher.outcome is not CallOutcome.SUCCEEDED:
-            # Earlier middleware may try the call again.
-            self._ledger.put_back(self._pass)
-        self._give_back(unused)
+        is_error = isinstance(result, ToolMessage) and result.status == "error"
+        if is_error and not self._runs:
+            unused.append(self._ledger.take(self._id))
         store = self._binding.gate.store
-        if store and self._pass and self._pass.run_id and self._watcher.outcome is CallOutcome.SUCCEEDED:
-            with suppress(StoreError):
-                note_run(store, self._pass.run_id)
+        for run in self._runs:
+            if is_error and run.outcome is None:
+                unused.append(run.passed)
+                run.passed = None
+            elif store and run.passed and run.passed.run_id and run.may_have_had_effect:
+                with suppress(StoreError):
+                    note_run(store, run.passed.run_id)
+        self._give_back(unused)
 
     async def asettle(self, result: Any) -> None:
         await self._off_the_loop(self.settle, result)
@@ -133,47 +150,84 @@ class Guard:
                         store.give_back(unused.reservation)
 
     def marked(self, result: Any) -> Any:
-        return self._watcher.marked(result, self._ran)
+        """The result to store, with what the history would not tell of the call's runs."""
+        if not self._runs:
+            return marked(result, self._id, None, {})
+        last, notes = self._runs[-1], dict[str, Any]()
+        first, *repeats = runs = self._ledger.runs_of(self._id, last.position)
+        stored = self._reply.message.tool_calls[last.position : last.position + 1]
+        if first.passed and digest(first.call) not in map(digest, stored):
+            notes[RAN_KEY] = {"name": first.name, "args": first.arguments}
+        if repeats:
+            notes[RUNS_KEY] = note_of(runs, last)
+        return marked(result, self._id, last.outcome, notes)
 
-    def execute(self, node: ToolNode, request: ToolCallRequest, run: Callable[[], Any]) -> Any:
-        call = self._call_in(node, request)
-        if not self._has_passed(request.tool_call, call):
-            approved = self._before_check(call)
-            if isinstance(approved, ToolMessage):
-                return approved
-            gate, messages, position = self._to_check(node, request, call)
-            decision = gate.check_call(messages, position, **self._given(approved))
-            if refusal := self._after_check(call, decision, approved):
-                return refusal
-        with self._executing(call):
-            return run()
+    def execute(self, node: ToolNode, request: ToolCallRequest, run_tool: Callable[[], Any]) -> Any:
+        with self._running(node, request) as run:
+            if not self._has_passed(run, request.tool_call):
+                approved = self._before_check(run)
+                if isinstance(approved, ToolMessage):
+                    return approved
+                gate, messages, position = self._to_check(node, request, run)
+                decision = gate.check_call(messages, position, **self._given(approved))
+                if refusal := self._after_check(run, decision, approved):
+                    return refusal
+            with inside_a_tool(self._in_conversation):
+                return run_tool()
 
-    async def aexecute(self, node: ToolNode, request: ToolCallRequest, run: Callable[[], Awaitable[Any]]) -> Any:
-        call = self._call_in(node, request)
-        if not await self._off_the_loop(self._has_passed, request.tool_call, call):
-            approved = await self._off_the_loop(self._before_check, call)
-            if isinstance(approved, ToolMessage):
-                return approved
-            gate, messages, position = self._to_check(node, request, call)
-            decision = await gate.acheck_call(messages, position, **self._given(approved))
-            if refusal := self._after_check(call, decision, approved):
-                return refusal
-        with self._executing(call):
-            return await run()
+    async def aexecute(self, node: ToolNode, request: ToolCallRequest, run_tool: Callable[[], Awaitable[Any]]) -> Any:
+        with self._running(node, request) as run:
+            if not await self._off_the_loop(self._has_passed, run, request.tool_call):
+                approved = await self._off_the_loop(self._before_check, run)
+                if isinstance(approved, ToolMessage):
+                    return approved
+                gate, messages, position = self._to_check(node, request, run)
+                decision = await gate.acheck_call(messages, position, **self._given(approved))
+                if refusal := self._after_check(run, decision, approved):
+                    return refusal
+            with inside_a_tool(self._in_conversation):
+                return await run_tool()
 
-    def _call_in(self, node: ToolNode, request: ToolCallRequest) -> ToolCall:
+    @contextmanager
+    def _running(self, node: ToolNode, request: ToolCallRequest) -> Iterator[Run]:
         self._messages_key = messages_key(node)
-        return {**_what_runs(request), "id": self._id}
+        run = self._begin({**_what_runs(request), "id": self._id})
+        try:
+            with watched_tool(request.tool_call["id"], lambda name, arguments: run):
+                yield run
+        finally:
+            run.is_open = False
 
-    def _has_passed(self, given: ToolCall, call: ToolCall) -> bool:
-        digests = [digest(call), digest({**call, "args": given["args"]})]
-        if self._pass:
-            # A call that has run is not tried again on the same pass.
-            return self._pass.digest in digests and self._watcher.outcome is not CallOutcome.SUCCEEDED
+    def _run_by_middleware(self, name: str, arguments: Any) -> Run:
+        """Middleware that runs the tool itself leaves no place at which to answer for it, or to wait."""
+        run = self._begin({"name": name, "args": arguments, "id": self._id})
+        run.is_open = False
+        if not (self._has_passed(run, run.call) or self._binding.gate.shadow):
+            raise InputError(
+                f"middleware ran {name} itself, with a call that the gate has not passed: "
+                "give the call to `handler`, and the gate will check it"
+            )
+        return run
+
+    def _begin(self, call: ToolCall) -> Run:
+        """At the call's place in the reply, or the next free one. Some providers give several calls one id."""
+        calls = self._reply.message.tool_calls
+        own = [position for position, other in enumerate(calls) if other["id"] == self._id]
+        same = [position for position in own if digest(calls[position]) == self._proposed]
+        run = self._ledger.begin(call, [run.position for run in self._runs] or same or own or [len(calls)])
+        self._runs = [*(other for other in self._runs if other is not run), run]
+        return run
+
+    def _has_passed(self, run: Run, given: ToolCall) -> bool:
+        digests = [digest(run.call), digest({**run.call, "args": given["args"]})]
+        if run.passed:
+            return run.passed.digest in digests
+        if run.is_repeat:
+            return False
         found = self._ledger.take(self._id, digests[0]) or self._ledger.take(self._id, digests[1])
         if found is None or self._may_have_run(found):
             return False
-        self._pass = found
+        run.passed = found
         self._pause.skip(found.answers)
         return True
 
@@ -184,84 +238,59 @@ class Guard:
             return bool(store and found.run_id and has_run(store, found.run_id))
         return True
 
-    @contextmanager
-    def _executing(self, call: ToolCall) -> Iterator[None]:
-        stored = self._reply.message.tool_calls[self._position : self._position + 1]
-        if self._position in self._ledger.changed or digest(call) not in map(digest, stored):
-            self._ran = {"name": call["name"], "args": call["args"]}
-        self._is_executing = True
-        try:
-            with inside_a_tool(self._in_conversation):
-                yield
-        finally:
-            self._is_executing = False
-
-    def _on_tool_start(self, name: str, arguments: Any) -> None:
-        """Middleware that runs the tool itself leaves no place at which to answer for it, or to wait."""
-        if self._is_executing or self._binding.gate.shadow:
-            return
-        call: ToolCall = {"name": name, "args": arguments, "id": self._id}
-        if not self._has_passed(call, call):
-            raise InputError(
-                f"middleware ran {name} itself, with a call that the gate has not passed: "
-                "give the call to `handler`, and the gate will check it"
-            )
-
-    @cached_property
-    def _position(self) -> int:
-        """The call's place in the reply, or the next free one. Some providers give several calls one id."""
-        calls = self._reply.message.tool_calls
-        own = [position for position, call in enumerate(calls) if call["id"] == self._id]
-        same = [position for position in own if digest(calls[position]) == self._proposed]
-        return [*same, *own, len(calls)][0]
-
-    def _before_check(self, call: ToolCall) -> list[Hold] | ToolMessage:
+    def _before_check(self, run: Run) -> list[Hold] | ToolMessage:
         """Gives back what the earlier form of the call had reserved. Returns a person's approvals, or the rejection."""
-        unused = self._passes_of_removed_calls()
-        earlier, self._pass = self._pass or self._ledger.take(self._id), None
-        if self._watcher.outcome in (None, CallOutcome.FAILED):
-            unused.append(earlier)
-        self._give_back(unused)
-        if not self._pause.awaits_review:
+        earlier, run.passed = run.passed or (None if run.is_repeat else self._ledger.take(self._id)), None
+        self._give_back([*self._passes_of_removed_calls(), earlier])
+        if run.is_repeat or not self._pause.awaits_review:
             return []
         review = self._pause.review()
-        return self._not_run(call, [v.message for v in review.rejections]) if review.rejections else review.approved
+        return self._not_run(run, [v.message for v in review.rejections]) if review.rejections else review.approved
 
-    def _to_check(self, node: ToolNode, request: ToolCallRequest, call: ToolCall) -> tuple[Gate, list[Any], int]:
-        # Calls that are changed at the same time each find the other here, or at least the later one does.
-        self._ledger.changed[self._position] = call
+    def _to_check(self, node: ToolNode, request: ToolCallRequest, run: Run) -> tuple[Gate, list[Any], int]:
         reply = self._reply
-        calls = dict(enumerate(reply.message.tool_calls)) | dict(self._ledger.changed)
+        calls: dict[int | Run, ToolCall] = dict(enumerate(reply.message.tool_calls))
+        # Calls that are changed at the same time each find the other here, or at least the later one does.
+        for other in list(self._ledger.runs):
+            if other.counts or other.passed:
+                calls[other if other.is_repeat else other.position] = other.call
+        place = run if run.is_repeat else run.position
+        if not reply.has(run.call):
+            # A rule sees only the calls before its own, and the others were judged without this one.
+            calls[place] = calls.pop(place)
         history, _ = for_the_gate(reply.history, reply.earlier_calls)
         proposal = AIMessage(reply.message.text, tool_calls=list(calls.values()))
         tools = {**node.tools_by_name, **({request.tool.name: request.tool} if request.tool else {})}
         gate = self._binding.gate_for(lambda: [convert_to_openai_tool(tool) for tool in tools.values()])
-        return gate, [*history, proposal], list(calls).index(self._position)
+        return gate, [*history, proposal], list(calls).index(place)
 
     def _given(self, approved: list[Hold]) -> Given:
         return self._in_conversation.given(self._request.runtime.context, approved=approved)
 
-    def _after_check(self, call: ToolCall, decision: Decision, approved: list[Hold]) -> ToolMessage | None:
+    def _after_check(self, run: Run, decision: Decision, approved: list[Hold]) -> ToolMessage | None:
         match decision.verdict:
             case "allow":
-                self._pass = Pass(self._id, digest(call), next(iter(decision.reservations.values()), None))
+                run.passed = Pass(self._id, digest(run.call), next(iter(decision.reservations.values()), None))
                 return None
             case "hold":
-                if self._pause.is_possible:
+                # A resumed node begins again, so a pause would repeat the earlier runs.
+                if self._pause.is_possible and not run.is_repeat:
                     self._pause.wait(decision.holds, approved, editable=0, kept={})
-                return self._not_run(call, [hold.message for hold in decision.holds])
+                return self._not_run(run, [hold.message for hold in decision.holds])
             case "block":
-                return self._not_run(call, [violation.message for violation in decision.violations])
+                return self._not_run(run, [violation.message for violation in decision.violations])
             case _:
                 assert_never(decision.verdict)
 
-    def _not_run(self, call: ToolCall, reasons: list[str]) -> ToolMessage:
-        self._ledger.changed.pop(self._position, None)
-        self._watcher.refused()
-        shown = shorten(f"{call['name']} {json.dumps(call['args'], ensure_ascii=False, default=str)}", 1_500)
-        lines = [f"Error: the call was changed after you sent it, and the policy gate did not let it run: {shown}"]
+    def _not_run(self, run: Run, reasons: list[str]) -> ToolMessage:
+        run.failed()
+        shown = shorten(f"{run.name} {json.dumps(run.arguments, ensure_ascii=False, default=str)}", 1_500)
+        if run.is_repeat:
+            lines = [RAN_BEFORE, f"Error: the policy gate did not let it run: {shown}"]
+        else:
+            lines = [f"Error: the call was changed after you sent it, and the policy gate did not let it run: {shown}"]
         lines += [f"- {' '.join(reason.split())}" for reason in dict.fromkeys(reasons)]
-        return ToolMessage("\n".join(lines), name=call["name"], tool_call_id=self._id, status="error")
+        return ToolMessage("\n".join(lines), name=run.name, tool_call_id=self._id, status="error")
 
 
 def _what_runs(request: ToolCallRequest) -> ToolCall:

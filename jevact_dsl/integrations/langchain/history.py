@@ -8,9 +8,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langchain_core.runnables import ensure_config
 
-from jevact_dsl.conversation.formats.base import CALL_COUNT_KEY
+from jevact_dsl.conversation.formats.base import CALL_COUNT_KEY, CALL_OUTCOME_KEY
 from jevact_dsl.integrations.binding import Binding
-from jevact_dsl.integrations.evidence import HISTORY_CUT, count_calls
+from jevact_dsl.integrations.evidence import HISTORY_CUT, RUNS_KEY, count_calls
 from jevact_dsl.integrations.guard import in_conversation
 
 RAN_KEY = "jevact_ran"
@@ -31,16 +31,33 @@ def for_the_gate(history: Sequence[BaseMessage], known_calls: int) -> tuple[list
     replies = [message for message in history if isinstance(message, AIMessage)]
     shown, made = count_calls((len(m.tool_calls), m.response_metadata.get(CALL_COUNT_KEY, 0)) for m in replies)
     made = max(made, known_calls)
-    # A history that is sent again gets new ids, and with them the gate's cache would not know it.
-    said = [{**vars(message), "id": None} for message in history]
+    said: list[Any] = [HISTORY_CUT] if shown < made else []
     reply: dict[str, Any] = {"tool_calls": []}
-    for message, fields in zip(history, said, strict=True):
+    for message in history:
+        # A history that is sent again gets new ids, and with them the gate's cache would not know it.
+        fields = {**vars(message), "id": None}
         if isinstance(message, AIMessage):
             reply = fields
-        elif isinstance(message, ToolMessage) and (ran := message.response_metadata.get(RAN_KEY)):
-            calls = reply["tool_calls"]
-            reply["tool_calls"] = [{**call, **ran} if call["id"] == message.tool_call_id else call for call in calls]
-    return [HISTORY_CUT, *said] if shown < made else said, made
+        elif isinstance(message, ToolMessage):
+            calls, call_id = reply["tool_calls"], message.tool_call_id
+            if ran := message.response_metadata.get(RAN_KEY):
+                reply["tool_calls"] = calls = [{**call, **ran} if call["id"] == call_id else call for call in calls]
+            if runs := message.response_metadata.get(RUNS_KEY):
+                reply["tool_calls"] = [*calls, *(run for run in runs if run["id"] != call_id)]
+                said += map(_result, runs[:-1])
+                fields["tool_call_id"] = runs[-1]["id"]
+        said.append(fields)
+    return said, made
+
+
+def _result(run: Mapping[str, Any]) -> dict[str, Any]:
+    """For a run whose result the model was not given."""
+    return vars(ToolMessage("", tool_call_id=run["id"], response_metadata={CALL_OUTCOME_KEY: run["outcome"]}))
+
+
+def graph_step() -> str:
+    """Stays the same when a node is retried or resumed, and not when a checkpoint is replayed."""
+    return str(ensure_config()["configurable"].get("checkpoint_map"))
 
 
 def thread_id() -> str | None:

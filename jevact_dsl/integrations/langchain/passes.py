@@ -6,7 +6,9 @@ The adapter writes it over whatever the model's message had there, and the check
 import hashlib
 import json
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from decimal import Decimal
 from threading import Lock
@@ -16,7 +18,8 @@ from uuid import uuid4
 from cachetools import LRUCache
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall
 
-from jevact_dsl.integrations.langchain.history import thread_id
+from jevact_dsl.integrations.evidence import ToolRun
+from jevact_dsl.integrations.langchain.history import graph_step, thread_id
 
 if TYPE_CHECKING:
     from jevact_dsl.store import Store
@@ -96,14 +99,49 @@ def note_run(store: "Store", run_id: str) -> None:
         transaction.reserve(run_id, run_id, "", Decimal(1), time.time(), 0)
 
 
+class Run(ToolRun):
+    """A run of the call at one position of a reply."""
+
+    position = 0
+    passed: Pass | None = None
+    is_open = True
+    """Whether it is being checked, or is running."""
+
+    @property
+    def call(self) -> ToolCall:
+        return {"name": self.name, "args": self.arguments, "id": self.id}
+
+    @property
+    def counts(self) -> bool:
+        return self.is_open or self.may_have_had_effect
+
+
 class Ledger:
     """What has become of one reply's calls in this process. Each runs as a task of its own, beside the others."""
 
     def __init__(self, passes: Sequence[Pass]) -> None:
         self._passes = list(passes)
         self._lock = Lock()
-        self.changed: dict[int, ToolCall] = {}
-        """By position, the calls that run in the place of the reply's own."""
+        self._runs: defaultdict[str, list[Run]] = defaultdict(list)
+
+    @property
+    def runs(self) -> list[Run]:
+        return self._runs[graph_step()]
+
+    def runs_of(self, call_id: str | None, position: int) -> list[Run]:
+        return [run for run in self.runs if (run.call_id, run.position) == (call_id, position)]
+
+    def begin(self, call: ToolCall, positions: Sequence[int]) -> Run:
+        """A new run, or a failed one again with its pass. Calls that are alike, ids and all, share their positions."""
+        with self._lock:
+            position = min(positions, key=lambda n: sum(run.counts for run in self.runs_of(call["id"], n)))
+            earlier = self.runs_of(call["id"], position)
+            run = next((run for run in earlier if not run.counts), None)
+            if run is None:
+                self.runs.append(run := Run(call["id"], len(earlier), call["name"], None))
+            run.name, run.arguments, run.position = call["name"], copy(call["args"]), position
+            run.is_open, run.outcome = True, None
+            return run
 
     def take(self, call_id: str | None, digest: str | None = None) -> Pass | None:
         """Takes out the pass of the call with this id. With a digest, only if it is for that very call."""

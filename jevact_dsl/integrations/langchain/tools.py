@@ -13,88 +13,77 @@ from langgraph.types import Command
 
 from jevact_dsl.conversation.formats.base import CALL_OUTCOME_KEY
 from jevact_dsl.integrations.evidence import CallOutcome, Execution, outcome_of_substitute
-from jevact_dsl.integrations.langchain.history import RAN_KEY
+
+OnStart = Callable[[str, Any], Execution]
+"""Is given a tool's name and arguments, and returns where to note how it ends. It may raise, to stop the tool."""
 
 
-class ToolWatcher(BaseCallbackHandler):
-    """Learns from LangChain's callbacks how one tool call ended. `on_start` may raise, to stop the tool."""
+class _ToolWatcher(BaseCallbackHandler):
+    """Learns from LangChain's callbacks how each run of one tool call ended."""
 
     raise_error = True
     run_inline = True
 
-    def __init__(self, call_id: str | None, on_start: Callable[[str, Any], None]) -> None:
+    def __init__(self, call_id: str | None, on_start: OnStart) -> None:
         self._call_id, self._on_start = call_id, on_start
-        self._run_id = None
-        self._execution = Execution()
-
-    @property
-    def outcome(self) -> CallOutcome | None:
-        """None until the tool has started."""
-        return self._execution.outcome
-
-    def refused(self) -> None:
-        """The gate kept the tool from running, whatever middleware makes of its answer."""
-        if self.outcome is None:
-            self._execution.failed()
+        self._executions: dict[Any, Execution] = {}
 
     def on_tool_start(
         self, serialized: Any, input_str: str, *, run_id: Any, tool_call_id: str | None = None, **keywords: Any
     ) -> None:
         if tool_call_id == self._call_id:
-            self._on_start(serialized["name"], keywords.get("inputs"))
-            self._run_id = run_id
-            self._execution.started()
+            self._executions[run_id] = self._on_start(serialized["name"], keywords.get("inputs"))
+            self._executions[run_id].started()
 
     def on_tool_end(self, output: Any, *, run_id: Any, **keywords: Any) -> None:
-        if run_id != self._run_id:
+        if run_id not in self._executions:
             return
         if isinstance(output, ToolMessage) and output.status == "error":
-            self._execution.failed()
+            self._executions[run_id].failed()
         else:
-            self._execution.succeeded()
+            self._executions[run_id].succeeded()
 
     def on_tool_error(self, error: BaseException, *, run_id: Any, **keywords: Any) -> None:
-        if run_id == self._run_id:
-            self._execution.failed(error)
-
-    def marked(self, result: Any, ran: dict[str, Any] | None) -> Any:
-        """The result to store. Its metadata has the outcome if `status` does not tell it, and a changed call."""
-        if isinstance(result, ToolMessage):
-            result = self._with_outcome(result)
-        return self._with_call(result, ran) if ran else result
-
-    def _with_call(self, result: Any, ran: dict[str, Any]) -> Any:
-        if isinstance(result, ToolMessage) and result.tool_call_id == self._call_id:
-            return result.model_copy(update={"response_metadata": {**result.response_metadata, RAN_KEY: ran}})
-        if isinstance(result, list):
-            return [self._with_call(item, ran) for item in result]
-        if isinstance(result, Command) and isinstance(result.update, dict):
-            return replace(result, update={key: self._with_call(value, ran) for key, value in result.update.items()})
-        return result
-
-    def _with_outcome(self, result: ToolMessage) -> ToolMessage:
-        claimed = CallOutcome.FAILED if result.status == "error" else CallOutcome.SUCCEEDED
-        outcome = self._execution.outcome
-        if outcome is None:
-            outcome = claimed if claimed is CallOutcome.FAILED else outcome_of_substitute(str(result.text))
-        elif outcome is CallOutcome.SUCCEEDED and claimed is CallOutcome.FAILED:
-            # The tool ran, and middleware rejected its result.
-            outcome = CallOutcome.UNKNOWN
-        if outcome is claimed:
-            return result
-        metadata = {**result.response_metadata, CALL_OUTCOME_KEY: outcome.value}
-        return result.model_copy(update={"response_metadata": metadata})
+        if run_id in self._executions:
+            self._executions[run_id].failed(error)
 
 
-_WATCHER: ContextVar[ToolWatcher | None] = ContextVar("jevact_tool_watcher", default=None)
+_WATCHER: ContextVar[_ToolWatcher | None] = ContextVar("jevact_tool_watcher", default=None)
 register_configure_hook(_WATCHER, inheritable=False)
 
 
 @contextmanager
-def watched_tool(watcher: ToolWatcher) -> Iterator[None]:
-    """Gives the watcher to whichever tool the later middleware runs."""
-    token = _WATCHER.set(watcher)
+def watched_tool(call_id: str | None, on_start: OnStart) -> Iterator[None]:
+    """Watches whichever tool is run inside for the call with this id."""
+    token = _WATCHER.set(_ToolWatcher(call_id, on_start))
     try:
         yield
     finally:
         _WATCHER.reset(token)
+
+
+def marked(result: Any, call_id: str | None, outcome: CallOutcome | None, notes: dict[str, Any]) -> Any:
+    """The result to store. Its metadata has the notes, and the outcome if `status` does not tell it."""
+    if isinstance(result, ToolMessage):
+        result = _with_outcome(result, outcome)
+    return _with_notes(result, call_id, notes) if notes else result
+
+
+def _with_notes(result: Any, call_id: str | None, notes: dict[str, Any]) -> Any:
+    if isinstance(result, ToolMessage) and result.tool_call_id == call_id:
+        return result.model_copy(update={"response_metadata": {**result.response_metadata, **notes}})
+    if isinstance(result, list):
+        return [_with_notes(item, call_id, notes) for item in result]
+    if isinstance(result, Command) and isinstance(result.update, dict):
+        return replace(result, update={key: _with_notes(value, call_id, notes) for key, value in result.update.items()})
+    return result
+
+
+def _with_outcome(result: ToolMessage, outcome: CallOutcome | None) -> Any:
+    claimed = CallOutcome.FAILED if result.status == "error" else CallOutcome.SUCCEEDED
+    if outcome is None:
+        outcome = claimed if claimed is CallOutcome.FAILED else outcome_of_substitute(str(result.text))
+    elif outcome is CallOutcome.SUCCEEDED and claimed is CallOutcome.FAILED:
+        # The tool ran, and middleware rejected its result.
+        outcome = CallOutcome.UNKNOWN
+    return result if outcome is claimed else _with_notes(result, result.tool_call_id, {CALL_OUTCOME_KEY: outcome.value})

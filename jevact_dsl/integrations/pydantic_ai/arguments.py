@@ -39,7 +39,7 @@ class Validation:
                 if value != before[name]:
                     arguments[name] = value
             # What the application adds outside the schema, such as a credential, is not for rules, judges or logs.
-            elif name in declared or schema.get("additionalProperties") or not before:
+            elif name in declared or schema.get("additionalProperties") or self is SKIPPED:
                 arguments[name] = value
         return arguments
 

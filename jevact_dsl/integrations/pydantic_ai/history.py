@@ -11,8 +11,8 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from jevact_dsl.conversation.formats.base import CALL_COUNT_KEY
-from jevact_dsl.integrations.evidence import HISTORY_CUT, count_calls
+from jevact_dsl.conversation.formats.base import CALL_COUNT_KEY, CALL_OUTCOME_KEY
+from jevact_dsl.integrations.evidence import HISTORY_CUT, RUNS_KEY, count_calls
 
 ARGUMENTS_KEY = "jevact_arguments"
 """In a result's metadata: the arguments that the call ran with, if they are not those that the model wrote."""
@@ -41,8 +41,11 @@ def for_the_gate(messages: Sequence[ModelMessage], prompt: Any, *, is_cut: bool)
     """
     read: list[dict[str, Any]] = [HISTORY_CUT] if is_cut else []
     calls: dict[str, dict[str, Any]] = {}
+    response: dict[str, Any] = {}
     for message in messages:
         parts: list[dict[str, Any]] = []
+        if isinstance(message, ModelResponse):
+            response = {"parts": parts, "metadata": message.metadata or {}}
         for part in message.parts:
             fields = {**vars(part), "timestamp": None}
             if parts and isinstance(part, UserPromptPart):
@@ -52,12 +55,24 @@ def for_the_gate(messages: Sequence[ModelMessage], prompt: Any, *, is_cut: bool)
                     parts = []
             elif isinstance(part, ToolCallPart):
                 calls[part.tool_call_id] = fields
-            elif isinstance(part, ToolReturnPart) and _ran_changed(part) and part.tool_call_id in calls:
-                calls[part.tool_call_id]["args"] = part.metadata[ARGUMENTS_KEY]
+            elif isinstance(part, ToolReturnPart) and part.tool_call_id in calls:
+                noted = part.metadata if isinstance(part.metadata, dict) else {}
+                if ARGUMENTS_KEY in noted:
+                    calls[part.tool_call_id]["args"] = noted[ARGUMENTS_KEY]
+                if runs := noted.get(RUNS_KEY) or response["metadata"].get(f"{RUNS_KEY}/{part.tool_call_id}"):
+                    response["parts"] += [_call(run) for run in runs if run["id"] != part.tool_call_id]
+                    parts += map(_result, runs[:-1])
+                    fields["tool_call_id"] = runs[-1]["id"]
             parts.append(fields)
         read.append({"kind": message.kind, "parts": parts})
     return read
 
 
-def _ran_changed(result: ToolReturnPart) -> bool:
-    return isinstance(result.metadata, dict) and ARGUMENTS_KEY in result.metadata
+def _call(run: dict[str, Any]) -> dict[str, Any]:
+    return {"part_kind": "tool-call", "tool_name": run["name"], "tool_call_id": run["id"], "args": run["args"]}
+
+
+def _result(run: dict[str, Any]) -> dict[str, Any]:
+    """For a run whose result the model was not given."""
+    fields = {"part_kind": "tool-return", "tool_name": run["name"], "tool_call_id": run["id"], "content": ""}
+    return fields | {"metadata": {CALL_OUTCOME_KEY: run["outcome"]}}

@@ -1,12 +1,16 @@
 """The private parts of Pydantic AI that the adapter needs. Check each when the extra's bounds move."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import aclosing
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Iterator
+from contextlib import AbstractContextManager, aclosing, contextmanager
+from contextvars import ContextVar
 from copy import copy
 from dataclasses import replace
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 from pydantic_ai import RunContext
+from pydantic_ai._function_schema import FunctionSchema
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelResponse, ModelResponseStreamEvent
 from pydantic_ai.models import CompletedStreamedResponse, StreamedResponse
@@ -63,25 +67,6 @@ def _unwrapped(capability: Any) -> Any:
     return _unwrapped(capability.wrapped) if hasattr(capability, "wrapped") else capability
 
 
-def calling_first(tool: Any, before: Callable[[dict[str, Any], set[str]], Awaitable[None]]) -> Any:
-    """A copy of a function tool that first awaits `before`, with the values and the function's own parameters.
-
-    Nothing public lies beneath a wrapper toolset.
-    """
-    if hasattr(tool, "source_tool"):
-        return replace(tool, source_tool=calling_first(tool.source_tool, before))
-    if not hasattr(tool, "call_func"):
-        return tool
-    schema = getattr(tool.call_func, "__self__", None)
-    parameters = {*getattr(schema, "parameter_fields", ()), *getattr(schema, "json_schema", {}).get("properties", ())}
-
-    async def call(values: dict[str, Any], run: RunContext[Any]) -> Any:
-        await before(values, parameters)
-        return await tool.call_func(values, run)
-
-    return replace(tool, call_func=call)
-
-
 def guard_output_functions(run: RunContext[Any], admit: Admit) -> None:
     """Has this step's output functions call `admit` first. They pass no toolset wrapper, and no hook is the last."""
     tools: Any = (run.tool_manager.tools if run.tool_manager else None) or {}
@@ -116,3 +101,105 @@ class _GuardedOutput:
     def _by_parameter(self, value: Any) -> Any:
         key = self._processor.hook_unwrap_key
         return value if key is None else {key: value}
+
+
+class Target(NamedTuple):
+    """The function or MCP tool that a call has reached, beneath every wrapper toolset and `process_tool_call`."""
+
+    name: str
+    ctx: RunContext[Any]
+    """As the wrappers have left it. Those that rename a tool change its `tool_name`."""
+    is_given: bool
+    """Whether it was reached through the tool that the toolsets were given."""
+    parameters: Callable[[], Awaitable[Collection[str]]]
+
+
+Around = Callable[[Target, dict[str, Any], Callable[[], Awaitable[Any]]], Awaitable[Any]]
+
+
+class _Watch(NamedTuple):
+    around: Around
+    tool: Any
+    ctx: RunContext[Any]
+    mcp_name: str | None = None
+
+
+_WATCH: ContextVar[_Watch | None] = ContextVar("jevact_watch", default=None)
+
+
+def at_each_target(ctx: RunContext[Any], tool: Any, around: Around) -> AbstractContextManager[None]:
+    """Has the functions and MCP tools that are reached inside run through `around(target, values, run)`.
+
+    Nothing public lies beneath the agent's own toolsets, so three methods are wrapped, once for the process.
+    """
+    # The module needs an extra and is slow to import. An application that has an MCP toolset has imported it.
+    if toolset := getattr(sys.modules.get("pydantic_ai.mcp"), "MCPToolset", None):
+        _wrap_mcp(toolset)
+    return _watching(_Watch(around, tool, ctx))
+
+
+@contextmanager
+def _watching(watch: _Watch | None) -> Iterator[None]:
+    token = _WATCH.set(watch)
+    try:
+        yield
+    finally:
+        _WATCH.reset(token)
+
+
+def _watch_for(ctx: RunContext[Any]) -> _Watch | None:
+    """A wrapper may run an agent of its own, whose calls are not this run's."""
+    watch = _WATCH.get()
+    return watch if watch and watch.ctx.run_id == ctx.run_id else None
+
+
+def _wrap_functions() -> None:
+    original = FunctionSchema.call
+
+    async def call(function: FunctionSchema, args_dict: dict[str, Any], ctx: RunContext[Any]) -> Any:
+        async def parameters() -> Collection[str]:
+            return {*function.parameter_fields, *function.json_schema.get("properties", ())}
+
+        watch, run = _watch_for(ctx), partial(original, function, args_dict, ctx)
+        # What a tool does inside is its own work.
+        with _watching(None):
+            if watch is None:
+                return await run()
+            target = Target(function.name, ctx, function is _function_of(watch.tool), parameters)
+            return await watch.around(target, args_dict, run)
+
+    FunctionSchema.call = call  # type: ignore[method-assign, assignment]
+
+
+def _function_of(tool: Any) -> Any:
+    if hasattr(tool, "source_tool"):
+        return _function_of(tool.source_tool)
+    return getattr(getattr(tool, "call_func", None), "__self__", None)
+
+
+@cache
+def _wrap_mcp(toolset_class: Any) -> None:
+    original_call, original_send = toolset_class.call_tool, toolset_class._call_tool_checked
+
+    async def call_tool(toolset: Any, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: Any) -> Any:
+        if watch := _watch_for(ctx):
+            is_given = tool.tool_def.parameters_json_schema is watch.tool.tool_def.parameters_json_schema
+            watch = watch._replace(ctx=ctx, mcp_name=name if is_given else None)
+        with _watching(watch):
+            return await original_call(toolset, name, tool_args, ctx, tool)
+
+    async def send(toolset: Any, name: str, args: dict[str, Any], **options: Any) -> Any:
+        async def parameters() -> Collection[str]:
+            tools = [tool.model_dump(by_alias=True) for tool in await toolset.list_tools() if tool.name == name]
+            return {key for tool in tools for key in tool["inputSchema"].get("properties", ())}
+
+        watch, run = _WATCH.get(), partial(original_send, toolset, name, args, **options)
+        with _watching(None):
+            if watch is None:
+                return await run()
+            return await watch.around(Target(name, watch.ctx, name == watch.mcp_name, parameters), args, run)
+
+    toolset_class.call_tool, toolset_class._call_tool_checked = call_tool, send
+
+
+_wrap_functions()

@@ -12,7 +12,7 @@ from pydantic_ai.tools import ToolDefinition
 
 from jevact_dsl.gate import Hold
 from jevact_dsl.integrations.binding import Binding
-from jevact_dsl.integrations.evidence import as_proposal
+from jevact_dsl.integrations.evidence import RAN_BEFORE, ToolRun, as_proposal
 from jevact_dsl.integrations.guard import HOLDS_KEY, Blocked, CallGuard, Held, Passed, ProposedCall, record_rejection
 from jevact_dsl.integrations.pydantic_ai import private_api
 from jevact_dsl.integrations.pydantic_ai.history import calls_in, for_the_gate, latest_exchange
@@ -85,19 +85,21 @@ class GatedRun:
             self.guard.set_started({part.tool_call_id for part in results if part.outcome != "denied"})
         return self.guard
 
-    async def admit(self, ctx: RunContext[Any], arguments: Any, *, may_pause: bool = True) -> None:
-        """Returns if the current call may run with these arguments. Otherwise it fails the call or pauses the run."""
-        call_id, name = ctx.tool_call_id or "", ctx.tool_name or ""
-        if name in self.unchecked(ctx):
+    async def admit(self, ctx: RunContext[Any], run: ToolRun, *, may_pause: bool = True) -> None:
+        """Returns if this run of the current call may go ahead. Otherwise it fails the call or pauses the agent."""
+        if run.name in self.unchecked(ctx):
             return
-        call = ProposedCall.of(call_id, name, arguments)
-        match clearance := await self.guard_for(ctx).clear(call, _approved(ctx)):
+        call = ProposedCall.of(run.id or "", run.name, run.arguments)
+        # An approval serves one run. A resumed call begins again, so a pause would also repeat the earlier runs.
+        match clearance := await self.guard_for(ctx).clear(call, () if run.is_repeat else _approved(ctx)):
             case Passed():
-                written = call_in_history(ctx.messages, call_id)
-                if written and ProposedCall.of(call_id, name, written.args) != call:
-                    self.changed[call_id] = arguments
+                written = call_in_history(ctx.messages, call.id)
+                if written and ProposedCall.of(call.id, call.name, written.args) != call:
+                    self.changed[call.id] = run.arguments
                 else:
-                    self.changed.pop(call_id, None)
+                    self.changed.pop(call.id, None)
+            case Held() | Blocked() if run.is_repeat:
+                raise NotAdmitted(f"{RAN_BEFORE}\n{clearance.text}")
             case Held(holds) if may_pause and self.can_pause(ctx):
                 raise ask_for_approval(ctx, holds)
             case Held() | Blocked():
@@ -108,7 +110,7 @@ class GatedRun:
     async def admit_output(self, ctx: RunContext[Any], arguments: Any) -> None:
         """As `admit`, for an output function, which can neither be deferred nor fail without a retry."""
         try:
-            await self.admit(ctx, arguments, may_pause=False)
+            await self.admit(ctx, ToolRun(ctx.tool_call_id, 0, ctx.tool_name or "", arguments), may_pause=False)
         except NotAdmitted as failure:
             raise ModelRetry(failure.message) from None
         self.guard_for(ctx).set_started({ctx.tool_call_id or ""})
