@@ -295,3 +295,10 @@ def test_reporting_stops_at_200_errors():
         len(diagnostics_of("writes:\n  refund:\n    derive:\n" + "".join(f"      d{n}: x\n" for n in range(900))))
         == 200
     )
+
+
+def test_a_chain_of_defines_is_too_long_even_if_each_link_is_used_in_turn():
+    links = range(1, 250)
+    defines = "define:\n  f0(x): x\n" + "".join(f"  f{n}(x): f{n - 1}(x)\n" for n in links)
+    rules = "writes:\n  refund:\n    rules:\n" + "".join(f"      r{n}: f{n}(args.amount) > 0\n" for n in links)
+    assert [d.code for d in diagnostics_of(defines + rules, records="")] == ["too-large"]

@@ -159,6 +159,12 @@ def test_times_without_a_zone_are_in_the_policys():
     assert outcome(across_the_change_of_clocks) is False
 
 
+def test_calls_of_a_define_keep_their_own_values():
+    defines = "define: {'less(a, b)': a - b, 'flag(x)': not x}"
+    nested = "less(args.amount, less(args.copies, args.amount)) == 19"
+    assert outcome(f"{nested} and flag(args.amount < 0) and not flag(1 < 2) and flag(2 < 1)", top=defines) is True
+
+
 def test_a_define_takes_the_types_that_it_is_given():
     defines = """
         define:

@@ -132,6 +132,7 @@ def test_a_limit_on_calls_must_count_those_that_are_pending(text, warns):
         ("{rules: {a: not odd}}", "tier"),
         ("{rules: {a: {require: false, message: '{context.tier}'}}}", "tier"),
         ("{rules: {a: {require: is_gold, shadow: true}}}", ""),
+        ("{rules: {a: {require: is_gold, shadow: true}, b: is_gold}}", "tier"),
         ("{derive: {a: context.tier}}", "tier"),
         ("{read_if: is_gold}", "tier"),
         ("{quotas: {q: {per: context.customer, max: 9 if is_gold else 1}}}", "customer tier"),

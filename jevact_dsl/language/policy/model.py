@@ -21,7 +21,7 @@ REPLY = "(reply)"
 """Stands for replies where rules are listed by tool. No provider allows brackets in a tool's name."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Rule:
     """A compiled condition that a call must meet, with the feedback to give when it does not."""
 
@@ -38,7 +38,7 @@ class Rule:
     on_fail: OnFail = "block"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Quota:
     """A compiled limit on what the calls of some tools may add up to, across conversations."""
 
@@ -58,7 +58,7 @@ class Quota:
     source: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class RuleSet:
     """Everything that applies to the calls of one tool, or to replies."""
 
@@ -71,7 +71,7 @@ class RuleSet:
     """The top-level fields of `context` that it needs. Those of shadow rules are left out, as these never block."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class ChecklistStep:
     """One thing to try before handing off, with the ways of telling whether it has been settled."""
 
@@ -82,7 +82,7 @@ class ChecklistStep:
     open_if: Expression | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Checklist:
     """Everything that applies to one way of handing off."""
 
@@ -91,7 +91,7 @@ class Checklist:
     allow_if: Expression | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Handoff:
     """A policy's compiled hand-off section: a checklist for each hand-off tool, and one for giving up in words."""
 

@@ -31,7 +31,7 @@ class Toolbox:
     report: DiagnosticReport
     complete: bool = True
     """If False, a name or glob that matches nothing stands for a tool that takes any arguments."""
-    _types: dict[str, Type] = field(default_factory=dict)
+    _types: dict[tuple[str, ...], Type] = field(default_factory=dict)
     _converters: dict[str, Converter] = field(default_factory=dict)
 
     def expand(self, patterns: str, span: Span) -> list[str]:
@@ -55,11 +55,16 @@ class Toolbox:
 
     def argument_type(self, tools: Sequence[str]) -> Type:
         """For several tools, the arguments that any of them takes."""
-        for name in tools:
-            if name not in self._types:
-                type_ = argument_type(self.tools[name].usable_schema if name in self.tools else {})
-                self._types[name] = replace(type_, label=f"the arguments of {name}")
-        return join_loosely(*(self._types[name] for name in tools))
+        if (key := tuple(tools)) not in self._types:
+            self._types[key] = self._read_type(key)
+        return self._types[key]
+
+    def _read_type(self, tools: Sequence[str]) -> Type:
+        if len(tools) != 1:
+            return join_loosely(*(self.argument_type([name]) for name in tools))
+        [name] = tools
+        schema = self.tools[name].usable_schema if name in self.tools else {}
+        return replace(argument_type(schema), label=f"the arguments of {name}")
 
     def arguments(self, call: ToolCall, *, own: bool, undeclared: dict[int, list[Any]] | None = None) -> Value:
         origin = Origin(f"the arguments of {call.name}", own, undeclared)

@@ -6,9 +6,11 @@ from decimal import Decimal
 from jevact_dsl.language.syntax.source import Span
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Node:
-    """A node of a syntax tree. One class serves every form, since importing a class for each is slow.
+    """A node of a syntax tree. Nothing changes one.
+
+    For speed, the class is not frozen, and it serves every form.
 
     | form | text | parts |
     |---|---|---|

@@ -1,19 +1,19 @@
 """Places in a file, down to a character inside a YAML scalar."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class SourceFile:
+class SourceFile(NamedTuple):
     """A file's path and text."""
 
     path: str
     text: str
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Fragment:
-    """A YAML key or value: its text once parsed, and the stretch of the file that spells it."""
+    """A YAML key or value: its text once parsed, and the stretch of the file that spells it. Nothing changes one."""
 
     file: SourceFile
     start: int
@@ -52,8 +52,7 @@ class Fragment:
         return position
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
+class Span(NamedTuple):
     """A range of characters in the text of a fragment."""
 
     fragment: Fragment

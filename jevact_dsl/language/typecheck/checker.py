@@ -74,7 +74,7 @@ class TypeChecker:
         return Expression(self.condition(self.session.syntax_at(*path), may_ask=may_ask), is_condition=True)
 
     def template(self, *path: str | int) -> Template:
-        inner = replace(self, in_placeholder=True)
+        inner = TypeChecker(self.session, self.scope, in_placeholder=True)
         pieces = self.session.template_at(*path)
         return Template([piece if isinstance(piece, str) else Expression(inner.unjudged(piece)) for piece in pieces])
 
@@ -109,10 +109,13 @@ class TypeChecker:
     def apply(self, function: Function, operands: Sequence[Term], span: Span) -> Term:
         if not function.takes_answers:
             _refuse_answers(operands)
-        term = Apply(function.result([operand.type for operand in operands]), span, function, tuple(operands))
-        return self._folded(term) if function.pure and all(type(o) is Constant for o in operands) else term
+        type_ = function.result([operand.type for operand in operands])
+        return self._folded(Apply(type_, span, function, tuple(operands)))
 
     def _folded(self, term: Apply) -> Term:
+        """The term's value if the policy alone decides it, or else the term."""
+        if not term.function.pure or any(type(operand) is not Constant for operand in term.operands):
+            return term
         situation = Situation(Conversation(()), datetime.fromtimestamp(0, UTC), self.session.zone)
         try:
             value = compile_term(term)(Frame(situation))
@@ -166,8 +169,8 @@ class TypeChecker:
                 raise Mistake(Code.UNKNOWN_FIELD, f"`{inner.text}` is a kind of record", help, name_span)
             return every(self, node.span)
         subject = self._input(inner, node.text) or self.unjudged(inner)
-        _check_field(subject.type, node.text, name_span)
-        return self.apply(access.field(node.text, name_span), [subject], node.span)
+        type_ = _field_type(subject.type, node.text, name_span)
+        return self._folded(Apply(type_, node.span, access.field(node.text, name_span), (subject,)))
 
     def _input(self, node: Node, field: object) -> Term | None:
         """The input that a node names, if any, noted as a use of just this field."""
@@ -206,7 +209,7 @@ class TypeChecker:
             operands[1] = self._as_moments(operands[1], operands[0])
         elif node.text == "[]" and operands[0].type.fields and not operands[1].type.choices:
             for name, span in operands[1].type.spelt.items():
-                _check_field(operands[0].type, name, span)
+                _field_type(operands[0].type, name, span)
         term = self.apply(OPERATORS[node.text], operands, node.span)
         if node.text == "[]" and (items := operands[0].type.items) and isinstance(position := operands[1], Constant):
             if position.value not in range(-len(items), len(items)):
@@ -281,9 +284,9 @@ def _declare(scope: NameScope, target: Node, type_: Type) -> Target:
     return tuple(map(partial(_declare, scope), target.parts, type_.items or [type_.inner] * len(target.parts)))
 
 
-def _check_field(subject: Type, name: str, span: Span) -> None:
+def _field_type(subject: Type, name: str, span: Span) -> Type:
     """A value that is an object or something else, such as text, has only the object's fields."""
-    access.field_type(
+    return access.field_type(
         replace(subject, kind="record") if subject.kind == "any" and subject.fields else subject, name, span
     )
 

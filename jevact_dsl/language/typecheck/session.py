@@ -18,7 +18,7 @@ Use = tuple[str, str]
 A field of an input is noted under the input's name, as in `("context", "customer")`.
 """
 
-# Each call of a define is checked afresh, so a chain of them can multiply.
+# Each call of a define counts for its whole body, so a chain of them can multiply.
 _TERMS_IN_A_POLICY = 200_000
 
 
@@ -33,6 +33,8 @@ class Session:
     """Names whose declarations were at fault. Their uses are not reported again."""
     terms_left: int = _TERMS_IN_A_POLICY
     used: set[Use] = field(default_factory=set)
+    open_defines: list[str] = field(default_factory=list)
+    """The defines whose bodies are being checked, the outermost first."""
     _parsed: dict[Span, Node] = field(default_factory=dict)
 
     @contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from jevact_dsl.language.syntax.source import Span
@@ -36,9 +37,12 @@ class QuestionUse(NamedTuple):
     negated: bool = False
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Type:
-    """The static type of an expression. A value of any type may also be null or unknown at run time."""
+    """The static type of an expression. A value of any type may also be null or unknown at run time.
+
+    Nothing changes one. The class is not frozen, since that makes each of a policy's thousands five times as dear.
+    """
 
     kind: Kind
     own: bool = False
@@ -77,7 +81,9 @@ class Type:
     @property
     def judged(self) -> bool:
         """Whether a question's answer is in here."""
-        return self.kind in ("answer", "choice") or any(part.judged for part in self.items or self._element())
+        if self.items:
+            return any(item.judged for item in self.items)
+        return self.element.judged if self.element else self.kind in ("answer", "choice")
 
     def _element(self) -> "tuple[Type, ...]":
         return (self.element,) if self.element else ()
@@ -104,6 +110,7 @@ def tuple_of(*items: Type) -> Type:
     return Type("list", element=join_loosely(*items), items=items)
 
 
+@lru_cache(maxsize=256)
 def owned(type_: Type) -> Type:
     """The same type, with every part marked as the agent's own."""
     return replace(
