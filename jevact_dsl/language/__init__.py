@@ -54,6 +54,7 @@ if TYPE_CHECKING:
         Version,
         check_version,
     )
+    from jevact_dsl.language.policy.tool_names import singular
     from jevact_dsl.language.runtime.conversion import Origin, converter
     from jevact_dsl.language.runtime.display import in_words, shorten, to_json
     from jevact_dsl.language.runtime.expression import Expression, Template, Trace
@@ -97,6 +98,7 @@ _EXPORTS = {
         "OTHER_PROBLEM SECOND_OPINION VERSION HandoffSpec Names QuestionSpec RecordSpec ResultSpec RuleSpec "
         "OnFail OpinionThreshold QuotaSpec RulesSpec StepSpec Threshold Version check_version"
     ),
+    "policy.tool_names": "singular",
     "runtime.conversion": "Origin converter",
     "runtime.display": "in_words shorten to_json",
     "runtime.expression": "Expression Template Trace",

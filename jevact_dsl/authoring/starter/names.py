@@ -18,10 +18,6 @@ def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-def singular(word: str) -> str:
-    return re.sub(r"(?<=ss|ch|sh)es$|(?<=x)es$|(?<=\w\w)(?<![siu])s$", "", re.sub(r"(?<=\w\w)ies$", "y", word))
-
-
 def identified_by(name: str) -> str | None:
     """What a name is the id of: `order` for `orderId`, nothing in particular for `id`, and None if it is no id."""
     *owner, last = words(name) or [""]

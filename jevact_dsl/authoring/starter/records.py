@@ -7,11 +7,11 @@ from itertools import count, takewhile
 from typing import Any, NamedTuple
 
 from jevact_dsl.authoring.starter.envelopes import Envelope, Sample, find_envelope
-from jevact_dsl.authoring.starter.names import identified_by, member, singular, words
+from jevact_dsl.authoring.starter.names import identified_by, member, words
 from jevact_dsl.authoring.starter.shape_inference import Shape, Vocabulary, infer_shape
 from jevact_dsl.authoring.starter.tools import READ_VERBS, THINKING_VERBS, SortedTools, actions
 from jevact_dsl.conversation import Tool
-from jevact_dsl.language import BUILT_IN_NAMES, argument_type, is_error
+from jevact_dsl.language import BUILT_IN_NAMES, argument_type, is_error, singular
 from jevact_dsl.logs.runs import Run
 
 _SAMPLES_OF_A_TOOL = 1000

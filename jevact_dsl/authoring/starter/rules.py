@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from jevact_dsl.authoring.starter.names import identified_by, member, singular, words
+from jevact_dsl.authoring.starter.names import identified_by, member, words
 from jevact_dsl.authoring.starter.records import InferredRecords
 from jevact_dsl.conversation import Tool
-from jevact_dsl.language import Type, argument_type, argument_variants
+from jevact_dsl.language import Type, argument_type, argument_variants, singular
 
 _MAKING_VERBS = {"create", "register", "new"}
 _EXAMPLES = {"number": 1, "bool": True, "date": "2025-01-15", "time": "2025-01-15T09:00:00Z", "null": None}

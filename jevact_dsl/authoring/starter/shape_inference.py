@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from jevact_dsl.authoring.starter.names import identified_by, singular, word_set, words
+from jevact_dsl.authoring.starter.names import identified_by, word_set, words
 from jevact_dsl.conversation import Tool
+from jevact_dsl.language import singular
 
 Shape = str | list["Shape"] | dict[str, "Shape"]
 

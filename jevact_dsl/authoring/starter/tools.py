@@ -5,22 +5,22 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from jevact_dsl.authoring.starter.names import singular, word_set, words
+from jevact_dsl.authoring.starter.names import word_set, words
 from jevact_dsl.conversation import Tool
-from jevact_dsl.language import argument_type
+from jevact_dsl.language import argument_type, singular
 
 THINKING_VERBS = word_set("calculate compute think")
 READ_VERBS = THINKING_VERBS | word_set(
     "check count describe fetch find get inspect list look lookup read retrieve search show view"
 )
 _WRITE_VERBS = word_set(
-    "append approve assign cancel clear create delete deduct destroy disable dismiss drop edit enable execute insert "
-    "mark modify move overwrite purge remove rename replace reserve reset revoke save send set submit update upload "
-    "upsert write"
+    "acknowledge append approve assign cancel clear consume create delete deduct dequeue destroy disable dismiss drop "
+    "edit enable execute insert mark modify move overwrite pop purge remove rename replace reserve reset revoke save "
+    "send set submit update upload upsert write"
 )
 # These are as often not verbs: `get_refund`, `list_open_tickets`.
 _NOUN_VERBS = word_set(
-    "add archive book buy change charge close empty issue lock make open order pay place post publish put record "
+    "add archive book buy change charge claim close empty issue lock make open order pay place post publish put record "
     "refund run sell start stop transfer"
 )
 _CLAUSE_START = re.compile(r"[.;]\s|\b(?:and|or|then|also)\b", re.IGNORECASE)

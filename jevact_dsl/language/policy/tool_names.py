@@ -1,7 +1,6 @@
 """Telling when a tool is one that the policy names in another way: with a server's prefix, respelt or misspelt."""
 
 import re
-from difflib import SequenceMatcher
 from fnmatch import fnmatchcase
 
 from jevact_dsl.conversation import Tool
@@ -13,7 +12,8 @@ _TRAILER = re.compile(r"_?(v?\d+|tool)$")
 # `get_refund` is another tool than `refund`, whereas `shop_refund` may well be the same.
 _READING_VERBS = {"calculate", "check", "count", "describe", "estimate", "fetch", "find", "get", "list", "lookup"}
 _READING_VERBS |= {"preview", "quote", "read", "retrieve", "search", "show", "validate", "view"}
-_ALIKE = 0.8
+# Most words that end so are singular, as `status` and `analysis` are.
+_ODD_PLURALS = {"apis", "cpus", "emojis", "gpus", "kpis", "menus", "skus", "taxis", "uris", "wikis"}
 _LONGEST_NAME = 128
 
 
@@ -32,20 +32,26 @@ def resembles(tool: Tool, pattern: str, *, names_a_read: bool = False) -> bool:
     is_of_another_kind = tool.read_only and not names_a_read
     if _READING_VERBS.intersection(words).difference(wanted) or (is_of_another_kind and _is_a_glob(wanted)):
         return False
-    endings = [*_endings(words), *_endings(_TRAILER.sub("", "_".join(words)).split("_"))]
+    endings = [*_endings(words), *_endings(_without_trailer(words))]
     if any(_fits(ending, wanted) for ending in endings):
         return True
     # `refunds` and `order` are likely names for reads beside `refund` and `cancel_order`.
     if is_of_another_kind or _is_a_glob(wanted):
         return False
     # So is `get_orders` beside `get_order`.
-    if names_a_read and "".join(words).removesuffix("s").endswith("".join(wanted).removesuffix("s")):
+    if names_a_read and singular("".join(words)).endswith(singular("".join(wanted))):
         return False
-    return words in _endings(wanted) or any(_is_misspelt("".join(ending), "".join(wanted)) for ending in endings)
+    written, names = "".join(_without_trailer(wanted) or wanted), map("".join, endings)
+    is_alike = any(singular(name) == singular(written) or is_a_slip_for(written, name) for name in names)
+    return is_alike or words in _endings(wanted)
 
 
 def _words(name: str) -> list[str]:
     return _WORD.findall(_CASE_CHANGE.sub(" ", _SERVER.sub("", name[-_LONGEST_NAME:])).lower())
+
+
+def _without_trailer(words: list[str]) -> list[str]:
+    return _WORD.findall(_TRAILER.sub("", "_".join(words)))
 
 
 def _endings(words: list[str]) -> list[list[str]]:
@@ -62,8 +68,13 @@ def _fits(words: list[str], wanted: list[str]) -> bool:
     return "".join(words) == "".join(wanted) or fnmatchcase("_".join(words), "_".join(wanted))
 
 
-def _is_misspelt(name: str, wanted: str) -> bool:
-    return abs(len(name) - len(wanted)) <= 1 and SequenceMatcher(None, name, wanted).ratio() >= _ALIKE
+def singular(word: str) -> str:
+    if len(word) > 4 and word.endswith("ies"):
+        return word.removesuffix("ies") + "y"
+    if word.endswith(("sses", "ches", "shes", "xes")):
+        return word.removesuffix("es")
+    is_singular = len(word) < 3 or (word.endswith(("ss", "is", "us")) and word not in _ODD_PLURALS)
+    return word if is_singular else word.removesuffix("s")
 
 
 def is_a_slip_for(written: str, name: str) -> bool:
