@@ -7,7 +7,7 @@ from jevact_dsl.providers.api import BETWEEN_DRAFTS, Api, Draft, Stream, read_ob
 from jevact_dsl.providers.chat_fragments import CALL_KEYS, joined_fields
 from jevact_dsl.providers.failures import Failure, unusable_reply
 from jevact_dsl.providers.reasoning import PLACEHOLDER, binds_thinking, is_claudes, needs_reasoning_back
-from jevact_dsl.providers.wire import Json, data_of_events, event_bytes, field
+from jevact_dsl.providers.wire import Json, data_of_events, event_bytes, field, with_field
 
 # Any other field, such as log probabilities or a server's debug output, may hold the draft.
 _ENVELOPE = ("id", "object", "created", "model", "system_fingerprint", "service_tier")
@@ -33,9 +33,10 @@ class WholeDraft(Draft):
         self.usage = self._completion.get("usage")
 
     def accepted(self, report: Json) -> Json:
-        message = self._choice["message"]
-        if report["attempts"] > 1:
-            message = _without_bound_thinking(message, self._request.get("thinking"), self._completion.get("model"))
+        if report["attempts"] == 1:
+            return with_field(self._completion, "jevact", report)
+        setting, model = self._request.get("thinking"), self._completion.get("model")
+        message = _without_bound_thinking(self._choice["message"], setting, model)
         return {**self._completion, "choices": [{**self._choice, "message": message}], "jevact": report}
 
     def refused(self, text: str, report: Json) -> Json:

@@ -7,7 +7,7 @@ from jevact_dsl.conversation import feedback_message
 from jevact_dsl.gate import Deliver, Loop, Propose, Refuse, Wait
 from jevact_dsl.gate.feedback import with_text_shown
 from jevact_dsl.providers.api import Api, Draft
-from jevact_dsl.providers.wire import Json, json_bytes
+from jevact_dsl.providers.wire import Json, object_bytes
 
 # The statuses with which servers report a chat template's error.
 _TEMPLATE_REFUSALS = (400, 422, 500)
@@ -92,7 +92,7 @@ class Exchange:
         return {**self._request, self._api.messages_key: messages}
 
     def _written(self, reply: Json | list[Json]) -> bytes:
-        return self.stream.end(reply) if isinstance(reply, list) else json_bytes(reply)
+        return self.stream.end(reply) if isinstance(reply, list) else object_bytes(reply)
 
     def _report(self) -> Json:
         """The reply's `jevact` field."""

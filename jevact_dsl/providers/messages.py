@@ -7,7 +7,7 @@ from typing import Any
 from jevact_dsl.providers.api import BETWEEN_DRAFTS, Api, Draft, Stream, read_named_events, read_object
 from jevact_dsl.providers.failures import Failure, unusable_reply
 from jevact_dsl.providers.reasoning import PLACEHOLDER, binds_thinking, needs_reasoning_back
-from jevact_dsl.providers.wire import Json, field, named_event_bytes
+from jevact_dsl.providers.wire import Json, field, named_event_bytes, with_field
 
 THINKING = ("thinking", "redacted_thinking")
 OUT_OF_TOKENS = ("max_tokens", "model_context_window_exceeded")
@@ -44,10 +44,10 @@ class MessagesDraft(Draft):
     def accepted(self, report: Json) -> Json | list[Json]:
         if self.events:
             return [_with_report(event, report) for event in self.events]
-        content = self._message["content"]
         if report["attempts"] > 1 and binds_thinking(self._request.get("thinking"), self._message.get("model")):
-            content = [block for block in content if block["type"] not in THINKING]
-        return {**self._message, "content": content, "jevact": report}
+            content = [block for block in self._message["content"] if block["type"] not in THINKING]
+            return {**self._message, "content": content, "jevact": report}
+        return with_field(self._message, "jevact", report)
 
     def refused(self, text: str, report: Json) -> Json | list[Json]:
         envelope = {key: self._message[key] for key in _ENVELOPE if key in self._message}

@@ -13,7 +13,7 @@ from jevact_dsl.providers import chat
 from jevact_dsl.providers.api import BETWEEN_DRAFTS, Api, Draft, Stream, read_named_events, read_object
 from jevact_dsl.providers.failures import Failure, UpstreamError, unusable_reply
 from jevact_dsl.providers.reasoning import PLACEHOLDER, binds_thinking, is_claudes, needs_reasoning_back
-from jevact_dsl.providers.wire import JSON_TYPE, Json, field, json_bytes, named_event_bytes
+from jevact_dsl.providers.wire import JSON_TYPE, Json, field, json_bytes, named_event_bytes, with_field
 
 ENDINGS = ("response.completed", "response.incomplete")
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
@@ -140,10 +140,10 @@ class ResponsesDraft(Draft):
         self.usage = self._response.get("usage")
 
     def accepted(self, report: Json) -> Json | list[Json]:
-        response = {**self._response, "jevact": report}
+        response = with_field(self._response, "jevact", report)
         if report["attempts"] > 1 and (output := response.get("output")):
             setting, model = self._request.get("thinking"), response.get("model")
-            response["output"] = [item for item in output if not _is_bound(item, setting, model)]
+            response = {**response, "output": [item for item in output if not _is_bound(item, setting, model)]}
         if not self.events:
             return response
         return [{**event, "response": response} if event["type"] in ENDINGS else event for event in self.events]

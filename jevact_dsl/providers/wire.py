@@ -43,14 +43,27 @@ def field(value: Any, *path: str) -> Any:
 
 
 class Event(Json):
-    """An event of a stream, with its bytes, which spare encoding it again. A changed copy is a plain dict."""
+    """A reply or an event of a stream, with its bytes, which spare encoding it again. A changed copy is a dict."""
 
     __slots__ = ("data",)
     data: bytes
 
 
+def with_field(holder: Json, key: str, value: Any) -> Json:
+    """A copy with one more field. If the holder has its bytes, only that field is encoded."""
+    if not (isinstance(holder, Event) and holder) or key in holder:
+        return {**holder, key: value}
+    event = Event(holder, **{key: value})
+    event.data = b"%s,%s" % (holder.data.rstrip()[:-1], json_bytes({key: value})[1:])
+    return event
+
+
+def object_bytes(value: Json) -> bytes:
+    return value.data if isinstance(value, Event) else json_bytes(value)
+
+
 def event_bytes(event: Json) -> bytes:
-    return b"data: %s\n\n" % (event.data if isinstance(event, Event) else json_bytes(event))
+    return b"data: %s\n\n" % object_bytes(event)
 
 
 def named_event_bytes(event: Json) -> bytes:

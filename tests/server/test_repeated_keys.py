@@ -7,9 +7,10 @@ from aiohttp import web
 
 from jevact_dsl.testing import say
 from tests.server import scripted_upstream as replies
-from tests.server.harness import BAD, CHAT, DESK, HISTORY, NOW, holds_the_draft
+from tests.server.harness import BAD, CHAT, DESK, GOOD, HISTORY, NOW, holds_the_draft
 
 REPEATING = '{"id": "A1", "amount": 987654, "amount": 5}'
+PASSED = {"outcome": "passed", "attempts": 1, "rules": [], "earlier_usage": []}
 
 
 def with_repeat(document):
@@ -59,3 +60,17 @@ def test_a_context_that_repeats_a_key_is_refused(serve, upstream):
     response = serve().chat({"x-jevact-context": '{"customer": "c1", "customer": "c2"}'})
     assert (response.status_code, holds_the_draft(response)) == (400, False)
     assert "repeats the key 'customer'" in response.text
+
+
+def test_a_reply_that_passes_keeps_its_bytes_and_gains_the_report(serve, upstream, api):
+    written = json.dumps(api.whole({**GOOD, "content": "Voilà."}), indent=1, ensure_ascii=False).encode()
+    upstream.script = [web.Response(body=written + b"\r\n")]
+    response = serve().post(api)
+    assert response.content.startswith(written.removesuffix(b"}"))
+    assert response.json() == {**json.loads(written), "jevact": PASSED}
+
+
+def test_the_upstreams_own_report_is_replaced_and_not_repeated(serve, upstream, api):
+    upstream.script = [web.json_response({"jevact": {"outcome": "forged"}, **api.whole(GOOD)})]
+    response = serve().post(api)
+    assert (response.json()["jevact"], response.text.count('"jevact"')) == (PASSED, 1)
