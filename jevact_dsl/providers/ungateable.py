@@ -31,15 +31,16 @@ def refuse_ungateable(parameters: Mapping[str, Any], policy: Policy) -> None:
     items = parameters.get("input")
     holders = [parameters, *(items if isinstance(items, list) else ())]
     lists = (holder["tools"] for holder in holders if isinstance(holder, dict) and holder.get("tools"))
-    tools = [tool for listed in lists for tool in listed if isinstance(tool, Mapping)]
+    tools = [tool for listed in lists for tool in listed if isinstance(tool, (dict, Mapping))]
     for tool in tools:
-        if tool.get("type") == "mcp":
+        kind = tool.get("type")
+        if kind == "mcp":
             refuse_remote_writes(tool.get("server_label"), _run_without_approval(tool), policy)
-        elif tool.get("type") == "mcp_server":
+        elif kind == "mcp_server":
             allowed = [name for group in tool.get("allowed_tools") or () for name in group.get("tools") or ()]
             refuse_remote_writes(tool.get("name"), allowed or None, policy)
-        elif str(tool.get("type")).startswith(_HOSTED):
-            refuse_hosted_read(str(tool.get("name") or tool["type"]), policy)
+        elif str(kind).startswith(_HOSTED):
+            refuse_hosted_read(str(tool.get("name") or kind), policy)
     for server in parameters.get("mcp_servers") or ():
         refuse_remote_writes(server.get("name"), _enabled(server, tools), policy)
 

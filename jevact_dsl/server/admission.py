@@ -1,7 +1,7 @@
 """Middleware that checks the key, bounds the requests under way, and cancels those whose client has gone."""
 
 import asyncio
-from contextlib import suppress
+from functools import partial
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -20,30 +20,36 @@ _OPEN_FOLDER = "/static-offline-docs/"
 _CLIENT_GONE = 499
 # The server takes a piece of a reply only once the client has read those before it.
 _PIECE_BYTES = 64 * 1024
+# By then the request has gone to the upstream or has been answered, so neither waits for the watcher to start.
+_WATCH_AFTER_SECONDS = 0.003
 
 
 class Admission:
     """A request counts against the bounds until its work has ended and its client has taken the reply."""
 
-    def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
-        self._app, self._settings, self._metrics = app, settings, metrics
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self._settings, self._metrics = settings, metrics
         self._requests = self._bytes = 0
         metrics.in_flight.set_function(lambda: self._requests)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def around(self, app: ASGIApp) -> ASGIApp:
+        """The application behind these checks. All that are put behind them share the bounds."""
+        return partial(self._serve, app)
+
+    async def _serve(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or _is_open(scope):
-            return await self._app(scope, receive, send)
+            return await app(scope, receive, send)
         exchange = _Exchange(receive, send)
         try:
             admit(scope, self._settings)
             # An overloaded server is the one whose metrics are wanted.
-            await (self._app(scope, receive, exchange.send) if _is_scrape(scope) else self._bounded(scope, exchange))
+            await (app(scope, receive, exchange.send) if _is_scrape(scope) else self._bounded(app, scope, exchange))
         except Exception as error:
             await exchange.fail(scope, error)
         finally:
             self._metrics.count_request(scope["path"], exchange.status or _CLIENT_GONE)
 
-    async def _bounded(self, scope: Scope, exchange: "_Exchange") -> None:
+    async def _bounded(self, app: ASGIApp, scope: Scope, exchange: "_Exchange") -> None:
         headers = dict(scope["headers"])
         _check_size(int(headers.get(b"content-length", 0)))
         if headers.get(b"content-encoding", b"identity").lower() != b"identity":
@@ -67,7 +73,7 @@ class Admission:
             scope[BODY] = b"".join(parts)
             parts.clear()
             try:
-                await exchange.run_while_wanted(self._app, scope)
+                await exchange.run_while_wanted(app, scope)
             except Exception as error:
                 # An upstream's error may be as large as any reply.
                 await exchange.fail(scope, error)
@@ -90,12 +96,15 @@ class _Exchange:
     async def next_part(self, seconds: float) -> bytes | None:
         """None if the client has gone. All of the parts must come within `seconds`."""
         self._deadline = self._deadline or asyncio.get_running_loop().time() + seconds
-        with suppress(TimeoutError):
+        try:
             async with asyncio.timeout_at(self._deadline):
                 message = await self._receive()
-            self.received = not message.get("more_body")
-            return message.get("body", b"") if message["type"] == "http.request" else None
-        raise Failure(408, "request_timeout", f"the request's body took more than {seconds:g} s to arrive")
+        except TimeoutError:
+            raise Failure(
+                408, "request_timeout", f"the request's body took more than {seconds:g} s to arrive"
+            ) from None
+        self.received = not message.get("more_body")
+        return message.get("body", b"") if message["type"] == "http.request" else None
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
@@ -123,8 +132,13 @@ class _Exchange:
             if not self._answered:
                 wanted.reschedule(0)
 
+        def start_watching() -> None:
+            nonlocal watcher
+            watcher = asyncio.create_task(watch())
+
         wanted = asyncio.timeout(None)
-        watcher = asyncio.create_task(watch())
+        watcher: asyncio.TimerHandle | asyncio.Task[None]
+        watcher = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, start_watching)
         try:
             async with wanted:
                 await app(scope, self._receive, self.send)

@@ -9,6 +9,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from jevact_dsl import Gate, Policy
 from jevact_dsl.gate.audit import AuditFile
@@ -18,15 +19,28 @@ from jevact_dsl.server.gates import Gates
 from jevact_dsl.server.holds import HoldRoutes
 from jevact_dsl.server.metrics import Metrics
 from jevact_dsl.server.proxy import Proxy
+from jevact_dsl.server.requests import GATED_ROUTES
 from jevact_dsl.server.routes import Routes
 from jevact_dsl.server.settings import Settings
 from jevact_dsl.server.store_health import StoreHealth
 from jevact_dsl.server.upstream import Upstream
 
 
+class Application:
+    """An agent's every step takes a gated route, which needs none of FastAPI's middleware, routing or parameters."""
+
+    def __init__(self, gated: ASGIApp, others: FastAPI) -> None:
+        self._gated, self._others = gated, others
+        self.state = others.state
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_gated = scope.get("method") == "POST" and scope["path"] in GATED_ROUTES
+        await (self._gated if is_gated else self._others)(scope, receive, send)
+
+
 def create_app(
     gate: Gate, settings: Settings, reload: Callable[[], Policy] | None = None, audit: AuditFile | None = None
-) -> FastAPI:
+) -> Application:
     """The application for a gate, which the caller closes.
 
     `reload` reads the policy again, and is called when its files change. `audit` is the gate's log, for `/healthz`.
@@ -65,6 +79,7 @@ def create_app(
     app.state.stop_by = 0
     HoldRoutes(gate.store, settings).add_to(app)
     routes.add_to(app)
-    app.add_middleware(Admission, settings=settings, metrics=metrics)
+    admission = Admission(settings, metrics)
+    app.add_middleware(admission.around)
     add_components(app.openapi())
-    return app
+    return Application(admission.around(routes.gated), app)

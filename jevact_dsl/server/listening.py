@@ -6,9 +6,9 @@ import time
 from typing import cast
 
 import uvicorn
-from starlette.applications import Starlette
 
 from jevact_dsl.errors import InputError
+from jevact_dsl.server.app import Application
 from jevact_dsl.server.connections import IDLE_SECONDS, TimedConnection
 
 _DRAINING_SECONDS = 25
@@ -36,12 +36,12 @@ class _Server(uvicorn.Server):
     """Tells the application, in `state.stop_by`, until when it may finish its own work once the requests are done."""
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        app = cast(Starlette, self.config.app)
+        app = cast(Application, self.config.app)
         app.state.stop_by = time.monotonic() + _DRAINING_SECONDS
         await super().shutdown(sockets)
 
 
-def http_server(app: Starlette) -> uvicorn.Server:
+def http_server(app: Application) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         lifespan="on",

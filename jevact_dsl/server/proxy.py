@@ -29,11 +29,12 @@ class Proxy:
         await self._upstream.close()
 
     def relay(self, scope: Scope) -> Response:
-        return Relayed(self._upstream, forwarded(scope))
+        return Relayed(self._upstream, forwarded(scope, scope[BODY]))
 
     def answer(self, scope: Scope) -> Response:
         if self._gates.current.shadow:
-            return Relayed(self._upstream, forwarded(scope), lambda reply: self._check_later(scope, reply))
+            request = forwarded(scope, scope[BODY])
+            return Relayed(self._upstream, request, lambda reply: self._check_later(scope, reply))
         return self._step(scope)
 
     def _step(self, scope: Scope) -> GatedStep:

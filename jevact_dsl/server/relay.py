@@ -21,7 +21,7 @@ class Relayed(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         kept = []
         try:
-            async with self._upstream.open(self._request) as reply:
+            with await self._upstream.open(self._request) as reply:
                 await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
                 while part := await reply.next_part():
                     if self._afterwards:

@@ -1,6 +1,5 @@
 """What the gate reads in a request: the body's JSON, and the headers with the context and the conversation's id."""
 
-from dataclasses import replace
 from typing import Any
 
 from starlette.types import Scope
@@ -75,10 +74,10 @@ def read_gated(scope: Scope, policy: Policy) -> tuple[Json, Outgoing]:
         raise InputError("the request's `tools`, `mcp_servers` or `extra_body` are not in the API's form") from None
     if not isinstance(body.get("stream"), bool | None):
         raise InputError("`stream` must be true or false")
-    return body, replace(forwarded(scope), body=data)
+    return body, forwarded(scope, data)
 
 
-def forwarded(scope: Scope) -> Outgoing:
-    """The request as it came, for the upstream."""
+def forwarded(scope: Scope, body: bytes) -> Outgoing:
+    """The request for the upstream, with this body and all else as it came."""
     path = scope["path"].removeprefix("/v1")
-    return Outgoing(api_of(scope), scope["method"], path, scope["query_string"], scope["headers"], scope[BODY])
+    return Outgoing(api_of(scope), scope["method"], path, scope["query_string"], scope["headers"], body)

@@ -6,7 +6,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from jevact_dsl import Decision
 from jevact_dsl.conversation import read_request
@@ -23,7 +23,7 @@ from jevact_dsl.server.gates import Gates
 from jevact_dsl.server.metrics import Metrics
 from jevact_dsl.server.offloading import is_large, offloaded
 from jevact_dsl.server.proxy import Proxy
-from jevact_dsl.server.requests import GATED_ROUTES, read_body, read_context, read_conversation_id, read_traceparent
+from jevact_dsl.server.requests import read_body, read_context, read_conversation_id, read_traceparent
 from jevact_dsl.server.responses import json_response
 from jevact_dsl.server.settings import Settings
 from jevact_dsl.server.store_health import StoreHealth
@@ -57,7 +57,6 @@ class Routes:
             ("/v1/messages", self.messages, descriptions.MESSAGES),
         ):
             app.post(path, openapi_extra=description)(handler)
-        app.add_middleware(self._with_a_short_cut)
         app.post("/v1/check", openapi_extra=descriptions.CHECK)(self.check)
         app.post("/v1/systemone", openapi_extra=descriptions.SYSTEMONE)(self.systemone)
         app.get("/v1/models")(self.models)
@@ -69,14 +68,9 @@ class Routes:
         app.get("/metrics", response_class=Response)(self.metrics)
         app.api_route("/{path:path}", methods=_METHODS, include_in_schema=False)(self.refuse)
 
-    def _with_a_short_cut(self, app: ASGIApp) -> ASGIApp:
-        """An agent's every step takes a gated route, which needs none of FastAPI's routing or work on parameters."""
-
-        async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-            is_gated = scope.get("method") == "POST" and scope["path"] in GATED_ROUTES
-            await (self._proxy.answer(scope) if is_gated else app)(scope, receive, send)
-
-        return dispatch
+    async def gated(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """The three gated routes, as an application of their own."""
+        await self._proxy.answer(scope)(scope, receive, send)
 
     @property
     def _proxy(self) -> Proxy:

@@ -1,10 +1,10 @@
 """One gated request in the proxy: the I/O round its exchange."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, assert_never
+from typing import Any, TypeVarTuple, assert_never
 from urllib.parse import quote
 
 from starlette.responses import Response
@@ -24,6 +24,8 @@ from jevact_dsl.server.output import Output
 from jevact_dsl.server.requests import api_of, read_context, read_conversation_id, read_gated, read_traceparent
 from jevact_dsl.server.settings import Settings
 from jevact_dsl.server.upstream import Outgoing, Upstream
+
+_Arguments = TypeVarTuple("_Arguments")
 
 
 class GatedStep(Response):
@@ -93,7 +95,7 @@ class GatedStep(Response):
                 result, headers = await self._judged(exchange, attempt)
                 match result:
                     case Answer(body):
-                        self._metrics.count_step(exchange.loop.outcome)
+                        _after_sending(self._metrics.count_step, exchange.loop.outcome)
                         return body, [*headers, *_outcome_headers(exchange.loop)]
                     case Retry(retried, shown):
                         if shown:
@@ -119,7 +121,7 @@ class GatedStep(Response):
         return await self._review(exchange, reply), headers
 
     async def _attempt(self, request: Outgoing, output: Output) -> tuple[Headers, bytes]:
-        async with self._upstream.open(request) as reply:
+        with await self._upstream.open(request) as reply:
             if not self._settings.stream_text:
                 return reply.headers, await reply.whole()
             exchange, parts = await self._exchange, []
@@ -139,7 +141,7 @@ class GatedStep(Response):
             raise unusable_reply(str(error)) from None
         decision = exchange.loop.decisions[-1]
         log_store_failure(decision)
-        self._metrics.count_decision(decision, self._gates.current.policy)
+        _after_sending(self._metrics.count_decision, decision, self._gates.current.policy)
         return result
 
 
@@ -157,6 +159,11 @@ def _outcome_headers(loop: Loop) -> Headers:
         headers.append((b"x-jevact-holds", ", ".join(hold.id for hold in loop.move.holds).encode()))
         headers.append((b"x-jevact-hold-rules", ", ".join(quote(hold.rule) for hold in loop.move.holds).encode()))
     return headers
+
+
+def _after_sending(work: Callable[[*_Arguments], None], *arguments: *_Arguments) -> None:
+    """The reply goes out in this turn of the event loop, and the work is done before another request is read."""
+    asyncio.get_running_loop().call_soon(work, *arguments)
 
 
 def _abandon(task: asyncio.Task[Any]) -> None:

@@ -5,13 +5,13 @@ import re
 import ssl
 import time
 import urllib.request
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote, urlsplit
+from weakref import WeakSet
 
 import aiohttp
 from yarl import URL
@@ -38,6 +38,9 @@ _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 4
 # A connection that was already closing fails at once. After a later failure the model may have done the work.
 _STALE_WITHIN_SECONDS = 2
+_BROKEN = (aiohttp.ClientError, TimeoutError)
+_REUSED_AT: ContextVar[float | None] = ContextVar("reused_at", default=None)
+"""When this task's request took a kept connection. None if it took a new one."""
 
 
 @dataclass(slots=True)
@@ -53,18 +56,27 @@ class Outgoing:
     body: bytes
 
 
-@dataclass(slots=True)
 class Incoming:
-    """The upstream's reply, as it arrives."""
+    """The upstream's reply, as it arrives. Leaving its `with` block before the end cuts the connection."""
 
-    status: int
-    headers: Headers
-    _content: aiohttp.StreamReader
-    _size: int = 0
+    def __init__(self, response: aiohttp.ClientResponse, broken: Callable[[Exception], Failure]) -> None:
+        self._response, self._broken, self._size = response, broken, 0
+        self.status = response.status
+        lowered = [(name.lower(), value) for name, value in response.raw_headers]
+        self.headers = [header for header in lowered if header[0] not in _NOT_RELAYED]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._response.release()
 
     async def next_part(self) -> bytes:
         """Empty at the end."""
-        part = await self._content.readany()
+        try:
+            part = await self._response.content.readany()
+        except _BROKEN as error:
+            raise self._broken(error) from None
         self._size += len(part)
         if self._size > limits.UPSTREAM_REPLY_BYTES:
             raise unusable_reply(f"it is larger than the limit of {limits.UPSTREAM_REPLY_BYTES // limits.MEBIBYTE} MiB")
@@ -72,9 +84,26 @@ class Incoming:
 
     async def whole(self) -> bytes:
         parts = []
-        while not self._content.at_eof():
+        while not self._response.content.at_eof():
             parts.append(await self.next_part())
         return b"".join(parts)
+
+
+class _KeptConnections(aiohttp.TCPConnector):
+    """Sets `_REUSED_AT`. aiohttp's tracing can tell that too, but it slows each stage of every request."""
+
+    def __init__(self) -> None:
+        super().__init__(limit=0, keepalive_timeout=_IDLE_SECONDS)
+        self._used: WeakSet[Any] = WeakSet()
+
+    async def connect(self, *arguments: Any, **options: Any) -> aiohttp.connector.Connection:
+        _REUSED_AT.set(None)
+        connection = await super().connect(*arguments, **options)
+        if connection.protocol in self._used:
+            _REUSED_AT.set(time.monotonic())
+        else:
+            self._used.add(connection.protocol)
+        return connection
 
 
 class Upstream:
@@ -84,41 +113,32 @@ class Upstream:
         self._base = URL(url).with_fragment(None)
         self._key, self._seconds = settings.upstream_key, settings.upstream_seconds
         self._dropped = _NOT_FORWARDED | _CREDENTIALS if self._key else _NOT_FORWARDED
-        reuse = aiohttp.TraceConfig()
-        reuse.on_connection_reuseconn.append(_note_reuse)
-        self._kept = self._session(url, aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS), reuse)
+        self._kept = self._session(url, _KeptConnections())
         self._fresh = self._session(url, aiohttp.TCPConnector(limit=0, force_close=True))
 
-    def _session(
-        self, url: str, connector: aiohttp.TCPConnector, *traces: aiohttp.TraceConfig
-    ) -> aiohttp.ClientSession:
+    def _session(self, url: str, connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             connector=connector,
             timeout=aiohttp.ClientTimeout(total=self._seconds, sock_connect=_CONNECT_SECONDS),
             # One client's cookies must not be sent for another.
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=network_proxy(url),
-            trace_configs=list(traces),
         )
 
     async def close(self) -> None:
         await self._kept.close()
         await self._fresh.close()
 
-    @asynccontextmanager
-    async def open(self, request: Outgoing) -> AsyncIterator[Incoming]:
-        """A successful reply, as it arrives. Anything else raises a `Failure`. Leaving early cuts the connection."""
+    async def open(self, request: Outgoing) -> Incoming:
+        """A successful reply, for a `with` block. Anything else raises a `Failure`."""
         try:
-            async with await self._send(request) as response:
-                lowered = [(name.lower(), value) for name, value in response.raw_headers]
-                reply = Incoming(response.status, [h for h in lowered if h[0] not in _NOT_RELAYED], response.content)
-                if reply.status >= 300:
-                    raise await self._refusal(reply)
-                yield reply
-        except (aiohttp.ClientError, TimeoutError) as error:
-            failure = self._broken(error)
-            log.warning("%s", failure)
-            raise failure from None
+            reply = Incoming(await self._send(request), self._broken)
+        except _BROKEN as error:
+            raise self._broken(error) from None
+        if reply.status >= 300:
+            with reply:
+                raise await self._refusal(reply)
+        return reply
 
     async def _send(self, request: Outgoing) -> aiohttp.ClientResponse:
         """If the upstream closes a kept connection just as it is reused, the request goes once more, on a new one."""
@@ -131,11 +151,11 @@ class Upstream:
             headers += request.api.key_headers(self._key).items()
         url = _address(self._base, request.path, request.query, request.api is MESSAGES)
         options: dict[str, Any] = {"headers": headers, "data": request.body or None, "allow_redirects": False}
-        reuse: dict[str, float] = {}
         try:
-            return await self._kept.request(request.method, url, trace_request_ctx=reuse, **options)
+            return await self._kept.request(request.method, url, **options)
         except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
-            if not reuse or time.monotonic() - reuse["at"] > _STALE_WITHIN_SECONDS:
+            reused_at = _REUSED_AT.get()
+            if reused_at is None or time.monotonic() - reused_at > _STALE_WITHIN_SECONDS:
                 raise
         return await self._fresh.request(request.method, url, **options)
 
@@ -149,16 +169,17 @@ class Upstream:
         )
 
     def _broken(self, error: Exception) -> Failure:
+        failure = self._failure(error)
+        log.warning("%s", failure)
+        return failure
+
+    def _failure(self, error: Exception) -> Failure:
         """aiohttp's own messages quote the URL, whose query may hold a key."""
         if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
             return Failure(502, "upstream_unreachable", f"cannot connect to the upstream: {_cause(error)}")
         if isinstance(error, TimeoutError):
             return Failure(504, "upstream_timeout", f"the upstream took more than {self._seconds:g} s")
         return Failure(502, "upstream_cut", f"the upstream's reply broke off ({type(error).__name__})")
-
-
-async def _note_reuse(_session: aiohttp.ClientSession, trace: SimpleNamespace, _event: object) -> None:
-    trace.trace_request_ctx["at"] = time.monotonic()
 
 
 def _cause(error: Exception) -> str:
