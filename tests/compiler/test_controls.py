@@ -153,6 +153,25 @@ def test_logs_without_the_context_still_review_the_rules_that_need_none(payments
     assert "| `named` |" not in script.prompts["review.refund"]
 
 
+def test_a_rule_is_left_out_of_a_review_only_if_it_reads_context_that_the_logs_lack(payments):
+    runs = map(json.loads, payments.logs.read_text().splitlines())
+    payments.log([entry | {"context": {"customer": "ana"}} for entry in runs])
+    more = """
+  own_for_refund: {from: [get_charge, refund], shape: {amount: number}, where: context.role != ''}
+define:"""
+    rules = """
+rules:
+  by_a_record: {require: "not surely(own_for_refund().amount < 0)", source: none}
+  in_a_text: {require: "args.charge_id != 'context'", source: none}
+"""
+    answer = ANSWERS["write.refund"].replace("\ndefine:", more).replace("\nrules:\n", rules)
+    script = Script(ANSWERS | {"write.refund": answer.replace("{customer: ana}", "{customer: ana, role: clerk}")})
+    result = payments.compile(script, "--logs", payments.logs, "--engine", "none")
+    assert result.exit_code == 0, result.stderr
+    reviewed = re.findall(r"^\| `(\w+)` \|", script.prompts["review.refund"], re.MULTILINE)
+    assert reviewed == ["in_a_text", "settled", "left", "named", "small"]
+
+
 def test_a_review_cannot_turn_a_rule_into_a_hold(payments):
     softened = "verdicts: {}\nrules:\n  named: {require: \"who != ''\", on_fail: hold}"
     script = Script(ANSWERS | {"review.refund": softened, "review.refund.repair1": "rules: null"})

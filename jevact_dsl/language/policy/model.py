@@ -36,6 +36,8 @@ class Rule:
     question_messages: Mapping[str, Template] = field(default_factory=dict)
     """What its questions say when they fail it, which serves where it has no message."""
     on_fail: OnFail = "block"
+    context_fields: frozenset[str] = frozenset()
+    """The top-level fields of `context` that its condition reads."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -210,4 +210,5 @@ class RuleSetBuilder:
                 if question.spec.message
             },
             on_fail=spec.on_fail,
+            context_fields=self.context_fields(used),
         )
