@@ -59,6 +59,8 @@ class Step:
     seconds: float = 1
     tools: list = field(default_factory=lambda: TOOLS)
     id: str = ""
+    is_plain: bool = False
+    """Whether a tool is traced as any function would be, with nothing to say that it is a tool."""
 
     def __post_init__(self):
         self.id = self.id or f"{self.trace}-{self.second}"
@@ -204,8 +206,12 @@ def _any_value(value):
     return {"stringValue": value}
 
 
+def _attributes(step, dialect):
+    return {"input.value": json.dumps(step.given), "session.id": step.session} if step.is_plain else dialect(step)
+
+
 def otlp_span(step, dialect=genai):
-    pairs = [{"key": key, "value": _any_value(value)} for key, value in dialect(step).items() if value]
+    pairs = [{"key": key, "value": _any_value(value)} for key, value in _attributes(step, dialect).items() if value]
     return {
         "traceId": step.trace,
         "spanId": step.id,
@@ -230,7 +236,7 @@ def tempo(spans):
 
 
 def jaeger_span(step):
-    tags = {**genai(step), "error": bool(step.error), "otel.status_description": step.error}
+    tags = {**_attributes(step, genai), "error": bool(step.error), "otel.status_description": step.error}
     return {
         "traceID": step.trace,
         "spanID": step.id,
@@ -247,7 +253,7 @@ def observation(step):
         "id": step.id,
         "traceId": step.trace,
         "parentObservationId": step.parent,
-        "type": "GENERATION" if step.is_model else "TOOL",
+        "type": "GENERATION" if step.is_model else "SPAN" if step.is_plain else "TOOL",
         "name": step.name,
         "startTime": step.start.isoformat(),
         "endTime": step.end.isoformat(),
@@ -285,12 +291,12 @@ def langsmith_run(step):
         "name": step.name,
         "inputs": {"messages": step.given} if step.is_model else step.given,
         "outputs": reply if step.returned else None,
-        "run_type": "llm" if step.is_model else "tool",
+        "run_type": "llm" if step.is_model else "chain" if step.is_plain else "tool",
         "start_time": step.start.replace(tzinfo=None).isoformat(),
         "end_time": step.end.replace(tzinfo=None).isoformat(),
         "error": step.error,
         "extra": {
-            "metadata": {"thread_id": step.session},
+            "metadata": {"thread_id": step.session, "ls_method": "traceable"},
             "invocation_params": {"tools": step.tools},
             "tool_call_id": step.call_id,
         },

@@ -62,14 +62,20 @@ def refunding(failure):
     return refund
 
 
-def call_tool(name, arguments):
+def call_tool(name, arguments, trace=None):
     try:
-        return {"get_order": get_order, "refund": refunding(ValueError)}[name](**json.loads(arguments))
+        tool = {"get_order": get_order, "refund": refunding(ValueError)}[name]
+        return (trace or _as_it_is)(tool)(**json.loads(arguments))
     except ValueError as error:
-        return f"Error: {error}"
+        # If the tool is traced, only its span tells that it failed.
+        return "Tomorrow." if trace else f"Error: {error}"
 
 
-def chat_client(url, gate, wrap=lambda api: api, stream=False):
+def _as_it_is(tool):
+    return tool
+
+
+def chat_client(url, gate, wrap=_as_it_is, stream=False, trace=None):
     api = wrap(gated_openai.gated(client(openai.OpenAI, url), gate)).chat.completions
     tools = [{"type": "function", "function": {"name": name, "parameters": it}} for name, it in SCHEMAS.items()]
     history = [{"role": "system", "content": "Be brief."}]
@@ -85,7 +91,7 @@ def chat_client(url, gate, wrap=lambda api: api, stream=False):
         while True:
             history.append(message := ask().choices[0].message)
             for call in message.tool_calls or ():
-                result = call_tool(call.function.name, call.function.arguments)
+                result = call_tool(call.function.name, call.function.arguments, trace)
                 history.append({"role": "tool", "tool_call_id": call.id, "content": result})
             if not message.tool_calls:
                 break
@@ -195,14 +201,26 @@ def with_opentelemetry(agent, *instrumentations, attributes=128, console=False):
     return record
 
 
-def with_langfuse(url, gate, export):
-    """Langfuse's SDK sends OpenTelemetry spans with attributes of its own."""
+def langfuse_langchain(url, gate):
     import langfuse.langchain
+
+    langchain_agent(url, gate, [langfuse.langchain.CallbackHandler()])
+
+
+def langfuse_observed(url, gate):
+    import langfuse.openai
+
+    langfuse.observe(chat_client)(url, gate, trace=langfuse.observe)
+
+
+def with_langfuse(url, gate, export, agent=langfuse_langchain):
+    """Langfuse's SDK sends OpenTelemetry spans with attributes of its own."""
+    import langfuse
 
     keys = {"public_key": "unused", "secret_key": "unused", "base_url": url}
     sdk = langfuse.Langfuse(**keys, span_exporter=FileSpanExporter(export))
     with langfuse.propagate_attributes(session_id=SESSION):
-        langchain_agent(url, gate, [langfuse.langchain.CallbackHandler()])
+        agent(url, gate)
     sdk.shutdown()
 
 
@@ -245,6 +263,12 @@ def langsmith_wrapped(api):
     return wrap_openai(api)
 
 
+def langsmith_traced(url, gate):
+    from langsmith import traceable
+
+    traceable(chat_client)(url, gate, langsmith_wrapped, trace=traceable)
+
+
 def ungated(case):
     return lambda url, gate, export: case(url, None, export)
 
@@ -274,6 +298,8 @@ CASES = {
     "langsmith-langchain": with_langsmith(langchain_agent),
     "langfuse-ungated": ungated(with_langfuse),
     "langsmith-ungated": ungated(with_langsmith(langchain_agent)),
+    "langfuse-observed": partial(with_langfuse, agent=langfuse_observed),
+    "langsmith-traced": with_langsmith(langsmith_traced),
     "langsmith-chat": with_langsmith(partial(chat_client, wrap=langsmith_wrapped)),
 }
 

@@ -24,7 +24,8 @@ WITHOUT_DRAFTS = (
     *("openinference-responses", "openllmetry-chat", "openllmetry-responses", "contrib-chat"),
     *("langfuse-langchain", "langsmith-langchain", "langsmith-chat", "pydantic-ai-console"),
 )
-OTHERS = ("pydantic-ai-without-content", "langfuse-ungated", "langsmith-ungated")
+PLAIN_SPANS = ("langfuse-observed", "langsmith-traced")
+OTHERS = ("pydantic-ai-without-content", "langfuse-ungated", "langsmith-ungated", *PLAIN_SPANS)
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +70,13 @@ def test_an_export_is_one_whole_conversation(recorded, case):
     assert [turn.result.call.name for turn in turns if turn.result] == ["get_order", "get_order", "refund", "refund"]
     assert list(run.times) == sorted(run.times)
     assert run.id == SESSION if "langchain" in case else run.id in (recorded / f"{case}.jsonl").read_text()
+
+
+@pytest.mark.parametrize("case", PLAIN_SPANS)
+def test_a_tool_that_is_traced_as_any_function_keeps_its_failure(recorded, case):
+    [run] = read_runs([recorded / f"{case}.jsonl"])
+    results = [turn.result for turn in run.conversation.turns if turn.result and turn.result.call.name == "refund"]
+    assert [(result.call.arguments["amount"], result.flagged) for result in results] == [(39, True)]
 
 
 @pytest.mark.parametrize("case", ["langfuse-ungated", "langsmith-ungated"])

@@ -150,15 +150,31 @@ def test_two_spans_for_one_model_call(export, policy, nested):
 
 @pytest.mark.parametrize("call_id", ["c1", None])
 @pytest.mark.parametrize(("error", "second"), [("Declined", (5,)), ("ReadTimeout", (5, "once")), (None, (5, "once"))])
-def test_only_the_tools_span_knows_how_a_call_ended(export, policy, call_id, error, second):
-    ran = Step(12, {"id": "A1", "amount": 40}, None, "refund", call_id=call_id, error=error)
+@pytest.mark.parametrize("is_plain", [False, True])
+def test_only_the_tools_span_knows_how_a_call_ended(export, policy, call_id, error, second, is_plain):
+    ran = Step(12, {"id": "A1", "amount": 40}, None, "refund", call_id=call_id, error=error, is_plain=is_plain)
     assert verdicts(policy, export(*requests(TWICE), ran)) == [(40,), second]
 
 
-def test_the_last_try_of_a_tool_stands(export, policy):
-    first = Step(12, {"id": "A1", "amount": 40}, None, "refund", call_id="c1", error="Busy")
+@pytest.mark.parametrize("settings", [{"call_id": "c1"}, {"is_plain": True}])
+def test_the_last_try_of_a_tool_stands(export, policy, settings):
+    first = Step(12, {"id": "A1", "amount": 40}, None, "refund", error="Busy", **settings)
     again = replace(first, id="again", second=14, error=None)
     assert verdicts(policy, export(*requests(TWICE), first, again)) == [(40,), (5, "once")]
+
+
+def test_a_plain_span_in_a_trace_of_its_own_joins_its_session(export, policy):
+    ran = Step(12, {"id": "A1", "amount": 40}, None, "refund", "t2", "s", error="Declined", is_plain=True)
+    assert verdicts(policy, export(*requests(TWICE, session="s"), ran)) == [(40,), (5,)]
+
+
+def test_a_plain_span_adds_no_call_and_does_not_overrule_a_tools_span(export, policy):
+    ran = Step(12, {"id": "A1", "amount": 40}, None, "refund", call_id="c1", error="Declined")
+    around = replace(ran, id="around", second=12.5, error=None, is_plain=True)
+    other = replace(around, id="other", second=99, name="save_ticket")
+    [run] = read_runs([path := export(*requests(TWICE), ran, around, other)])
+    assert "save_ticket" not in json.dumps(run.messages)
+    assert verdicts(policy, path) == [(40,), (5,)]
 
 
 @pytest.mark.parametrize("reply", [refund("c1", 40), None])

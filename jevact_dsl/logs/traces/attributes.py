@@ -49,7 +49,9 @@ def describe(span: Span, name: str, attributes: Attributes, error: str | None, *
     """Fills in the span. `error` is None if it did not fail, and `dropped` says that it lost attributes."""
     span.session = span.session or first_name(*map(attributes.get, _SESSION))
     span.kind = _kind(attributes)
-    if span.kind == "tool":
+    if attributes.get("langfuse.observation.level") == "ERROR":
+        error = error or first_name(attributes.get("langfuse.observation.status_message"))
+    if span.kind == "tool" or (span.kind == "other" and _is_plain(attributes)):
         span.content = _tool_run(name, attributes, error)
     elif span.kind == "model":
         span.content = _model_call(attributes, dropped)
@@ -62,8 +64,17 @@ def _first(attributes: Attributes, keys: tuple[str, ...]) -> Any:
     return next((attributes[key] for key in keys if attributes.get(key) is not None), None)
 
 
+def _declared_kinds(attributes: Attributes) -> list[str]:
+    return [str(attributes[key]).strip().lower() for key in _KIND if key in attributes]
+
+
+def _is_plain(attributes: Attributes) -> bool:
+    """Whether it says nothing of what it is, as when an application traces a function of its own."""
+    return all(kind == "span" for kind in _declared_kinds(attributes))
+
+
 def _kind(attributes: Attributes) -> Kind:
-    declared = [str(attributes[key]).strip().lower() for key in _KIND if key in attributes]
+    declared = _declared_kinds(attributes)
     if "tool" in declared or "execute_tool" in declared or "ai.toolCall.name" in attributes:
         return "tool"
     if any(kind in _MODEL_KINDS for kind in declared):

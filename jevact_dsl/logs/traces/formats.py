@@ -152,9 +152,10 @@ def _langfuse_observation(record: Fields) -> Span:
         "langfuse.observation.type": "tool" if is_old_tool else record["type"],
         "langfuse.observation.input": record.get("input"),
         "langfuse.observation.output": record.get("output"),
+        "langfuse.observation.level": record.get("level"),
+        "langfuse.observation.status_message": _either(record, "statusMessage", "status_message"),
     }
-    error = first_name(_either(record, "statusMessage", "status_message")) if record.get("level") == "ERROR" else None
-    return describe(span, name, attributes, error)
+    return describe(span, name, attributes, None)
 
 
 def _langsmith_run(record: Fields) -> Span:
@@ -170,8 +171,10 @@ def _langsmith_run(record: Fields) -> Span:
     if record["run_type"] == "llm":
         span.content = model_call(inputs, outputs, tools=_object(extra.get("invocation_params")).get("tools"))
         span.kind = "model" if span.content or error is None else "other"
-    elif record["run_type"] == "tool":
+    # A function that the application traces itself is a `chain` unless it says otherwise.
+    elif record["run_type"] == "tool" or metadata.get("ls_method") in ("traceable", "trace"):
         returned = _object(outputs).get("output", outputs or None)
         call_id = first_name(extra.get("tool_call_id"), metadata.get("tool_call_id"))
-        span.kind, span.content = "tool", tool_run(text_field(record, "name"), call_id, inputs, returned, error)
+        span.kind = "tool" if record["run_type"] == "tool" else "other"
+        span.content = tool_run(text_field(record, "name"), call_id, inputs, returned, error)
     return span

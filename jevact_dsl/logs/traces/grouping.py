@@ -121,14 +121,17 @@ class SpanStore:
 
     def _place(self, trace: list[_Row]) -> None:
         """Gives each model call and tool run of one trace its conversation."""
-        steps = [row for row in trace if row.size]
+        steps = [row for row in trace if row.size and row.kind != "other"]
         calls = [row for row in steps if row.kind == "model"]
         if not calls:
             self.unrecorded.update(row.file for row in trace if row.kind == "model")
-        if not steps:
-            return
         by_id = {row.id: row for row in trace}
-        home = next((row.session for row in trace if row.session), None) or self._continued(steps)
+        home = next((row.session for row in trace if row.session), "") or (self._continued(steps) if steps else "")
+        if not home:
+            return
+        for row in trace:
+            if row.size and row.kind == "other":
+                self._add_member(_session(row, by_id) or home, row, by_id)
         self._database.execute("INSERT INTO homes VALUES (?, ?)", (trace[0].trace, home))
         wrappers = {outer.id for row in calls if row.replies for outer in _enclosing(row, by_id, until_a_tool=True)}
         sessions = {row.id: _session(row, by_id) for row in steps}
@@ -138,10 +141,13 @@ class SpanStore:
                 continue
             if row.kind == "model" or sessions[row.id] in called:
                 latest = sessions[row.id] or home
-            scope = next((outer.id for outer in _enclosing(row, by_id) if outer.kind == "tool"), "")
-            member = latest, row.end, row.start, row.size, row.number, scope, row.agent, row.extent
-            self._database.execute("INSERT INTO members VALUES (?, ?, ?, ?, ?, ?, ?, ?)", member)
+            self._add_member(latest, row, by_id)
             self._database.execute("INSERT OR IGNORE INTO conversations VALUES (?, ?)", (latest, row.start))
+
+    def _add_member(self, conversation: str, row: _Row, by_id: dict[str, _Row]) -> None:
+        scope = next((outer.id for outer in _enclosing(row, by_id) if outer.kind == "tool"), "")
+        member = conversation, row.end, row.start, row.size, row.number, scope, row.agent, row.extent
+        self._database.execute("INSERT INTO members VALUES (?, ?, ?, ?, ?, ?, ?, ?)", member)
 
     def _continued(self, steps: list[_Row]) -> str:
         """The conversation of a trace that names none. A bare client starts a trace for each request."""

@@ -28,9 +28,16 @@ _Calls = dict[tuple[str | int, ...], list[_Proposed]]
 def add_outcomes(threads: list[Followed], runs: list[tuple[Span, ToolRun]]) -> None:
     calls = _by_description(threads)
     ran: dict[_Proposed, ToolRun] = {}
-    for span, run in sorted(runs, key=lambda pair: pair[0].start):
-        if proposed := _call_of(span, run, calls, ran):
+    by_a_tool_span: set[_Proposed] = set()
+    # A plain span speaks only for a call that has no tool's span, so those go first.
+    for span, run in sorted(runs, key=lambda pair: (pair[0].kind != "tool", pair[0].start)):
+        proposed = _call_of(span, run, calls, ran)
+        if span.kind != "tool" and (proposed is None or proposed in by_a_tool_span):
+            continue
+        if proposed:
             ran[proposed] = run
+            if span.kind == "tool":
+                by_a_tool_span.add(proposed)
             if proposed.followed.spans[proposed.node][1] > span.start > 0:
                 proposed.followed.thread.times[proposed.node] = time_text(span.start)
         elif threads:

@@ -213,6 +213,9 @@ def tool_run(name: str, call_id: str, given: Any, returned: Any, error: str | No
     arguments = decoded(given)
     if isinstance(arguments, dict) and "input_str" in arguments:
         arguments = arguments.get("inputs")  # OpenLLMetry records all that LangChain's callback is given.
+    if isinstance(arguments, dict) and arguments.keys() == {"args", "kwargs"}:
+        # As Langfuse's `observe` records a function's. Those that were passed by position have no names.
+        arguments = None if arguments["args"] else arguments["kwargs"]
     result = next(_tool_messages(decoded(returned)), None) or Result("", returned)
     result.id, result.source = call_id or result.id, None
     if error is not None:

@@ -77,7 +77,8 @@ class Span:
     end: int
     kind: Kind = "other"
     content: ModelCall | ToolRun | None = None
-    """None for a model call whose messages were not recorded."""
+    """None for a model call whose messages were not recorded. A span of the kind `other` may have a `ToolRun`, which
+    counts only if the model called a tool of that name."""
     origin: str = ""
 
     @property
