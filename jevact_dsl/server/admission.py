@@ -100,9 +100,8 @@ class _Exchange:
             async with asyncio.timeout_at(self._deadline):
                 message = await self._receive()
         except TimeoutError:
-            raise Failure(
-                408, "request_timeout", f"the request's body took more than {seconds:g} s to arrive"
-            ) from None
+            problem = f"the request's body took more than {seconds:g} s to arrive"
+            raise Failure(408, "request_timeout", problem) from None
         self.received = not message.get("more_body")
         return message.get("body", b"") if message["type"] == "http.request" else None
 
@@ -133,12 +132,11 @@ class _Exchange:
                 wanted.reschedule(0)
 
         def start_watching() -> None:
-            nonlocal watcher
-            watcher = asyncio.create_task(watch())
+            watchers.append(asyncio.create_task(watch()))
 
         wanted = asyncio.timeout(None)
-        watcher: asyncio.TimerHandle | asyncio.Task[None]
-        watcher = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, start_watching)
+        timer = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, start_watching)
+        watchers: list[asyncio.TimerHandle | asyncio.Task[None]] = [timer]
         try:
             async with wanted:
                 await app(scope, self._receive, self.send)
@@ -146,7 +144,8 @@ class _Exchange:
             if not wanted.expired():
                 raise
         finally:
-            watcher.cancel()
+            for watcher in watchers:
+                watcher.cancel()
 
 
 def _is_open(scope: Scope) -> bool:
