@@ -8,6 +8,7 @@ import pytest
 from jevact_dsl import Gate
 from jevact_dsl.store import Store
 from jevact_dsl.testing import ScriptedAgent, ScriptedJudge, call, ran, say, together, user
+from tests.fuzz.memory import APPLICATIONS, fuzz
 from tests.gate.payments import policy, rules_of
 
 POLICY = """
@@ -95,6 +96,12 @@ def test_a_result_finds_the_call_that_was_dropped_from_before_it(chat):
     assert chat.check(failed, *ran(third, "done"), refund()) == ["twice"]
 
 
+def test_a_message_that_has_lost_one_of_its_calls_counts_once(chat):
+    first, second = refund(), call("get_invoice", id="A")
+    assert chat.check(user("Go on."), both := together(first, second)) == []
+    assert chat.check(user("Go on."), first, *ran(both, "done", "{}")[1:], refund()) == []
+
+
 @pytest.mark.parametrize("call_id", ["", "call_0"])
 @pytest.mark.parametrize("window", [3, 4, 5, 7])
 def test_a_window_that_opens_on_a_result_changes_nothing_where_ids_repeat(call_id, window):
@@ -106,6 +113,22 @@ def test_a_window_that_opens_on_a_result_changes_nothing_where_ids_repeat(call_i
         assert chat.check(*history[-window:], proposal) == []
         history += ran(proposal, result)
         made += result == "done"
+
+
+def test_windows_of_batches_whose_ids_repeat_are_counted_exactly_if_their_results_differ():
+    assert fuzz(APPLICATIONS["results differ"], 100) == {"right": 100}
+
+
+@pytest.mark.parametrize("application", APPLICATIONS)
+def test_windows_of_batches_whose_ids_repeat_are_never_counted_too_low(application):
+    assert set(fuzz(APPLICATIONS[application], 100)) <= {"right", "unsure", "too many"}
+
+
+@pytest.mark.parametrize("words", [[], [user("Again.")]])
+def test_a_window_that_looks_like_the_whole_history_still_counts_each_call(words):
+    chat, same = Chat(), refund()
+    window = [*VERIFIED, *ran(same, "done"), *words]
+    assert [chat.check(*history, same) for history in (VERIFIED, window, window)] == [[], [], ["twice"]]
 
 
 def test_calls_with_no_ids_are_not_taken_for_some_of_an_earlier_message(chat):

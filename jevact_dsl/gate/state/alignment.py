@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice, pairwise
 from typing import Any
 
 from jevact_dsl.conversation import ToolCall, ToolResult, Turn
@@ -28,10 +29,16 @@ class Alignment:
         self._known = set(self._keys)
         self._turn_of = {key: keys for keys in self._keys if keys[0] == "calls" for key in keys[1:]}
         self._by_id: dict[tuple[str, str], CallKey] = {key[:2]: key for key in self._turn_of if key[0]}
+        self.last_begins_at: int | None = None
+        """The position of the first result that may be one of the last remembered turn, whose calls it has lost."""
         self.given = self._with_lost_calls(given)
         """The given turns, in which a result that had lost its call has the remembered one, where there is one."""
         self._given_keys = [self._key_as_remembered(turn) for turn in self.given]
-        self.pairs = self._pairs(self._given_keys)
+        if any(key == self._keys[-1] != _key(turn) for key, turn in zip(self._given_keys, self.given, strict=True)):
+            # The last turn is there after all, with its other calls.
+            self.last_begins_at = None
+        end = self.last_begins_at
+        self.pairs = self._pairs(self._given_keys[:end], self._keys if end is None else self._keys[:-1])
         """For each given turn that is remembered, its position and the remembered turn's, in order."""
 
     def call_key(self, call: ToolCall) -> CallKey:
@@ -45,20 +52,19 @@ class Alignment:
         return bool(proposal.calls) and key in self._keys[:known] and key not in self._given_keys
 
     def prefer_the_last(self, proposal: Turn, *, was_replay: bool) -> None:
-        """Takes a given call for the last remembered turn, where it could be that or an earlier one just like it.
+        """Takes a given turn for the last remembered turn, where it could be that or an earlier one just like it.
 
         Some models give every call the same id. In a trimmed history nothing then tells the two apart, and the reading
-        that counts more calls is the safe one. The same proposal after the same words is only being checked again.
+        that counts more calls is the safe one. Only other remembered calls after it show that it is the earlier one.
         """
-        last, key = len(self._keys) - 1, self._keys[-1]
-        position = max((n for n, given in enumerate(self._given_keys) if given == key), default=None)
-        if position is None:
+        last, key, given = len(self._keys) - 1, self._keys[-1], self._given_keys
+        position = max((n for n, other in enumerate(given) if other == key), default=None)
+        if position is None or self.last_begins_at is not None:
             return
-        paired = dict(self.pairs).get(position)
-        if paired == last or (paired == position and not was_replay):
-            return
-        if _key(proposal) != key or all(turn.result for turn in self.given[position + 1 :]):
-            self.pairs = [*(pair for pair in self.pairs if pair[0] < position), (position, last)]
+        is_in_place = dict(self.pairs).get(position) == position and not was_replay
+        has_old_calls_after = any(other[0] == "calls" and other in self._known for other in given[position + 1 :])
+        if not (has_old_calls_after and (is_in_place or _key(proposal) == key or key[0] != "calls")):
+            self.pairs = [*self._pairs(given[:position], self._keys[:-1]), (position, last)]
 
     def _key_as_remembered(self, turn: Turn) -> TurnKey:
         key = _key(turn)
@@ -80,15 +86,22 @@ class Alignment:
             elif turn.calls and _key(turn) in self._known:
                 last_known_call = position
         found = list(given)
+        # Where ids repeat, only their place and their words can show that results are new.
+        latest = [turn for turn in given[last_known_call + 1 :] if turn.result and not turn.result.call]
+        are_new = bool(latest) and not self._has_seen(latest)
         for call_id, positions in lost.items():
             old = [turn for turn in self._remembered if _answers(turn, call_id)]
             waiting = self._waiting(call_id, old)
-            # Where ids repeat, only its place and its words can show that a result is new.
             new = [position for position in positions if not old or position > last_known_call]
-            is_new = any(all(turn.text != given[position].text for turn in old) for position in new)
+            if new and any(call is last for call in waiting for last in self._remembered[-1].calls):
+                self.last_begins_at = min(new[0], len(given) if self.last_begins_at is None else self.last_begins_at)
+            if len(set(map(_call_key, waiting))) == 1:
+                # It makes no difference which of these calls have lost their results.
+                waiting = waiting[-len(new) :]
+            ended = sum(not _result_of(given[position]).running for position in new)
             answered = {id(turn.result.call): turn.result.call for turn in old if turn.result}
             calls: dict[int, ToolCall | None] = {}
-            if is_new and 0 < len(waiting) <= len(new):
+            if (are_new or not old) and waiting and ended <= len(waiting) <= len(new):
                 for position in new:
                     calls[position] = waiting[0] if waiting else None
                     waiting = waiting if _result_of(given[position]).running else waiting[1:]
@@ -100,14 +113,23 @@ class Alignment:
                 found[position] = _with_call(given[position], calls.get(position))
         return found
 
+    def _has_seen(self, lost: Sequence[Turn]) -> bool:
+        """Whether the remembered results have these ids and words in a row, up to the end of some batch."""
+        wanted, seen = [(_result_of(turn).id, turn.text) for turn in lost], []
+        for turn, following in pairwise(self._remembered):
+            if turn.result and turn.result.call:
+                seen.append((turn.result.call.id, turn.text))
+                if not following.result and seen[-len(wanted) :] == wanted:
+                    return True
+        return False
+
     def _waiting(self, call_id: str, results: Sequence[Turn]) -> list[ToolCall]:
         """The calls with this id that have no final result, in the latest turn that has any."""
         ended = {id(result.call) for result in map(_result_of, results) if not result.running}
         turns = ([c for c in turn.calls if c.id == call_id and id(c) not in ended] for turn in self._remembered[::-1])
         return next(filter(None, turns), [])
 
-    def _pairs(self, given: list[TurnKey]) -> list[tuple[int, int]]:
-        remembered = self._keys
+    def _pairs(self, given: list[TurnKey], remembered: list[TurnKey]) -> list[tuple[int, int]]:
         start = next((n for n, (old, new) in enumerate(zip(remembered, given, strict=False)) if old != new), None)
         if start is None:
             return [(n, n) for n in range(min(len(remembered), len(given)))]
@@ -124,6 +146,12 @@ class Alignment:
                     break
                 end = position
         return end
+
+
+def ends_like(given: Sequence[Turn], proposal: Turn) -> bool:
+    """Whether the proposal repeats a history's latest calls, ids and all, or the words of its latest reply."""
+    alike = (turn for turn in reversed(given) if turn.role == "agent" and bool(turn.calls) == bool(proposal.calls))
+    return any(_key(turn) == _key(proposal) for turn in islice(alike, 1))
 
 
 def _answers(turn: Turn, id: str) -> bool:

@@ -13,6 +13,7 @@ from cachetools import LRUCache
 from jevact_dsl import limits
 from jevact_dsl.conversation import Conversation, Turn
 from jevact_dsl.errors import InputError
+from jevact_dsl.gate.state.alignment import ends_like
 from jevact_dsl.gate.state.digests import EMPTY_HISTORY, history_digest, is_instruction
 from jevact_dsl.gate.state.merging import LastProposal, may_have_gone_out, merge
 from jevact_dsl.gate.state.rows import read_rows, write_row
@@ -133,9 +134,13 @@ def _turns_after(head: _Head, given: Sequence[Turn]) -> list[Turn] | None:
             return None
         length -= 1
     new = _without_instructions(given[length:-1])
-    if new and write_row(new[0]) != head.proposal and (may_have_gone_out(head.last, new) or new[0].cut):
+    if new and write_row(new[0]) == head.proposal:
+        return new
+    last = head.last
+    if new and (may_have_gone_out(last, new) or new[0].cut):
         return None
-    return new
+    # Where ids repeat, a history that has lost some calls and gained their twins looks whole too.
+    return None if last.was_allowed and ends_like(given[:-1], last.turn) else new
 
 
 def _without_instructions(turns: Sequence[Turn]) -> list[Turn]:

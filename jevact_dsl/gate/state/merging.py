@@ -40,11 +40,12 @@ def merge(remembered: Sequence[Turn], last: LastProposal, given: Sequence[Turn])
     *history, proposal = given
     known = [*remembered, last.turn]
     alignment = Alignment(known, history)
-    if last.was_allowed and last.turn.calls:
+    if last.was_allowed:
         alignment.prefer_the_last(proposal, was_replay=last.was_replay)
     pairs, history = alignment.pairs, alignment.given
     new = history[pairs[-1][0] + 1 :] if pairs else history
     is_shown = bool(pairs) and pairs[-1][1] == len(remembered)
+    is_shown |= last.was_allowed and alignment.last_begins_at is not None
     if not is_shown and not _is_answered(last.turn, history) and not may_have_gone_out(last, new):
         known.pop()
     stands_in = len(pairs) < len(known)
