@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from contextlib import nullcontext
 from typing import Annotated
 from uuid import UUID
 
@@ -343,6 +344,17 @@ def test_a_retry_counts_again_only_if_the_first_run_may_have_had_its_effect(plac
     except error:
         drive(agent, None)
     assert (desk.ran, desk.left()) == ([100, 100], left)
+
+
+@pytest.mark.parametrize(("error", "left"), [(ValueError, 500), (TimeoutError, 400)])
+@pytest.mark.parametrize("is_caught", [True, False])
+def test_a_call_that_failed_gives_its_amount_back_without_a_thread(is_caught, error, left, desk):
+    fails_once(desk, error)
+    desk.play([refund(100)], "Sorry.")
+    catching = [m.ToolRetryMiddleware(max_retries=0)] if is_caught else []
+    with nullcontext() if is_caught else pytest.raises(error):
+        desk.agent(*catching, checkpointer=None).invoke(ASKED)
+    assert (desk.ran, desk.left()) == ([100], left)
 
 
 def test_a_call_counts_again_when_another_calls_pause_runs_their_node_again(desk):

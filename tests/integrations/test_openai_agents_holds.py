@@ -443,6 +443,16 @@ def test_a_hosted_tool_that_has_rules_is_refused(tmp_path):
         start(desk, agent_for(desk, tools=[agents.WebSearchTool()]))
 
 
+@pytest.mark.parametrize(("error", "counted"), [(ValueError, 0), (TimeoutError, 50)])
+def test_a_call_that_failed_gives_its_amount_back_without_a_session(error, counted, desk):
+    def refund(amount: int) -> str:
+        raise error
+
+    start(desk, Agent("desk", model=scripted(refund_of(50)), tools=[function_tool(refund)]))
+    assert desk.verdicts == ["allow"]
+    assert desk.has_counted(counted)
+
+
 @both_ways
 def test_a_call_that_a_guardrail_stops_counts_for_nothing(stream, desk):
     reject = agents.tool_input_guardrail(lambda data: ToolGuardrailFunctionOutput.reject_content("No."))

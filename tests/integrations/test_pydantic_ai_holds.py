@@ -604,6 +604,16 @@ def test_a_retry_counts_again_only_if_the_first_run_may_have_had_its_effect(way,
     assert desk.has_counted(counted)
 
 
+@pytest.mark.parametrize(("error", "counted"), [(ValueError, 0), (TimeoutError, 100)])
+def test_a_call_whose_failure_ends_the_run_gives_its_amount_back(error, counted, desk):
+    def refund(amount: int) -> str:
+        raise error
+
+    with pytest.raises(error):
+        start(agent_for(desk, refund_of(100), refund=refund))
+    assert desk.has_counted(counted)
+
+
 def test_a_call_counts_although_its_wrapper_then_fails(desk):
     async def send(call, arguments):
         await call("refund", arguments)

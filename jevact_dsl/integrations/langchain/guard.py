@@ -19,7 +19,7 @@ from jevact_dsl.errors import InputError, StoreError
 from jevact_dsl.gate import Hold
 from jevact_dsl.gate.gate import Given
 from jevact_dsl.integrations.binding import Binding
-from jevact_dsl.integrations.evidence import RAN_BEFORE, RUNS_KEY, note_of
+from jevact_dsl.integrations.evidence import RAN_BEFORE, RUNS_KEY, CallOutcome, note_of
 from jevact_dsl.integrations.guard import inside_a_tool
 from jevact_dsl.integrations.langchain.history import RAN_KEY, for_the_gate, in_own_conversation, thread_id
 from jevact_dsl.integrations.langchain.passes import (
@@ -113,12 +113,15 @@ class Guard:
                     self._ledger.put_back(replace(run.passed, answers=self._pause.answers))
                     run.passed = None
             raise
+        except Exception:
+            self._give_back(self._passes_of_failed_runs())
+            raise
         finally:
             del _GUARDS[key]
 
     def settle(self, result: Any) -> None:
         """Once the call is answered: gives back what it reserved if middleware denied it, or notes that it has run."""
-        unused = self._passes_of_removed_calls()
+        unused = [*self._passes_of_removed_calls(), *self._passes_of_failed_runs()]
         is_error = isinstance(result, ToolMessage) and result.status == "error"
         if is_error and not self._runs:
             unused.append(self._ledger.take(self._id))
@@ -140,6 +143,16 @@ class Guard:
 
     def _passes_of_removed_calls(self) -> list[Pass | None]:
         return [*self._ledger.take_all_but([call["id"] for call in self._reply.message.tool_calls])]
+
+    def _passes_of_failed_runs(self) -> list[Pass | None]:
+        """In a named conversation the next check gives their amounts back, and until then a retry can use them."""
+        passes: list[Pass | None] = []
+        for run in self._runs:
+            is_reserved = run.passed and run.passed.reservation
+            if is_reserved and run.outcome is CallOutcome.FAILED and self._in_conversation.conversation_id is None:
+                passes.append(run.passed)
+                run.passed = None
+        return passes
 
     def _give_back(self, passes: list[Pass | None]) -> None:
         if store := self._binding.gate.store:

@@ -310,8 +310,12 @@ async def _invoke(*, function_tool: Any, **keywords: Any) -> Any:
         return agents.tool._FunctionToolInvocationResult(clearance.text, is_sdk_generated_error=True)
     guard.set_started({context.tool_call_id})
     call.started()
-    with inside_a_tool(run.binding):
-        result = await _sdk_invoke(function_tool=_reporting_timeouts(function_tool, call), **keywords)
+    try:
+        with inside_a_tool(run.binding):
+            result = await _sdk_invoke(function_tool=_reporting_timeouts(function_tool, call), **keywords)
+    finally:
+        # No later check of a conversation without a name would give back a failed call's amounts.
+        guard.set_started({context.tool_call_id}, call.may_have_had_effect)
     call.returned = result.output
     # The SDK marks its own text for a time-out, and that leaves the outcome unknown.
     if not (call.reported_failure or result.is_sdk_generated_error):

@@ -153,10 +153,12 @@ class _GuardedToolset(WrapperToolset[Any]):
                 run.was_refused = isinstance(error, NotAdmitted)
                 # A refusal's context may be the time-out that led to this run.
                 run.failed(None if run.was_refused else error)
+                guard.set_started(ids, run.may_have_had_effect)
             raise
         else:
             if knows_the_outcome():
                 run.succeeded()
+                guard.set_started(ids)
         finally:
             _RUN.reset(token)
 
