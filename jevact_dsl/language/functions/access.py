@@ -63,9 +63,10 @@ def _whole(number: Value) -> int:
 
 
 def _element(_: Frame, sequence: Sequence[Value], position: Value) -> Value:
-    if not -len(sequence) <= _whole(position) < len(sequence):
-        raise NoResult(f"there is no position {position} among {len(sequence)}")
-    return sequence[int(position)]
+    try:
+        return sequence[position if type(position) is int else _whole(position)]
+    except IndexError:
+        raise NoResult(f"there is no position {position} among {len(sequence)}") from None
 
 
 def _slice(frame: Frame, sequence: Sequence[Value], start: Value, stop: Value) -> Value:

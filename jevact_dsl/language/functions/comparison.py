@@ -16,10 +16,13 @@ from jevact_dsl.language.typecheck.types import BOOL, STR, Type, noun
 
 ORDERED = ("number", "str", "date", "time", "duration")
 _ORDERED_TYPES = (int, Decimal, date, datetime, timedelta)
+_SINGLE_VALUES = {str, bool, *_ORDERED_TYPES}
 
 
 def equal(frame: Frame, left: Value, right: Value) -> Truth:
     """Values of two kinds are neither equal nor unequal: `"5" != 5` must not pass for true."""
+    if type(left) is type(right) and type(left) in _SINGLE_VALUES:
+        return bool(left == right)
     left_kind, right_kind = KINDS[type(left)], KINDS[type(right)]
     if "unknown" in (left_kind, right_kind):
         return Unknown.of(side for side in (left, right) if type(side) is Unknown)

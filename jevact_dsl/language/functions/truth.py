@@ -32,8 +32,9 @@ def quantifier(name: str) -> Function:
 
     def run(frame: Frame, values: tuple[Value, ...]) -> Truth:
         frame.spend(len(values))
-        return combine(name == "all", (as_truth(value, f"an element in `{name}`") for value in values))
+        return combine(name == "all", [v if type(v) is bool else as_truth(v, subject) for v in values])
 
+    subject = f"an element in `{name}`"
     summary = "whether every element is true" if name == "all" else "whether some element is true"
     return Function(name, f"{name}(list)", summary, [Overload("list", gives, run)], takes_answers=True)
 

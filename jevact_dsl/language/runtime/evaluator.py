@@ -6,7 +6,7 @@ from typing import Any
 
 from jevact_dsl.language.functions.signature import Behaviour
 from jevact_dsl.language.functions.truth import as_truth
-from jevact_dsl.language.runtime.frame import Frame
+from jevact_dsl.language.runtime.frame import Frame, StepLimit
 from jevact_dsl.language.runtime.logic import combine
 from jevact_dsl.language.runtime.values import (
     KINDS,
@@ -66,7 +66,7 @@ def _apply(term: Apply, watch: Watch | None) -> Evaluator:
     def run(frame: Frame, values: Sequence[Value] | None = None) -> Value:
         if values is None:
             values = [operand(frame) for operand in operands]
-        frame.spend(1)
+        frame.steps -= 1
         try:
             return behaviours[tuple(map(type, values))](frame, *values)
         except _WITHOUT_RESULT as error:
@@ -82,7 +82,7 @@ def _apply(term: Apply, watch: Watch | None) -> Evaluator:
 
     def run_one(frame: Frame) -> Value:
         value = operands[0](frame)
-        frame.spend(1)
+        frame.steps -= 1
         try:
             return behaviours[type(value),](frame, value)
         except _WITHOUT_RESULT as error:
@@ -90,7 +90,7 @@ def _apply(term: Apply, watch: Watch | None) -> Evaluator:
 
     def run_two(frame: Frame) -> Value:
         left, right = operands[0](frame), operands[1](frame)
-        frame.spend(1)
+        frame.steps -= 1
         try:
             return behaviours[type(left), type(right)](frame, left, right)
         except _WITHOUT_RESULT as error:
@@ -224,10 +224,19 @@ def _let(term: Let, watch: Watch | None) -> Evaluator:
     body = compile_term(term.body, watch)
 
     def run(frame: Frame) -> Value:
+        # An argument may call the same define, so no slot is set until all are worked out.
         frame.variables.update(zip(slots, [argument(frame) for argument in arguments], strict=True))
         return body(frame)
 
-    return run
+    def run_one(frame: Frame) -> Value:
+        frame.variables[slots[0]] = arguments[0](frame)
+        return body(frame)
+
+    def run_two(frame: Frame) -> Value:
+        frame.variables[slots[0]], frame.variables[slots[1]] = arguments[0](frame), arguments[1](frame)
+        return body(frame)
+
+    return {0: body, 1: run_one, 2: run_two}.get(len(slots), run)
 
 
 class _Found(list[Value]):
@@ -300,6 +309,8 @@ def _loop(loop: ForClause, body: _Collect, watch: Watch | None, fields: Sequence
             found += taken
             return
         for value in values:
+            if frame.steps < 0:
+                raise StepLimit
             if type(target) is Slot:
                 frame.variables[target] = value
             else:

@@ -53,9 +53,10 @@ class Expression:
 def _within_limit(run: Evaluator, frame: Frame) -> Value:
     frame.steps = limits.EXPRESSION_STEPS
     try:
-        return run(frame)
+        value = run(frame)
     except (StepLimit, RecursionError):
         return _OVER_THE_LIMIT
+    return value if frame.steps >= 0 else _OVER_THE_LIMIT
 
 
 def _traced(term: Term, run: Evaluator) -> Evaluator:

@@ -33,6 +33,7 @@ class Frame:
     variables: dict[Any, Value] = field(default_factory=dict)
     """The arguments, loop variables, parameters and derives worked out so far."""
     steps: int = limits.EXPRESSION_STEPS
+    """An operator only counts its one step. Loops, `spend` and the end of an evaluation test the limit."""
     unsure_writes_ran: bool = True
     """What `calls` and `failed` assume of the writes that may or may not have had their effect."""
     unsure_writes: tuple[ToolCall, ...] = ()
