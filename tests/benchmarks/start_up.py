@@ -1,4 +1,4 @@
-"""The quick commands as whole processes, against one that only imports four libraries.
+"""The quick commands as whole processes, against processes that only import libraries.
 
 python tests/benchmarks/start_up.py
 
@@ -24,8 +24,11 @@ ROUNDS = 15
 COPIES = 10
 JEVACT = str(Path(sys.executable).with_name("jevact"))
 POLICIES = Path(__file__).parents[2] / "policies"
+# The target of 2x was set against these, when expressions were parsed with lark.
+TARGET_IMPORTS = "import pydantic, ruamel.yaml, lark, click"
+OWN_IMPORTS = "import pydantic, ruamel.yaml, click, jsonschema_rs, jiter"
 # `import pydantic` leaves most of that library for the first model to import.
-ONE_MODEL = "import pydantic, ruamel.yaml, click; pydantic.create_model('Model', field=(int, 0))"
+ONE_MODEL = f"{OWN_IMPORTS}; pydantic.create_model('Model', field=(int, 0))"
 
 
 def large_policy(folder):
@@ -50,15 +53,17 @@ def large_policy(folder):
 
 
 def commands(folder):
-    """Each command, with the name of the one that it is measured against."""
-    yield "imports", [sys.executable, "-c", "import pydantic, ruamel.yaml, lark, click"], "imports"
-    yield "imports and a model", [sys.executable, "-c", ONE_MODEL], "imports"
+    """Each command, with the names of those that it is measured against."""
+    baselines = "imports", "own imports"
+    yield "imports", [sys.executable, "-c", TARGET_IMPORTS], baselines
+    yield "own imports", [sys.executable, "-c", OWN_IMPORTS], baselines
+    yield "own imports and a model", [sys.executable, "-c", ONE_MODEL], baselines
     for name in ("generic", "telecom", "retail", "airline"):
-        yield f"validate {name}", [JEVACT, "validate", name], "imports"
-    yield f"validate airline x{COPIES}", [JEVACT, "validate", large_policy(folder)], "imports"
+        yield f"validate {name}", [JEVACT, "validate", name], baselines
+    yield f"validate airline x{COPIES}", [JEVACT, "validate", large_policy(folder)], baselines
     blocked_by_code = [JEVACT, "check", "airline", POLICIES / "airline/examples/not_eligible.json"]
-    yield "check --engine none", [*blocked_by_code, "--engine", "none"], "imports"
-    yield "check", blocked_by_code, "check --engine none"
+    yield "check --engine none", [*blocked_by_code, "--engine", "none"], baselines
+    yield "check", blocked_by_code, ["check --engine none"]
 
 
 def cpu_seconds(command, folder):
@@ -76,10 +81,10 @@ def main(folder):
     _compiling, *rounds = (
         {name: cpu_seconds(command, folder) for name, command, _ in measured} for _ in range(1 + ROUNDS)
     )
-    for name, _, baseline in measured:
+    for name, _, baselines in measured:
         median = statistics.median(seconds[name] for seconds in rounds)
-        ratio = statistics.median(seconds[name] / seconds[baseline] for seconds in rounds)
-        print(f"{name:22} {median * 1000:5.0f} ms  {ratio:.2f}x {baseline}")
+        ratios = {base: statistics.median(seconds[name] / seconds[base] for seconds in rounds) for base in baselines}
+        print(f"{name:24} {median * 1000:5.0f} ms", *(f"{ratio:6.2f}x {base}" for base, ratio in ratios.items()))
 
 
 if __name__ == "__main__":
