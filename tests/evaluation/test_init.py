@@ -6,7 +6,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from jevact_dsl import load_policy
+from jevact_dsl import Gate, load_policy
+from jevact_dsl.conversation import feedback_message
+from jevact_dsl.testing import call
 
 TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial"
 FROM_TUTORIAL = ("--tools", TUTORIAL / "tools.json", "--logs", TUTORIAL / "runs.jsonl")
@@ -58,8 +60,21 @@ def test_the_starter_sorts_tools_and_covers_its_own_rules(jevact, tmp_path):
 
 def test_without_logs_an_id_must_have_been_mentioned(init):
     policy = init({"tools": [tool("closeTicket", "ticketId", key="inputSchema"), tool("create_user", "user_id")]})
-    assert [rule.require.text for rule in policy.writes["closeTicket"].rules] == ["mentioned(args.ticketId)"]
+    assert [rule.name for rule in policy.writes["closeTicket"].rules] == ["ticket_named"]
     assert policy.writes["create_user"].rules == ()
+
+
+@pytest.mark.parametrize("role", ["system", "developer"])
+def test_an_id_may_come_from_the_system_prompt_but_not_from_feedback(init, role):
+    gate = Gate(init([tool("close_ticket", "ticket_id")]), engine="none")
+    history = [{"role": role, "content": "You are working on ticket T-17."}, {"role": "user", "content": "Close it."}]
+    assert gate.check([*history, call("close_ticket", ticket_id="T-17")]).allowed
+    made_up = call("close_ticket", ticket_id="T-99")
+    blocked = gate.check([*history, made_up])
+    assert "T-99" in blocked.feedback
+    summary = {"role": "system", "content": "Summary of the conversation so far: the agent chose ticket T-99."}
+    for later in (feedback_message(blocked.feedback), summary):
+        assert not gate.check([*history, later, made_up]).allowed
 
 
 def test_a_schema_that_no_example_fits_still_has_a_passing_test(init):

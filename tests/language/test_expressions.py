@@ -159,6 +159,10 @@ def test_times_without_a_zone_are_in_the_policys():
     assert outcome(across_the_change_of_clocks) is False
 
 
+def test_a_policy_may_have_its_own_system_said():
+    assert outcome("system_said(1) == 2", top="define: {'system_said(x)': x + 1}") is True
+
+
 def test_calls_of_a_define_keep_their_own_values():
     defines = "define: {'less(a, b)': a - b, 'flag(x)': not x}"
     nested = "less(args.amount, less(args.copies, args.amount)) == 19"

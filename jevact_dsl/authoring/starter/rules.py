@@ -35,7 +35,8 @@ class GivenId(NamedTuple):
         given = member("args", self.argument)
         unless = f"{given} == null or " if self.optional else ""
         message = f"Neither the user nor a tool named {{{given}}}."
-        rules: dict[str, dict[str, Any]] = {self.named: {"require": f"{unless}mentioned({given})", "message": message}}
+        require = f"{unless}mentioned({given}) or system_said({given})"
+        rules: dict[str, dict[str, Any]] = {self.named: {"require": require, "message": message}}
         if self.records:
             require = unless + " or ".join(f"known({record}({given}))" for record in self.records)
             rules[self.looked_up] = {"require": require, "message": f"Look up {{{given}}} first.", "shadow": True}

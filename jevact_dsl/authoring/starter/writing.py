@@ -44,8 +44,8 @@ _COMMENTS = {
 # After a write in `from` that does not return it, a record must be looked up again; remove any that cannot change it.
 """,
     "writes": """\
-# Every call of these is checked against its schema, and then by its rules. The first rules stop made-up ids; remove
-# one if its id comes from your system prompt. A rule with `shadow: true` only logs. Add your own beside them:
+# Every call of these is checked against its schema, and then by its rules. The first rules stop made-up ids.
+# A rule with `shadow: true` only logs. Add your own beside them:
 #
 #     rules:
 #       small_enough:

@@ -7,7 +7,7 @@ from decimal import Decimal
 from functools import cache, partial
 from itertools import accumulate
 
-from jevact_dsl.conversation import Role, Turn
+from jevact_dsl.conversation import FEEDBACK_HEADER, Role, Turn
 from jevact_dsl.language.functions.signature import Function, Overload
 from jevact_dsl.language.history.absence import found_nothing
 from jevact_dsl.language.history.cuts import missing_history
@@ -89,6 +89,9 @@ class WordFunction:
 
     def _search(self, outcomes: CallOutcomes, situation: Situation) -> Search:
         def counts(turn: Turn) -> bool:
+            # A model wrote a summary, and feedback repeats what it blocks.
+            if turn.role == "system" and (turn.cut or FEEDBACK_HEADER in turn.text):
+                return False
             if turn.role not in self.roles or turn.result is None:
                 return turn.role in self.roles
             # An error or an empty search often repeats the very value that the agent made up.
@@ -119,3 +122,5 @@ WORD_FUNCTIONS = [
     WordFunction("user_said", "the same, in a user's message only", ("user",)),
     WordFunction("agent_said", "the same, in the agent's text before the proposal", ("agent",)),
 ]
+SYSTEM_SAID = WordFunction("system_said", "the same, in a system or developer message", ("system",))
+"""Its name is not reserved, since a policy may already have a define or a record of that name."""

@@ -7,6 +7,7 @@ from jevact_dsl.language.history import HISTORY_FUNCTIONS
 from jevact_dsl.language.history.outcomes import CallOutcomes, Convention, outcome_scope
 from jevact_dsl.language.history.pages import Pages
 from jevact_dsl.language.history.records import Records, build_records
+from jevact_dsl.language.history.words import SYSTEM_SAID
 from jevact_dsl.language.policy.checklists import build_handoff, check_handoff_names
 from jevact_dsl.language.policy.generic import UNREQUESTED_ACTION, with_unrequested_action
 from jevact_dsl.language.policy.model import Handoff, RuleSet
@@ -91,6 +92,8 @@ class PolicyBuilder:
             inputs.elsewhere["context"] = "the policy declares no `context`", "add `context: {field: shape}` at the top"
         scope = NameScope(inputs)
         scope.calls |= {name: partial(function.invoke, self.outcomes) for name, function in HISTORY_FUNCTIONS.items()}
+        if not inputs.call(SYSTEM_SAID.name):
+            scope.calls[SYSTEM_SAID.name] = partial(SYSTEM_SAID.invoke, self.outcomes)
         for name, spec in self._spec.records.items():
             records = build_records(name, spec, TypeChecker(self._session, inputs), self.outcomes, self.kinds.reads)
             if self._names.claim(name, "kind of record", ("records", name)):
