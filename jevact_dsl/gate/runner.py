@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from jevact_dsl.errors import InputError, JevactError, JudgeError, StoreError
 from jevact_dsl.gate.arms import Arm
 from jevact_dsl.gate.deciding import Deciding
 from jevact_dsl.gate.decision import Attempt, Decision, Hold
+from jevact_dsl.gate.judging.choosing import require_answers, require_opinions
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
 from jevact_dsl.gate.judging.prefetch import Prefetcher
 from jevact_dsl.gate.judging.requests import Consultant, JudgeRequest, JudgeRequests
@@ -64,6 +65,7 @@ class Runner:
 
     def __post_init__(self) -> None:
         self._context = ContextReader(self.policy)
+        self._accepted_limits = self._limits()
         self._judge = self._consultant(self.judge)
         self._reviewer = self._judge if self.reviewer is self.judge else self._consultant(self.reviewer)
         scopes = self.policy.scopes
@@ -82,14 +84,29 @@ class Runner:
     def cutoffs(self) -> Cutoffs:
         return Cutoffs(self.tuning, self.policy.spec.threshold, self.judge.thresholds)
 
+    def _limits(self) -> list[object]:
+        return [(j.scopes, j.thresholds, j.context_tokens, j.one_request) for j in (self.judge, self.reviewer)]
+
+    def _attempts(self) -> Iterator[None]:
+        """Once, and again if a judge has changed meanwhile, as one does whose server was down when it was made."""
+        for _ in range(2):
+            if (limits := self._limits()) != self._accepted_limits:
+                require_answers(self.policy, self.judge, self.cutoffs)
+                require_opinions(self.policy, self.reviewer)
+                self._accepted_limits = limits
+            yield
+            if self._limits() == limits:
+                return
+
     def decide(self, given: Sequence[Any] | Conversation, options: CheckOptions) -> Checked:
         with check_span(options.traceparent) as span:
             started = time.perf_counter()
             conversation = self._read(given)
             recalled = self._recall(conversation, options)
-            deciding = self._begin(conversation, recalled, options, started)
-            while requests := deciding.next_requests():
-                deciding.receive(self._ask_all(requests))
+            for _ in self._attempts():
+                deciding = self._begin(conversation, recalled, options, started)
+                while requests := deciding.next_requests():
+                    deciding.receive(self._ask_all(requests))
             checked = self._settle(deciding, recalled, span)
             describe(span, checked.decision, self.policy, self.judge.name)
         return checked
@@ -102,11 +119,13 @@ class Runner:
             conversation, recalled = self._read(given), None
             if self.store and options.conversation_id:
                 recalled = await asyncio.to_thread(self._recall, conversation, options)
-            deciding = self._begin(conversation, recalled, options, started)
-            # Fitting a state to the context counts its tokens, which would hold up the event loop.
-            is_quick = self.judge.context_tokens is None and self.reviewer.context_tokens is None
-            while requests := deciding.next_requests() if is_quick else await asyncio.to_thread(deciding.next_requests):
-                deciding.receive(await asyncio.gather(*map(_aask, requests)))
+            for _ in self._attempts():
+                deciding = self._begin(conversation, recalled, options, started)
+                # Fitting a state to the context counts its tokens, which would hold up the event loop.
+                is_quick = self.judge.context_tokens is None and self.reviewer.context_tokens is None
+                prepare = deciding.next_requests
+                while requests := prepare() if is_quick else await asyncio.to_thread(prepare):
+                    deciding.receive(await asyncio.gather(*map(_aask, requests)))
             if self.store and (recalled or deciding.results.calls or deciding.results.needs_the_store):
                 checked = await asyncio.to_thread(self._settle, deciding, recalled, span)
             else:

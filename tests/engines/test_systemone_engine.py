@@ -6,12 +6,14 @@ from contextlib import closing
 
 import pytest
 
+from jevact_dsl import Gate
 from jevact_dsl.judge import EngineError, JudgeError, Option, Question, Usage
 from jevact_dsl.judge.conformance import check_judge
 from jevact_dsl.judge.systemone import models_body, read_request
 from jevact_engines import systemone
 from tests.engines.hash_judge import AGREED, EXCHANGE, MOOD, QUESTIONS, HashJudge
 from tests.engines.mock_server import Overlap
+from tests.support.shop import policy_of, refund
 
 YES = {"type": "noul", "noul": 0.75}
 CALM = {"type": "choice", "probabilities": {"other": 0.1, "calm": 0.7, "angry": 0.2}}
@@ -127,6 +129,33 @@ def test_a_server_that_comes_up_late_never_judges_under_the_wrong_thresholds(ser
         remote.answer(EXCHANGE, QUESTIONS)
     assert remote.thresholds == local.thresholds
     assert remote.answer(EXCHANGE, QUESTIONS).notes == ("read quickly",)
+
+
+ASKED_FOR_A_REFUND = [{"role": "user", "content": "Refund A-100."}, refund()]
+
+
+def asking(sees):
+    return policy_of(f"writes: {{refund: {{questions: {{agreed: {{ask: Agreed, bad_if: no, sees: {sees}}}}}}}}}", "")
+
+
+@pytest.mark.parametrize("models", [models_body(HashJudge()), ollama("kev:latest")], ids=["jevact", "ollama"])
+@pytest.mark.parametrize("check", [Gate.check, lambda *given: asyncio.run(Gate.acheck(*given))], ids=["sync", "async"])
+def test_the_first_check_after_a_server_comes_up_is_as_any_other(serve, models, check):
+    server = serve(served_by(HashJudge()), models=(503, {}))
+    with Gate(asking("last_exchange"), f"systemone:{server.url}") as gate:
+        server.models = models
+        first, second = check(gate, ASKED_FOR_A_REFUND), check(gate, ASKED_FOR_A_REFUND)
+    assert first.judge_error is None and first.answers
+    assert (first.verdict, first.answers) == (second.verdict, second.answers)
+
+
+def test_a_late_server_that_cannot_answer_the_policy_lets_no_write_pass(serve):
+    server = serve(served_by(HashJudge()), models=(503, {}))
+    with Gate(asking("all"), f"systemone:{server.url}") as gate:
+        server.models = models_body(HashJudge())
+        for _ in range(2):
+            with pytest.raises(EngineError, match=r"cannot answer.*agreed"):
+                gate.check(ASKED_FOR_A_REFUND)
 
 
 @pytest.mark.parametrize(
