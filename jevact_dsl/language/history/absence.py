@@ -9,6 +9,7 @@ from jevact_dsl.conversation import ToolCall
 from jevact_dsl.language.history import wordings
 from jevact_dsl.language.history.failures import start_of
 from jevact_dsl.language.history.queries import is_page_position, is_page_size, leaves
+from jevact_dsl.language.policy.tool_names import singular
 from jevact_dsl.language.runtime.envelopes import holds_null, is_status, plain_key
 
 LONGEST_NOT_FOUND = 200
@@ -97,13 +98,13 @@ def _missing_things(text: str) -> Iterator[list[str]]:
             phrase = list(takewhile(lambda word: word not in _LINKING, found[found.lastindex or 0].split()))
             # Of "no open tickets" the noun counts. Of "no session records" both words do.
             nouns = [word for word in phrase if word not in _FILLER and not word[0].isdigit()]
-            yield [*nouns[-1:], *(word for word in nouns if _singular(word) in _MACHINERY)] or ["error"]
+            yield [*nouns[-1:], *(word for word in nouns if singular(word) in _MACHINERY)] or ["error"]
         is_a_label = clause.startswith("error ") or clause.endswith((" error", " exception"))
         before = "error" if is_a_label else clause or before
 
 
 def _is_the_record(subject: list[str], names: set[str]) -> bool:
-    others = {_singular(word) for word in subject if word not in _FILLER and word.isalpha()} - names
+    others = {singular(word) for word in subject if word not in _FILLER and word.isalpha()} - names
     if not others.isdisjoint(_MACHINERY):
         return False
     # A tool may have its own word for the record, as in "Customer 12 not found" from `get_user(id=12)`.
@@ -116,12 +117,4 @@ def _words(text: str) -> list[str]:
 
 
 def _nouns(name: str) -> set[str]:
-    return set(map(_singular, _words(name)))
-
-
-def _singular(word: str) -> str:
-    if word.endswith("ies"):
-        return word.removesuffix("ies") + "y"
-    if word.endswith(("ches", "sses", "xes")):
-        return word.removesuffix("es")
-    return word.removesuffix("s")
+    return set(map(singular, _words(name)))
