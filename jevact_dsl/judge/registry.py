@@ -125,9 +125,14 @@ def _judge_of(
     written: str, engine: Engine, target: str, settings: dict[str, Any], timeout: float, defer: bool
 ) -> Judge:
     start = partial(_start, written, engine, target, settings, timeout)
-    if defer and engine.scopes and engine.thresholds:
+    if not (engine.scopes and engine.thresholds):
+        return start()
+    if defer:
         return Deferred(written, engine.scopes, engine.thresholds, start)
-    return start()
+    # This caller will ask many questions, and would sooner wait now than at one of them.
+    judge = start()
+    judge.warm()
+    return judge
 
 
 def _start(written: str, engine: Engine, target: str, settings: dict[str, Any], timeout: float) -> Judge:

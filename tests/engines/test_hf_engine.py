@@ -106,7 +106,10 @@ def test_a_t5_in_several_files_answers_as_transformers_does(tokenizer, tmp_path,
     *opening, first, _ = tokenizer("(A)", add_special_tokens=False)["input_ids"]
     logits = network.float()(torch.tensor([prompt]), decoder_input_ids=torch.tensor([[0, *opening]])).logits[0, -1]
     expected = logits[[first, tokenizer.convert_tokens_to_ids("B")]].softmax(0).tolist()
-    assert loading.load_model(str(tmp_path), "cpu", "float32").choose(prompt, "AB") == pytest.approx(expected, abs=1e-5)
+    model = loading.load_model(str(tmp_path), "cpu", "float32")
+    for _ in range(3):
+        assert model.choose(prompt, "AB") == pytest.approx(expected, abs=1e-5)
+        model.pack()
 
 
 def test_another_dtype_gives_much_the_same_answer(judge):

@@ -49,6 +49,8 @@ class InstructionJudge(Judge):
         return Reply(answers, work.usage, tuple(sorted(work.notes)))
 
     def warm(self) -> None:
+        with self._lock:
+            self._model.pack()
         self.answer(State((Part("User", "Yes, please."),), scope="last_exchange"), {"trial": Question("Is it agreed?")})
 
     def _decide(self, state: State, question: Question, work: _Work) -> tuple[float, ...]:

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from logging import ERROR
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -41,7 +41,9 @@ def load_model(name: str, device_name: str, dtype_name: str) -> Model:
         _require_memory(name, source.size(weights) * dtype.itemsize / stored.itemsize, device)
         source.fetch(weights)
         tokenizer = AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False)
-        return Model(_network(source, weights, config, dtype, device), tokenizer)
+        network = _network(source, config, dtype, device)
+    can_pack = onednn.applies(device, dtype) and t5.applies(network)
+    return Model(network, tokenizer, partial(_pack, network, source, weights if can_pack else []))
 
 
 def _weight_files(source: Source) -> list[str]:
@@ -60,7 +62,7 @@ def _require_memory(name: str, weight_bytes: float, device: torch.device) -> Non
         )
 
 
-def _network(source: Source, weights: list[str], config: Any, dtype: torch.dtype, device: torch.device) -> Any:
+def _network(source: Source, config: Any, dtype: torch.dtype, device: torch.device) -> Any:
     if getattr(config, "dense_act_fn", None) == "gelu_new":
         # The same function, in one kernel instead of eight.
         config.dense_act_fn = "gelu_pytorch_tanh"
@@ -71,26 +73,27 @@ def _network(source: Source, weights: list[str], config: Any, dtype: torch.dtype
     if report["missing_keys"]:
         raise EngineError(f"{source.name} is not a whole language model: it lacks {min(report['missing_keys'])}")
     if onednn.applies(device, dtype):
-        if t5.applies(network):
-            for file in weights:
-                _pack(network, t5.packable_weights(network), source.file(file))
         for module in network.modules():
             if type(module) is torch.nn.Linear:
                 module.__class__ = _OneDnnLinear
     return network.to(device).eval()
 
 
-def _pack(network: Any, names: set[str], file: Path) -> None:
+def _pack(network: Any, source: Source, files: list[str]) -> None:
     """Each weight is mapped on its own. Read through the network's mapping, all would stay in memory twice."""
-    with safe_open(file, "pt") as shard:
-        stored = shard.offset_keys()
-    for name in filter(names.__contains__, stored):
-        with safe_open(file, "pt") as shard:
-            network.set_submodule(name.removesuffix(".weight"), onednn.PackedLinear(shard.get_tensor(name).float()))
+    unpacked = t5.packable_weights(network)
+    with explained(f"cannot load {source.name}"):
+        for file in map(source.file, files):
+            with safe_open(file, "pt") as shard:
+                names = [name for name in shard.offset_keys() if name in unpacked]
+            for name in names:
+                with safe_open(file, "pt") as shard:
+                    packed = onednn.PackedLinear(shard.get_tensor(name).float())
+                network.set_submodule(name.removesuffix(".weight"), packed)
 
 
 class _OneDnnLinear(torch.nn.Linear):
-    """oneDNN on weights that stay as they are mapped, for a model whose code may use them in other ways too."""
+    """oneDNN on the weights as they are mapped."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         return onednn.linear(input, self.weight, self.bias)

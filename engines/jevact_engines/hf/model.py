@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os.path import commonprefix
 from typing import Any
 
@@ -21,8 +21,10 @@ _TEMPLATE_TOKENS = 64
 class Model:
     """A transformers model with its tokenizer. It is not safe under threads."""
 
-    def __init__(self, network: Any, tokenizer: Any) -> None:
+    def __init__(self, network: Any, tokenizer: Any, pack: Callable[[], None]) -> None:
         self._network = network
+        self.pack = pack
+        """Lays the weights out for faster products, where that can be done. It takes as long as several questions."""
         self._tokenizer = tokenizer
         self._seq2seq: bool = network.config.is_encoder_decoder
         positions = getattr(network.config.get_text_config(), "max_position_embeddings", None) or _LONGEST_PROMPT
