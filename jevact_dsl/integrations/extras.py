@@ -23,7 +23,7 @@ class Requirement(NamedTuple):
 # By extra, as in pyproject.toml. A framework ignores a hook that it does not know, so imports alone prove nothing.
 REQUIREMENTS = {
     "anthropic": Requirement("anthropic", "2.18", "3"),
-    "langchain": Requirement("langchain", "1.2.9", "2"),
+    "langchain": Requirement("langchain", "1.7", "2"),
     "openai": Requirement("openai", "3.20", "4"),
     "openai-agents": Requirement("openai-agents", "0.25", "0.31"),
     "pydantic-ai": Requirement("pydantic-ai-slim", "2.80", "3"),
