@@ -11,7 +11,6 @@ from openai.types.chat import ChatCompletionMessage
 
 from jevact_dsl.conversation import ConversationCache, read_conversation
 from jevact_dsl.errors import InputError
-from jevact_dsl.language.search import index
 from jevact_dsl.testing import call, ran
 from tests.conversation import builders as b
 from tests.conversation.builders import agent, calling, chat_call, tool, tool_use, user
@@ -151,10 +150,12 @@ def test_memory_stays_near_the_size_whatever_the_policy_keeps(monkeypatch, kind,
     tracemalloc.start()
     for who in range(1, 30):
         converse(who)
-    # This has a fixed size of its own, of some 2 MB.
-    index._terms_of_a_short_text.cache_clear()
     gc.collect()
     held, _ = tracemalloc.get_traced_memory()
+    # What outlasts the gate is the process's caches of short texts, which have fixed sizes of their own.
+    gate = None
+    gc.collect()
+    held -= tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert 0.3 * size < held < 1.15 * size
 
