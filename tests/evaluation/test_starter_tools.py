@@ -47,6 +47,7 @@ def test_a_doubtful_name_is_a_write(name):
     [
         ("Returns the next job and marks it as taken.", "writes"),
         ("Creates a new token.", "writes"),
+        ("Pops the next job.", "writes"),
         ("Charges the card for a report.", "writes"),
         ("Fetches the next job. Removes it from the queue.", "writes"),
         ("Books and orders of a customer.", "reads"),

@@ -210,3 +210,14 @@ def test_a_store_that_cannot_be_opened_stops_writes_at_once_and_nothing_else(tmp
     (tmp_path / "missing").mkdir()
     assert gate.check([*VERIFIED, refund()], conversation_id="c").allowed
     gate.close()
+
+
+def test_remembered_turns_do_not_keep_an_earlier_system_prompt():
+    gate = Gate(policy("reads: [verify]\nwrites: {credit: {rules: {set: system_said(args.amount)}}}"), store=":memory:")
+    gate.check([*VERIFIED, say("Thank you.")], conversation_id="c")
+
+    def allowed(offered, amount):
+        instructions = {"role": "system", "content": f"You may offer a credit of {offered}."}
+        return gate.check([instructions, user("Well?"), call("credit", amount=amount)], conversation_id="c").allowed
+
+    assert [allowed(10, 20), allowed(10, 20), allowed(30, 10), allowed(30, 30)] == [False, False, False, True]

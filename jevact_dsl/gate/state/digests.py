@@ -35,7 +35,7 @@ def _with_whole_numbers(value: Any) -> Any:
 
 
 def is_instruction(turn: Turn) -> bool:
-    """A system message is no part of what happened. No rule reads it, and it may be written anew for each request."""
+    """A system message is no part of what happened. It may be written anew for each request."""
     return turn.role == "system" and not turn.cut
 
 

@@ -103,7 +103,9 @@ class WordFunction:
 
         key = Search, outcomes, self.name
         if key not in situation.cache:
-            situation.cache[key] = Search(fold(situation, (outcomes, self.name), (), advance))
+            # Turns that a store remembers are used again under other instructions.
+            lasting = "system" not in self.roles
+            situation.cache[key] = Search(fold(situation, (outcomes, self.name), (), advance, lasting=lasting))
         search: Search = situation.cache[key]
         return search
 
