@@ -6,6 +6,7 @@ import json
 import pytest
 
 from jevact_dsl import Gate
+from jevact_dsl.gate.state.rows import read_rows
 from jevact_dsl.store import Store
 from jevact_dsl.testing import ScriptedAgent, ScriptedJudge, call, ran, say, together, user
 from tests.fuzz.memory import APPLICATIONS, fuzz
@@ -129,6 +130,14 @@ def test_a_window_that_looks_like_the_whole_history_still_counts_each_call(words
     chat, same = Chat(), refund()
     window = [*VERIFIED, *ran(same, "done"), *words]
     assert [chat.check(*history, same) for history in (VERIFIED, window, window)] == [[], [], ["twice"]]
+
+
+@pytest.mark.parametrize("start", [0, 3])
+def test_a_repeated_reply_that_was_not_sent_gets_no_answer_from_the_user(start):
+    chat, history = Chat(), [*VERIFIED, say("Shall I?"), user("Yes.")]
+    chat.check(*history, say("Shall I?"))
+    chat.check(*history[start:], refund())
+    assert [turn.text for turn in read_rows(chat.store.turns("c")[1])].count("Yes.") == 1
 
 
 def test_calls_with_no_ids_are_not_taken_for_some_of_an_earlier_message(chat):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any
 
 from jevact_dsl.conversation import ToolCall, ToolResult, Turn
@@ -62,6 +62,8 @@ class Alignment:
         if position is None or self.last_begins_at is not None:
             return
         is_in_place = dict(self.pairs).get(position) == position and not was_replay
+        if key[0] != "calls" and (is_in_place or given[position:] == self._keys[position - len(given) - 1 : -1]):
+            return  # A reply may be checked twice or never sent, and the user must not seem to have answered it.
         has_old_calls_after = any(other[0] == "calls" and other in self._known for other in given[position + 1 :])
         if not (has_old_calls_after and (is_in_place or _key(proposal) == key or key[0] != "calls")):
             self.pairs = [*self._pairs(given[:position], self._keys[:-1]), (position, last)]
@@ -149,9 +151,8 @@ class Alignment:
 
 
 def ends_like(given: Sequence[Turn], proposal: Turn) -> bool:
-    """Whether the proposal repeats a history's latest calls, ids and all, or the words of its latest reply."""
-    alike = (turn for turn in reversed(given) if turn.role == "agent" and bool(turn.calls) == bool(proposal.calls))
-    return any(_key(turn) == _key(proposal) for turn in islice(alike, 1))
+    """Whether the proposal repeats a history's latest calls, ids and all."""
+    return next((_key(turn) == _key(proposal) for turn in reversed(given) if turn.calls), False)
 
 
 def _answers(turn: Turn, id: str) -> bool:
