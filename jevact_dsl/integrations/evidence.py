@@ -8,6 +8,7 @@ from typing import Any
 
 from jevact_dsl.conversation.formats import message_pieces
 from jevact_dsl.conversation.formats.base import AgentText, Call
+from jevact_dsl.language import may_have_run
 from jevact_dsl.providers import chat
 
 HISTORY_CUT = {"type": "compaction"}
@@ -49,8 +50,10 @@ class Execution:
     def succeeded(self) -> None:
         self.outcome = CallOutcome.SUCCEEDED
 
-    def failed(self, error: BaseException | None = None) -> None:
-        self.outcome = CallOutcome.UNKNOWN if any(map(_got_no_answer, _causes(error))) else CallOutcome.FAILED
+    def failed(self, error: BaseException | str | None = None) -> None:
+        """`error` is what the tool raised, or the words of a result that it marked as an error."""
+        is_open = may_have_run(error) if isinstance(error, str) else any(map(_got_no_answer, _causes(error)))
+        self.outcome = CallOutcome.UNKNOWN if is_open else CallOutcome.FAILED
 
 
 class ToolRun(Execution):
@@ -136,6 +139,8 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _got_no_answer(error: BaseException) -> bool:
+    if may_have_run(str(error)):
+        return True
     names = [kind.__name__ for kind in type(error).__mro__]
     if "MCPError" in names:
         return getattr(error, "code", None) in (_MCP_CONNECTION_CLOSED, _MCP_REQUEST_TIMEOUT)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from jevact_dsl.language.functions import FUNCTIONS, OPERATORS
     from jevact_dsl.language.history import HISTORY_FUNCTIONS
     from jevact_dsl.language.history.calls import unsure_about
+    from jevact_dsl.language.history.failures import may_have_run
     from jevact_dsl.language.history.outcomes import is_error
     from jevact_dsl.language.history.queries import is_page_position, is_page_size
     from jevact_dsl.language.history.words import Words, tokens_of
@@ -87,6 +88,7 @@ _EXPORTS = {
     "functions": "FUNCTIONS OPERATORS",
     "history": "HISTORY_FUNCTIONS",
     "history.calls": "unsure_about",
+    "history.failures": "may_have_run",
     "history.outcomes": "is_error",
     "history.queries": "is_page_position is_page_size",
     "history.words": "Words tokens_of",

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from langchain.agents import middleware as m
 from langchain_core.caches import InMemoryCache
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.tools import InjectedToolArg, tool
+from langchain_core.tools import InjectedToolArg, ToolException, tool
 from langgraph.types import Command, interrupt
 
 from jevact_dsl.errors import InputError
@@ -344,6 +344,14 @@ def test_a_retry_counts_again_only_if_the_first_run_may_have_had_its_effect(plac
     except error:
         drive(agent, None)
     assert (desk.ran, desk.left()) == ([100, 100], left)
+
+
+def test_an_error_result_that_tells_of_a_time_out_stays_counted_without_a_thread(desk):
+    fails_once(desk, ToolException("The bank timed out."))
+    desk.tools[-1].handle_tool_error = True
+    desk.play([refund(100)], "Sorry.")
+    desk.agent(checkpointer=None).invoke(ASKED)
+    assert (desk.ran, desk.left()) == ([100], 400)
 
 
 @pytest.mark.parametrize(("error", "left"), [(ValueError, 500), (TimeoutError, 400)])

@@ -443,7 +443,7 @@ def test_a_hosted_tool_that_has_rules_is_refused(tmp_path):
         start(desk, agent_for(desk, tools=[agents.WebSearchTool()]))
 
 
-@pytest.mark.parametrize(("error", "counted"), [(ValueError, 0), (TimeoutError, 50)])
+@pytest.mark.parametrize(("error", "counted"), [(ValueError, 0), (TimeoutError, 50), (OSError("HTTP 504"), 50)])
 def test_a_call_that_failed_gives_its_amount_back_without_a_session(error, counted, desk):
     def refund(amount: int) -> str:
         raise error

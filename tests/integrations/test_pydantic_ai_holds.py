@@ -614,6 +614,14 @@ def test_a_call_whose_failure_ends_the_run_gives_its_amount_back(error, counted,
     assert desk.has_counted(counted)
 
 
+def test_a_call_whose_error_tells_of_a_time_out_stays_counted(desk):
+    def refund(amount: int) -> str:
+        raise ModelRetry("The bank timed out.")
+
+    start(agent_for(desk, refund_of(100), refund=refund))
+    assert desk.has_counted(100)
+
+
 def test_a_call_counts_although_its_wrapper_then_fails(desk):
     async def send(call, arguments):
         await call("refund", arguments)

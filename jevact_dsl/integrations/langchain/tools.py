@@ -39,7 +39,7 @@ class _ToolWatcher(BaseCallbackHandler):
         if run_id not in self._executions:
             return
         if isinstance(output, ToolMessage) and output.status == "error":
-            self._executions[run_id].failed()
+            self._executions[run_id].failed(str(output.text))
         else:
             self._executions[run_id].succeeded()
 

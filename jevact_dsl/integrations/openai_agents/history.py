@@ -53,7 +53,7 @@ class ToolCall(Execution):
         self.reported_failure = False
         super().started()
 
-    def failed(self, error: BaseException | None = None) -> None:
+    def failed(self, error: BaseException | str | None = None) -> None:
         self.reported_failure = True
         super().failed(error)
 

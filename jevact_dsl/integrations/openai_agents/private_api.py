@@ -348,7 +348,7 @@ async def _after_mcp_call(**keywords: Any) -> Any:
     if call := _current_call(keywords["context"]):
         result = keywords["result"].model_dump(by_alias=True, include={"is_error", "structured_content"})
         if result["isError"]:
-            call.failed()
+            call.failed(str(keywords["result"].content))
         else:
             call.mcp_content = result["structuredContent"]
     return await _sdk_after_mcp_call(**keywords)

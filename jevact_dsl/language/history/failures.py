@@ -60,8 +60,13 @@ def framework_ending(data: Any) -> Ending | None:
 
 
 def failure_of(data: Any) -> Ending:
-    """For a result that is known to be an error. After a time-out the work may have gone on."""
-    return Ending.UNSURE if wordings.MAY_HAVE_RUN.search(start_of(data)) else Ending.FAILED
+    """For a result that is known to be an error."""
+    return Ending.UNSURE if may_have_run(data) else Ending.FAILED
+
+
+def may_have_run(error: Any) -> bool:
+    """Whether an error's words leave it open that the work was done, as those of a time-out do."""
+    return wordings.MAY_HAVE_RUN.search(start_of(error)) is not None
 
 
 def guess_ending(data: Any, *, is_read: bool = False, sent: Collection[Any] = ()) -> Ending:
