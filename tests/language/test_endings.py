@@ -262,6 +262,8 @@ def test_a_tool_that_answered_no_meets_no_prerequisite(tool, is_read, result):
         ("is_blocked", True, False),
         ("get_refund", True, {"refunded": False}),
         ("set_lock", False, {"locked": False}),
+        ("send_otp", False, {"sent": True, "verified": False}),
+        ("revoke_access", False, {"user": "ada", "allowed": False}),
     ],
 )
 def test_a_false_that_is_data_is_no_refusal(tool, is_read, result):

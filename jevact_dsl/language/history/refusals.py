@@ -9,10 +9,10 @@ from jevact_dsl.language.runtime.envelopes import by_plain_key, is_bare, payload
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # A tool with one of these in its name tests a claim, so a rule that requires its call means that the test passed.
-_TESTS = {
-    *("verify", "authenticate", "authorize", "authorise", "validate", "confirm", "login"),
-    *("pin", "password", "passcode", "otp", "identity", "credentials", "access", "permission"),
-}
+_TESTS = {"verify", "authenticate", "authorize", "authorise", "validate", "confirm", "login"}
+# So does one with one of these, unless it has another job, as `send_otp` and `revoke_access` have.
+_TESTED = {"pin", "password", "passcode", "otp", "identity", "credentials", "access", "permission"}
+_OTHER_JOBS = {"send", "resend", "generate", "revoke", "remove", "delete", "disable"}
 _PROOFS = {"verified", "authenticated", "authorized", "authorised"}
 _PASSES = {
     *_PROOFS,
@@ -26,7 +26,7 @@ _IRREGULAR = {"send": "sent", "pay": "paid", "buy": "bought", "sell": "sold"}
 def answers_no(tool: str, data: Any, *, is_read: bool) -> bool:
     """A false in a record, such as a user's `verified`, is no answer. Nor is that of a read such as `is_blocked`."""
     words = [word.lower() for word in _WORD.findall(tool)]
-    is_a_test = not _TESTS.isdisjoint(words)
+    is_a_test = not _TESTS.isdisjoint(words) or (not _TESTED.isdisjoint(words) and _OTHER_JOBS.isdisjoint(words))
     if (payload := payload_of(data)) is not None:
         data = payload
     if not isinstance(data, dict):
