@@ -42,8 +42,9 @@ def load_model(name: str, device_name: str, dtype_name: str) -> Model:
         source.fetch(weights)
         tokenizer = AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False)
         network = _network(source, config, dtype, device)
-    can_pack = onednn.applies(device, dtype) and t5.applies(network)
-    return Model(network, tokenizer, partial(_pack, network, source, weights if can_pack else []))
+    if onednn.applies(device, dtype) and t5.applies(network):
+        return Model(network, tokenizer, partial(_pack, network, source, weights))
+    return Model(network, tokenizer)
 
 
 def _weight_files(source: Source) -> list[str]:

@@ -21,7 +21,7 @@ _TEMPLATE_TOKENS = 64
 class Model:
     """A transformers model with its tokenizer. It is not safe under threads."""
 
-    def __init__(self, network: Any, tokenizer: Any, pack: Callable[[], None]) -> None:
+    def __init__(self, network: Any, tokenizer: Any, pack: Callable[[], None] = lambda: None) -> None:
         self._network = network
         self.pack = pack
         """Lays the weights out for faster products, where that can be done. It takes as long as several questions."""
