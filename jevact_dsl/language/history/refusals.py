@@ -5,14 +5,17 @@ from typing import Any
 
 from jevact_dsl.language.history import wordings
 from jevact_dsl.language.history.failures import start_of
-from jevact_dsl.language.runtime.envelopes import by_plain_key, is_bare, payload_of
+from jevact_dsl.language.runtime.envelopes import by_plain_key, is_bare, payload_of, plain_key
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # A tool with one of these in its name tests a claim, so a rule that requires its call means that the test passed.
 _TESTS = {"verify", "authenticate", "authorize", "authorise", "validate", "confirm", "login"}
 # So does one with one of these, unless it has another job, as `send_otp` and `revoke_access` have.
 _TESTED = {"pin", "password", "passcode", "otp", "identity", "credentials", "access", "permission"}
-_OTHER_JOBS = {"send", "resend", "generate", "revoke", "remove", "delete", "disable"}
+_OTHER_JOBS = {
+    *("get", "list", "create", "add", "register", "generate", "send", "resend"),
+    *("set", "reset", "update", "change", "revoke", "remove", "delete", "disable"),
+}
 _PROOFS = {"verified", "authenticated", "authorized", "authorised"}
 _PASSES = {
     *_PROOFS,
@@ -26,22 +29,26 @@ _IRREGULAR = {"send": "sent", "pay": "paid", "buy": "bought", "sell": "sold"}
 def answers_no(tool: str, data: Any, *, is_read: bool) -> bool:
     """A false in a record, such as a user's `verified`, is no answer. Nor is that of a read such as `is_blocked`."""
     words = [word.lower() for word in _WORD.findall(tool)]
-    is_a_test = not _TESTS.isdisjoint(words) or (not _TESTED.isdisjoint(words) and _OTHER_JOBS.isdisjoint(words))
+    may_be_a_test = _OTHER_JOBS.isdisjoint(words)
+    is_a_test = not _TESTS.isdisjoint(words) or (may_be_a_test and not _TESTED.isdisjoint(words))
     if (payload := payload_of(data)) is not None:
         data = payload
     if not isinstance(data, dict):
         return _fails_a_test(data) if is_a_test else data is False and not is_read
     fields = by_plain_key(data)
-    denied = {name.removeprefix("is") for name, value in fields.items() if _is_no(value)}
+    denied = {name.removeprefix("is") for name, value in fields.items() if _is_no(name, value)}
     if is_a_test and (denied & _PASSES or any(_fails_a_test(fields.get(name)) for name in _VERDICTS)):
         return True
-    if denied & _PROOFS and is_bare({key: value for key, value in data.items() if not _is_no(value)}):
+    if may_be_a_test and denied & _PROOFS and is_bare({k: v for k, v in data.items() if not _is_no(plain_key(k), v)}):
         return True
     return bool(words) and not is_read and not denied.isdisjoint(_past_forms(words[0]))
 
 
-def _is_no(value: Any) -> bool:
-    return value.lower() in ("no", "false") if isinstance(value, str) else value in (False, 0)
+def _is_no(name: str, value: Any) -> bool:
+    """Most zeros are counts, as in `{"deleted": 0}`."""
+    if isinstance(value, str):
+        return value.lower() in ("no", "false")
+    return value is False or (value == 0 and name.removeprefix("is") in (*_PROOFS, "valid"))
 
 
 def _fails_a_test(answer: Any) -> bool:
