@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from jevact_dsl.language.history.outcomes import is_error
     from jevact_dsl.language.history.queries import is_page_position, is_page_size
     from jevact_dsl.language.history.words import Words, tokens_of
+    from jevact_dsl.language.plurals import singular
     from jevact_dsl.language.policy.checklists import GIVING_UP, PROBLEM, SOLVED
     from jevact_dsl.language.policy.generic import UNREQUESTED_ACTION
     from jevact_dsl.language.policy.loading import load_policy, load_tools, parse_policy
@@ -55,7 +56,6 @@ if TYPE_CHECKING:
         Version,
         check_version,
     )
-    from jevact_dsl.language.policy.tool_names import singular
     from jevact_dsl.language.runtime.conversion import Origin, converter
     from jevact_dsl.language.runtime.display import in_words, shorten, to_json
     from jevact_dsl.language.runtime.expression import Expression, Template, Trace
@@ -93,6 +93,7 @@ _EXPORTS = {
     "history.queries": "is_page_position is_page_size",
     "history.words": "Words tokens_of",
     "policy.checklists": "GIVING_UP PROBLEM SOLVED",
+    "plurals": "singular",
     "policy.generic": "UNREQUESTED_ACTION",
     "policy.loading": "load_policy load_tools parse_policy",
     "policy.model": "REPLY Checklist ChecklistStep Handoff Policy Quota Rule RuleSet ToolSource",
@@ -100,7 +101,6 @@ _EXPORTS = {
         "OTHER_PROBLEM SECOND_OPINION VERSION HandoffSpec Names QuestionSpec RecordSpec ResultSpec RuleSpec "
         "OnFail OpinionThreshold QuotaSpec RulesSpec StepSpec Threshold Version check_version"
     ),
-    "policy.tool_names": "singular",
     "runtime.conversion": "Origin converter",
     "runtime.display": "in_words shorten to_json",
     "runtime.expression": "Expression Template Trace",

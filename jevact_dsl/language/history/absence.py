@@ -9,7 +9,7 @@ from jevact_dsl.conversation import ToolCall
 from jevact_dsl.language.history import wordings
 from jevact_dsl.language.history.failures import start_of
 from jevact_dsl.language.history.queries import is_page_position, is_page_size, leaves
-from jevact_dsl.language.policy.tool_names import singular
+from jevact_dsl.language.plurals import singular
 from jevact_dsl.language.runtime.envelopes import holds_null, is_status, plain_key
 
 LONGEST_NOT_FOUND = 200

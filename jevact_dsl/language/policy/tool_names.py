@@ -4,6 +4,7 @@ import re
 from fnmatch import fnmatchcase
 
 from jevact_dsl.conversation import Tool
+from jevact_dsl.language.plurals import singular
 
 _CASE_CHANGE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 _WORD = re.compile(r"(?:[^\W_]|[*?])+")
@@ -12,8 +13,6 @@ _TRAILER = re.compile(r"_?(v?\d+|tool)$")
 # `get_refund` is another tool than `refund`, whereas `shop_refund` may well be the same.
 _READING_VERBS = {"calculate", "check", "count", "describe", "estimate", "fetch", "find", "get", "list", "lookup"}
 _READING_VERBS |= {"preview", "quote", "read", "retrieve", "search", "show", "validate", "view"}
-# Most words that end so are singular, as `status` and `analysis` are.
-_ODD_PLURALS = {"apis", "cpus", "emojis", "gpus", "kpis", "menus", "skus", "taxis", "uris", "wikis"}
 _LONGEST_NAME = 128
 
 
@@ -70,15 +69,6 @@ def _fits(words: list[str], wanted: list[str]) -> bool:
 
 def _without_s(word: str) -> str:
     return word.removesuffix("s")
-
-
-def singular(word: str) -> str:
-    if len(word) > 4 and word.endswith("ies"):
-        return word.removesuffix("ies") + "y"
-    if word.endswith(("sses", "ches", "shes", "xes")):
-        return word.removesuffix("es")
-    is_singular = len(word) < 3 or (word.endswith(("ss", "is", "us")) and word not in _ODD_PLURALS)
-    return word if is_singular else word.removesuffix("s")
 
 
 def is_a_slip_for(written: str, name: str, *, any_s: bool = False) -> bool:
