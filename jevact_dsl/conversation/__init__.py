@@ -4,19 +4,14 @@
 `cache.py` saves doing so twice. `tools/` reads tool definitions and checks arguments against them.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
+from jevact_dsl.conversation.cache import ConversationCache
 from jevact_dsl.conversation.formats import feedback_message, reply_like, with_feedback
 from jevact_dsl.conversation.model import FEEDBACK_HEADER, Conversation, Role, ToolCall, ToolResult, Turn
+from jevact_dsl.conversation.reader import read_conversation
+from jevact_dsl.conversation.request import CheckInput, read_request
 from jevact_dsl.conversation.results import read_result
 from jevact_dsl.conversation.summaries import opens_as_summary, summary_heading
 from jevact_dsl.conversation.tools import Tool, read_tools, tool_entries
-
-if TYPE_CHECKING:
-    from jevact_dsl.conversation.cache import ConversationCache
-    from jevact_dsl.conversation.reader import read_conversation
-    from jevact_dsl.conversation.request import CheckInput, read_request
 
 __all__ = [
     "FEEDBACK_HEADER",
@@ -39,17 +34,3 @@ __all__ = [
     "tool_entries",
     "with_feedback",
 ]
-
-# Imported on first use, since loading a policy reads no conversation.
-_HOMES = {
-    "ConversationCache": "cache",
-    "read_conversation": "reader",
-    **dict.fromkeys(("CheckInput", "read_request"), "request"),
-}
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
