@@ -24,7 +24,7 @@ ROUNDS = 15
 COPIES = 10
 JEVACT = str(Path(sys.executable).with_name("jevact"))
 POLICIES = Path(__file__).parents[2] / "policies"
-# The target of 2x was set against these, when expressions were parsed with lark.
+# What jevact 0.1.0 needed, so that the ratios of all releases can be compared.
 TARGET_IMPORTS = "import pydantic, ruamel.yaml, lark, click"
 OWN_IMPORTS = "import pydantic, ruamel.yaml, click, jsonschema_rs, jiter"
 # `import pydantic` leaves most of that library for the first model to import.
