@@ -236,6 +236,8 @@ def _after(tool, *results, is_read=True, expression="called('{}')", top=""):
         ("verify_pin", True, "The caller's PIN is not valid"),
         ("check_access", True, {"allowed": False}),
         ("refund", False, {"refunded": False, "amount": 5}),
+        ("mcp__shop__refund", False, {"refunded": False}),
+        ("refund.create", False, {"refunded": False}),
         ("cancel_order", False, {"cancelled": False}),
         ("send_notice", False, {"sent": False}),
         ("notify", False, False),

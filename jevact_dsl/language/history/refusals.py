@@ -5,6 +5,7 @@ from typing import Any
 
 from jevact_dsl.language.history import wordings
 from jevact_dsl.language.history.failures import start_of
+from jevact_dsl.language.policy.tool_names import without_server
 from jevact_dsl.language.runtime.envelopes import by_plain_key, is_bare, payload_of, plain_key
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -28,7 +29,7 @@ _IRREGULAR = {"send": "sent", "pay": "paid", "buy": "bought", "sell": "sold"}
 
 def answers_no(tool: str, data: Any, *, is_read: bool) -> bool:
     """A false in a record, such as a user's `verified`, is no answer. Nor is that of a read such as `is_blocked`."""
-    words = [word.lower() for word in _WORD.findall(tool)]
+    words = _words(tool)
     may_be_a_test = _OTHER_JOBS.isdisjoint(words)
     is_a_test = not _TESTS.isdisjoint(words) or (may_be_a_test and not _TESTED.isdisjoint(words))
     if (payload := payload_of(data)) is not None:
@@ -41,7 +42,13 @@ def answers_no(tool: str, data: Any, *, is_read: bool) -> bool:
         return True
     if may_be_a_test and denied & _PROOFS and is_bare({k: v for k, v in data.items() if not _is_no(plain_key(k), v)}):
         return True
-    return bool(words) and not is_read and not denied.isdisjoint(_past_forms(words[0]))
+    # The verb comes first in `refund.create`, and after the server in `mcp__shop__refund`.
+    verbs = [*words[:1], *_words(without_server(tool))[:1]]
+    return not is_read and any(denied.intersection(_past_forms(verb)) for verb in verbs)
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
 
 
 def _is_no(name: str, value: Any) -> bool:

@@ -45,8 +45,12 @@ def resembles(tool: Tool, pattern: str, *, names_a_read: bool = False) -> bool:
     return is_alike or words in _endings(wanted)
 
 
+def without_server(name: str) -> str:
+    return _SERVER.sub("", name[-_LONGEST_NAME:])
+
+
 def _words(name: str) -> list[str]:
-    return _WORD.findall(_CASE_CHANGE.sub(" ", _SERVER.sub("", name[-_LONGEST_NAME:])).lower())
+    return _WORD.findall(_CASE_CHANGE.sub(" ", without_server(name)).lower())
 
 
 def _without_trailer(words: list[str]) -> list[str]:
