@@ -42,8 +42,10 @@ class _Reading:
     hints: "array[int]" = field(default_factory=lambda: array("q"))
     sizes: "array[int]" = field(default_factory=lambda: array("q"))
     """Running totals of the estimated bytes."""
-    estimate: int = 0
-    """The last of those."""
+
+    @property
+    def estimate(self) -> int:
+        return self.sizes[-1] if self.sizes else 0
 
 
 @dataclass(eq=False, slots=True)
@@ -188,7 +190,7 @@ def _continued(old: _Reading, same: int, messages: list[Any], hints: "_Hints") -
             snapshots.append(snapshot)
             kept_hints.append(hints[position])
             sizes.append(total)
-    return _Reading(reader.finish(), reader.marks, snapshots, kept_hints, sizes, total)
+    return _Reading(reader.finish(), reader.marks, snapshots, kept_hints, sizes)
 
 
 class _Hints(dict[int, int]):

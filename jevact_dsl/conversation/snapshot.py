@@ -96,7 +96,7 @@ class _Copier:
         for piece in pieces:
             if isinstance(piece, (Call, Result, SavedTurn)):
                 payload = piece.payload if piece.source is None else piece.source
-                if type(payload) is not str and not _compares_exactly(payload):
+                if not _compares_exactly(payload):
                     self.exact.add(id(payload))
 
     def copy(self, value: Any, depth: int) -> Any:

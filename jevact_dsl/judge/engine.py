@@ -27,7 +27,8 @@ class Engine:
     scopes: frozenset[Scope] | None = None
     thresholds: Thresholds | None = None
     """With both of these, `jevact check` calls `load` only when it has a question. They must be those of every judge
-    that `load` returns, and its `name`, `context_tokens`, `one_request` and `reviewer` must be the defaults."""
+    that `load` returns, and its `name`, `context_tokens`, `one_request` and `reviewer` must be the defaults. Any
+    other caller gets the judge loaded and warmed at once."""
 
     @property
     def missing(self) -> list[str]:

@@ -11,7 +11,7 @@ from jevact_dsl.gate.decision import Violation
 from jevact_dsl.gate.feedback import describe_block, way_on
 from jevact_dsl.gate.judging.cutoffs import Cutoffs
 from jevact_dsl.gate.judging.requests import Answers
-from jevact_dsl.gate.proposal import Proposal, is_covered
+from jevact_dsl.gate.proposal import Proposal
 from jevact_dsl.judge import Scope
 from jevact_dsl.language import UNREQUESTED_ACTION, Policy, nearest, shorten
 
@@ -51,16 +51,10 @@ class WriteCheck(RuledCheck):
 
     def __init__(self, proposal: Proposal, subjects: Sequence[Subject]) -> None:
         policy = proposal.policy
-        self._unlisted: list[ToolCall] = []
-        writes = []
-        for call in proposal.turn.calls:
-            if _is_unlisted(call, policy) and is_covered(call, proposal.options.only):
-                self._unlisted.append(call)
-            if _is_a_write(call, policy):
-                write = AppliedRules(proposal, policy.writes[call.name], call)
-                if not write.counts_as_a_read:
-                    writes.append(write)
-        self._apply(proposal, writes)
+        self._unlisted = [call for call in subjects if call and _is_unlisted(call, policy)]
+        calls = [call for call in proposal.turn.calls if _is_a_write(call, policy)]
+        writes = [AppliedRules(proposal, policy.writes[call.name], call) for call in calls]
+        self._apply(proposal, [write for write in writes if not write.counts_as_a_read])
 
     @property
     def is_exempt(self) -> bool:

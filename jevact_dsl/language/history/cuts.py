@@ -38,7 +38,7 @@ def _cut_at(turn: Turn) -> Unknown:
 
 def _advance(holes: Holes, turns: Sequence[Turn]) -> Holes:
     cut = holes.cut
-    waiting = {id(entry[0]): entry for entry in holes.unanswered} if holes.unanswered else {}
+    waiting = {id(entry[0]): entry for entry in holes.unanswered}
     for turn in turns:
         if turn.cut:
             cut = _cut_at(turn)

@@ -86,8 +86,6 @@ def _scalar(type_: Type, zone: tzinfo) -> Converter:
         return str.__str__(data)
 
     def number(data: Any, _: Origin) -> int | Decimal:
-        if type(data) is int and abs(data) < _LARGEST_INTEGER:
-            return data
         value = to_number(data)
         if type_.whole and value != int(value):
             raise ValueError
