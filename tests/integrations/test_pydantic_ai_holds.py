@@ -18,6 +18,7 @@ from pydantic.json_schema import SkipJsonSchema
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
+    CombinedToolset,
     DeferredToolRequests,
     DeferredToolResults,
     ExternalToolset,
@@ -519,6 +520,27 @@ def test_a_call_that_is_sent_to_another_write_is_checked_as_that_write(amount, r
         toolset = BENEATH[way]([desk.refund, desk.others[0]], lambda call, _: call("refund", {"amount": amount}))
         toolset = toolset.prefixed("shop") if prefix else toolset
         start(agent_for(desk, (f"{prefix}verify", {}, None), tools=[], toolsets=[toolset]))
+        assert desk.ran == ran
+
+
+RENAMINGS = {
+    "renamed": lambda toolset: toolset.renamed({"shop_refund": "pay", "shop_verify": "verify"}),
+    "then prefixed": lambda toolset: toolset.renamed({"refund": "pay"}).prefixed("shop"),
+    "combined": lambda toolset: CombinedToolset([local(), toolset.renamed({"refund": "pay"})]).prefixed("shop"),
+    "made for the run": lambda toolset: lambda ctx: toolset.renamed({"refund": "pay"}).prefixed("shop"),
+}
+
+
+@pytest.mark.parametrize("way", BENEATH)
+@pytest.mark.parametrize("renaming", RENAMINGS)
+@pytest.mark.parametrize(("amount", "ran"), [(60, [60]), (900, [])])
+def test_a_call_that_is_sent_to_a_renamed_write_is_checked_as_that_write(amount, ran, renaming, way, tmp_path):
+    def pay(amount: int):
+        return desk.refund(amount)
+
+    with closing(Desk(tmp_path, store=False, policy=PREFIXED.format("shop_"))) as desk:
+        toolset = BENEATH[way]([pay, desk.others[0]], lambda call, _: call("pay", {"amount": amount}))
+        start(agent_for(desk, ("shop_verify", {}, None), tools=[], toolsets=[RENAMINGS[renaming](toolset)]))
         assert desk.ran == ran
 
 

@@ -14,6 +14,8 @@ from pydantic_ai._function_schema import FunctionSchema
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelResponse, ModelResponseStreamEvent
 from pydantic_ai.models import CompletedStreamedResponse, StreamedResponse
+from pydantic_ai.toolsets import CombinedToolset, PrefixedToolset, RenamedToolset, WrapperToolset
+from pydantic_ai.toolsets._dynamic import DynamicToolset
 
 from jevact_dsl.integrations.pydantic_ai.arguments import SKIPPED, Validation
 
@@ -112,6 +114,28 @@ class Target(NamedTuple):
     is_given: bool
     """Whether it was reached through the tool that the toolsets were given."""
     parameters: Callable[[], Awaitable[Collection[str]]]
+
+
+def listed_names(tool: Any, name: str) -> list[str]:
+    """What the agent may call a tool of the same toolset as `tool`, which is `name` beneath all its wrappers."""
+    return _listed_names(getattr(tool, "source_toolset", tool.toolset), name)
+
+
+def _listed_names(toolset: Any, name: str) -> list[str]:
+    match toolset:
+        case PrefixedToolset():
+            return [f"{toolset.prefix}_{inner}" for inner in _listed_names(toolset.wrapped, name)]
+        case RenamedToolset():
+            renamed = {old: new for new, old in toolset.name_map.items()}
+            return [renamed.get(inner, inner) for inner in _listed_names(toolset.wrapped, name)]
+        case WrapperToolset():
+            return _listed_names(toolset.wrapped, name)
+        case DynamicToolset():
+            return _listed_names(toolset._toolset, name)
+        case CombinedToolset():
+            return [listed for part in toolset.toolsets for listed in _listed_names(part, name)]
+        case _:
+            return [name]
 
 
 Around = Callable[[Target, dict[str, Any], Callable[[], Awaitable[Any]]], Awaitable[Any]]

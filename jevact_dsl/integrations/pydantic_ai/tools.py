@@ -18,7 +18,7 @@ from jevact_dsl.integrations.evidence import RUNS_KEY, CallOutcome, ToolRun, not
 from jevact_dsl.integrations.guard import inside_a_tool
 from jevact_dsl.integrations.pydantic_ai.arguments import SKIPPED, Validation, as_data
 from jevact_dsl.integrations.pydantic_ai.history import ARGUMENTS_KEY, latest_exchange
-from jevact_dsl.integrations.pydantic_ai.private_api import Target, at_each_target
+from jevact_dsl.integrations.pydantic_ai.private_api import Target, at_each_target, listed_names
 from jevact_dsl.integrations.pydantic_ai.run import GatedRun, NotAdmitted, call_in_history
 
 VALIDATING: ContextVar[str | None] = ContextVar("jevact_validating", default=None)
@@ -189,7 +189,7 @@ class _InnerToolset(_GuardedToolset):
         given, own_name = dict(tool_args), ctx.tool_name or ""
 
         async def at_the_target(target: Target, values: dict[str, Any], run: Callable[[], Awaitable[Any]]) -> Any:
-            reached = self._name_of(target, ctx)
+            reached = self._name_of(target, ctx, tool)
             if reached is None:
                 return await run()
             if reached == own_name:
@@ -204,14 +204,15 @@ class _InnerToolset(_GuardedToolset):
             with at_each_target(ctx, tool, at_the_target):
                 return await super().call_tool(name, tool_args, ctx, tool)
 
-    def _name_of(self, target: Target, ctx: RunContext[Any]) -> str | None:
+    def _name_of(self, target: Target, ctx: RunContext[Any], tool: ToolsetTool[Any]) -> str | None:
         """The target's name in the policy. None for another tool that the policy does not check."""
         own = ctx.tool_name or ""
         if (target.name, target.ctx.tool_call_id) == (target.ctx.tool_name, ctx.tool_call_id):
             return own
-        # A prefixed toolset gives all its tools the same prefix.
+        # A toolset of the application's own may add a prefix too, which it then gives to all its tools.
         words = own.split("_")
-        for name in ("_".join([*words[:length], target.name]) for length in reversed(range(len(words)))):
+        prefixed = ["_".join([*words[:length], target.name]) for length in reversed(range(len(words)))]
+        for name in (*listed_names(tool, target.name), *prefixed):
             if name == own or not self.run.binding.unchecked([name]):
                 return name
         return own if target.is_given else None
