@@ -91,6 +91,10 @@ class Recording:
             self._entries.setdefault(key, entry)
         self.token_counts.update(entry.token_counts)
 
+    @property
+    def has_answers(self) -> bool:
+        return bool(self._entries)
+
     def lacks(self, keys: Mapping[str, str]) -> list[str]:
         return [name for name, key in keys.items() if key not in self._entries]
 
@@ -123,15 +127,7 @@ class Recorder(JudgeWrapper):
         super().__init__(inner)
         self._path = user_path(path)
         self._lock = threading.Lock()
-        traits = Traits.of(inner)
-        if self._path.exists() and self._path.stat().st_size:
-            self._recording = Recording.read(self._path)
-            if (held := self._recording.traits) != traits:
-                whose = held.name if held.name != traits.name else f"{held.name} with other settings"
-                raise EngineError(f"{self._path} holds the answers of {whose}; record {traits.name} to another file")
-        else:
-            self._recording = Recording(traits)
-            self._start(traits)
+        self._recording = self._open()
 
     def answer(self, state: State, questions: Mapping[str, Question]) -> Reply:
         keys = answer_keys(state, questions)
@@ -159,6 +155,24 @@ class Recorder(JudgeWrapper):
             self._save(_Entry(token_counts={key: self.inner.count_tokens(text)}))
         return self._recording.token_counts[key]
 
+    def _open(self, assumed: Traits | None = None) -> Recording:
+        """The file's content. A header with the `assumed` traits is corrected, if no answer was given under it."""
+        traits = Traits.of(self.inner)
+        if not (self._path.exists() and self._path.stat().st_size):
+            self._start(traits)
+            return Recording(traits)
+        recording = Recording.read(self._path)
+        if recording.traits == traits:
+            return recording
+        if recording.traits != assumed or recording.has_answers:
+            whose = recording.traits.name + (" with other settings" if recording.traits.name == traits.name else "")
+            raise EngineError(f"{self._path} holds the answers of {whose}; record {traits.name} to another file")
+        os.truncate(self._path, 0)
+        self._start(traits)
+        self._append(_Entry(token_counts=recording.token_counts).model_dump_json(exclude_defaults=True))
+        recording.traits = traits
+        return recording
+
     def _start(self, traits: Traits) -> None:
         try:
             self._append(_Header(jevact_recording=VERSION, judge=traits).model_dump_json())
@@ -181,6 +195,9 @@ class Recorder(JudgeWrapper):
     def _save(self, entry: _Entry) -> None:
         with self._lock:
             try:
+                # A judge whose server was down at first learns its traits later.
+                if Traits.of(self.inner) != self._recording.traits:
+                    self._recording = self._open(assumed=self._recording.traits)
                 self._append(entry.model_dump_json(exclude_defaults=True))
             except EngineError as error:
                 raise JudgeError(str(error)) from error

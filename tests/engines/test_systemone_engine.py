@@ -9,6 +9,7 @@ import pytest
 from jevact_dsl import Gate
 from jevact_dsl.judge import EngineError, JudgeError, Option, Question, Usage
 from jevact_dsl.judge.conformance import check_judge
+from jevact_dsl.judge.recording import Recorder
 from jevact_dsl.judge.systemone import models_body, read_request
 from jevact_engines import systemone
 from tests.engines.hash_judge import AGREED, EXCHANGE, MOOD, QUESTIONS, HashJudge
@@ -147,6 +148,18 @@ def test_the_first_check_after_a_server_comes_up_is_as_any_other(serve, models, 
         first, second = check(gate, ASKED_FOR_A_REFUND), check(gate, ASKED_FOR_A_REFUND)
     assert first.judge_error is None and first.answers
     assert (first.verdict, first.answers) == (second.verdict, second.answers)
+
+
+def test_what_is_recorded_of_a_late_server_replays_under_its_real_settings(serve, tmp_path):
+    local, path = HashJudge(), tmp_path / "answers.jsonl"
+    server = serve(served_by(local), models=(503, {}))
+    with Gate(asking("last_exchange"), Recorder(systemone.load(server.url), path)) as gate:
+        server.models = models_body(local)
+        live = gate.check(ASKED_FOR_A_REFUND)
+    with Gate(asking("last_exchange"), f"recorded:{path}") as gate:
+        replayed = gate.check(ASKED_FOR_A_REFUND)
+        assert gate.judge.thresholds == local.thresholds
+    assert live.answers and (replayed.verdict, replayed.answers) == (live.verdict, live.answers)
 
 
 def test_a_late_server_that_cannot_answer_the_policy_lets_no_write_pass(serve):
