@@ -49,8 +49,9 @@ class Source:
         if not (self.repo and absent):
             return 0
         from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import disable_progress_bars
 
-        with explained(f"cannot download {self.name}"):
+        with explained(f"cannot download {self.name}"), disable_progress_bars():
             listed = snapshot_download(self.repo, revision=self.folder.name, allow_patterns=absent, dry_run=True)
         return sum(file.file_size or 0 for file in listed)
 
