@@ -136,6 +136,16 @@ def test_nothing_of_the_logs_data_is_written(init, tmp_path):
     assert not re.search("zq_77|zelda|visa|4821|1234|yorick", written, re.IGNORECASE)
 
 
+@pytest.mark.parametrize("key", ["zoe_kowalski", "zoe", "zoeKowalski", "zoe_price", "zoe_number", "zoe_id"])
+def test_a_name_that_is_a_key_in_every_result_is_not_written(init, tmp_path, key):
+    orders = [{key: number, "order_id": str(number), "cabin": "x", "detail": {key: 1}} for number in range(5)]
+    logged = [("get_order", {"order_id": order["order_id"]}, order) for order in orders]
+    tools = [tool("get_order", "order_id"), tool("list_orders"), tool("upgrade", "order_id", "cabin")]
+    policy = init(tools, *logged, ("list_orders", {}, orders))
+    assert policy.spec.records["order"].shape == {"order_id": "str", "cabin": "str", "detail": {"*": "number"}}
+    assert not any("zoe" in path.read_text() for path in (tmp_path / "out").iterdir())
+
+
 AWKWARD = ["no", "null", "1e3", "*", "<<", "a: b", "#x", "{x}", "[a]", "a'b\"c\\", "a\nb: c", "\x1b[2J", "\x85", "é😀"]
 NAMES = st.sampled_from([*AWKWARD, "item", "len", "now", "in", "id", "order_id", "x y_id", "ﬁ"]) | st.text(max_size=4)
 

@@ -132,6 +132,34 @@ def test_numbered_pages_are_the_whole_list_once_they_are_read_to_the_end(starter
     assert allows("len(order.all) == 3", first, last) or allows("len(order.all) == 3", first, last, end)
 
 
+INSTANCE = {"instance_id": "i-1", "state": "stopped"}
+
+
+@pytest.mark.parametrize(
+    "described",
+    [
+        {"instance": INSTANCE, "ResponseMetadata": {"RequestId": "r1", "HTTPStatusCode": 200}},
+        {"instance": INSTANCE, "pagination": {"per_page": 1}},
+        {"instance": INSTANCE, "warnings": {}},
+        {"instance": INSTANCE},
+        INSTANCE,
+        {"state": "stopped"},
+    ],
+)
+def test_a_lookup_beside_a_paged_list_counts_as_looking_the_thing_up(starter, tmp_path, described):
+    found = ("describe_instance", {"instance_id": "i-1"}, described)
+    listed = ("list_instances", {}, {"instances": [INSTANCE], "next_token": "t2"})
+    by_id = [tool(name, "instance_id") for name in ("describe_instance", "delete_instance")]
+    starter([optional("list_instances", next_token=TEXT), *by_id], listed, found)
+    policy = tmp_path / "out" / "policy.yaml"
+    policy.write_text(policy.read_text().replace("shadow: true", "shadow: false"))
+    gate, delete = Gate(policy, engine="none"), call("delete_instance", instance_id="i-1")
+    assert gate.check([*history(found), user("Delete i-1."), delete]).allowed
+    assert gate.check([*history(listed), delete]).allowed
+    assert not gate.check([user("Delete i-1."), delete]).allowed
+    assert not gate.check([*history(listed, found), *ran(delete, "Deleted."), delete]).allowed
+
+
 def test_a_bare_list_that_fills_its_limit_may_go_on(starter):
     full = ("list_orders", {"limit": 2}, FIRST)
     allows = starter([optional("list_orders", limit=WHOLE)], full)

@@ -33,10 +33,10 @@ def shape(*values):
         ([{}, {}], {"*": "any"}),
         ([{"id": 1}, "gone"], "any"),
         ([{"id": 1, "name": "x"}, {"id": 2, "total": 2.5}], {"id": "number", "name": "str", "total": "number"}),
-        ([{"id": "a", "cabin": "x", "insured": True}], {"id": "str", "cabin": "str", "insured": "bool"}),
-        ([{"ParcelId": "a", "ShippingFee": 1}], {"ParcelId": "str", "ShippingFee": "number"}),
-        ([{"ID": "a", "cabin": "x"}], {"ID": "str", "cabin": "str"}),
-        ([{"tram_number": "a", "seats": 1}], {"tram_number": "str", "seats": "number"}),
+        ([{"id": "a", "cabin": "x", "verified": True}], {"id": "str", "verified": "bool"}),
+        ([{"OrderId": "a", "ShippingFee": 1}], {"OrderId": "str", "ShippingFee": "number"}),
+        ([{"ID": "a", "region": "x"}], {"ID": "str", "region": "str"}),
+        ([{"ticket_number": "a", "seats": 1}], {"ticket_number": "str", "seats": "number"}),
     ],
 )
 def test_values_give_their_shape(values, expected):

@@ -57,7 +57,7 @@ def given_ids(tool: Tool, inferred: InferredRecords) -> list[GivenId]:
         # Any other name would need escaping inside a placeholder.
         if "[" in member("", argument) or (makes and owner in ("", named[-1])):
             continue
-        records = [name for name, record in inferred.records.items() if _holds(name, record, argument, named)]
+        records = _records_of(argument, named, inferred)
         found.setdefault(owner or "id", GivenId(owner or "id", argument, records, argument in arguments.defaults))
     return list(found.values())
 
@@ -68,12 +68,21 @@ def _operation(variant: Type) -> list[str]:
     return [word for constant in constants for word in words(constant)]
 
 
-def _holds(name: str, record: dict[str, Any], argument: str, tool_words: list[str]) -> bool:
+def _records_of(argument: str, tool_words: list[str], inferred: InferredRecords) -> list[str]:
+    """Those that hold the id come first. A lookup that does not repeat the id counts as well, beside one of them."""
     owner = identified_by(argument)
-    thing = name.removeprefix("listed_").removesuffix("_record")
-    if record.get("key") == "item.id":
-        return thing == owner if owner else thing in tool_words
-    return record.get("key") == f"item.{argument}"
+    holding, asked_for = [], []
+    for name, record in inferred.records.items():
+        thing = name.removeprefix("listed_").removesuffix("_record")
+        is_the_thing = thing == owner if owner else thing in tool_words
+        if record.get("key") == "item.id":
+            if is_the_thing:
+                holding.append(name)
+        elif record.get("key") == f"item.{argument}":
+            holding.append(name)
+        elif record.get("key") in (f"args.{argument}", "args.id") and is_the_thing:
+            asked_for.append(name)
+    return holding + asked_for if holding else []
 
 
 def starter_cases(

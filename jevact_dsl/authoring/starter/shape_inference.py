@@ -1,6 +1,6 @@
 """The shape that some JSON values share, with none of their data in it.
 
-An object's keys may be data: ids, people, products. So an object is a map unless its keys are known to be field names.
+An object's keys may be data: ids, people, products. So a key is named only if all its words are known from elsewhere.
 """
 
 import re
@@ -17,17 +17,37 @@ from jevact_dsl.language import singular
 
 Shape = str | list["Shape"] | dict[str, "Shape"]
 
+# These include the words of an envelope's own fields, which would otherwise make it look like a map.
 _FIELD_WORDS = word_set(
-    "account active address age amount at author available balance body by category charge city code color content "
-    "cost count country created currency customer data date day deadline description detail due duration email "
-    "enabled end entry error expiration expiry fee field first flag guid history hour id index info item key kind "
-    "label language last level limit line link list location message meta metadata method mode name next note number "
-    "ok on option order owner page path percent phone price priority quantity rate rating reason record result role "
-    "row score size sku source start state status street subject success summary tag text tier time timestamp title "
-    "total type unit updated url user uuid value version weight year zip"
+    "access account action activated activation active added address admin after age agent allowed amount api app "
+    "approval approved archived arrival assigned assignee at attachment attempt attribute auth author auto available "
+    "average balance before billing birth blocked body branch brand budget business by can cancel canceled "
+    "cancellation cancelled capacity card carrier category change changed channel charge city class client closed "
+    "code color comment company completed condition config confirmed contact content continuation contract cost count "
+    "country coupon created credit currency current cursor customer cycle daily data date day deadline default "
+    "deleted delivered delivery department departure description destination detail device difference disabled "
+    "discount display dob document domain done draft due duration edge effective eligible email employee enabled end "
+    "ended entry environment error estimated evaluated event expected expiration expire expired expiry extension "
+    "external failed failure family fax feature fee field file final first flag folder for format frequency from "
+    "fulfillment full gb gender group guid has hash header height hidden history home host hour http id image in "
+    "index info interval inventory invoice ip is issue issued item job jsonrpc key kind label language last latitude "
+    "launched length level limit line link list local locale location locked login longitude manager marker max "
+    "maximum mb member membership merchant message meta metadata method middle min minimum minute mobile mode model "
+    "modified month monthly more ms msg name net new next node note num number object odata of offset ok old on open "
+    "opened operation option order organization origin original overdue owner package page pagination paging paid "
+    "parent path payload payment pending per percent percentage period permission phone plan platform policy position "
+    "postal postcode prev previous price primary priority private product profile progress project protected provider "
+    "public published purchase qty quantity range rate rating reason received recipient record ref reference refund "
+    "refundable refunded region remaining renewal reply reporter request requested required reserved resolution "
+    "resolved resource response result return review revision risk role row saved schedule scheduled scope score seat "
+    "second section sender sent serial service session setting severity shared shipment shipped shipping size sku "
+    "slug source stage start started state status step stock store street subject submitted subscription subtotal "
+    "succeeded success summary supplier suspended suspension tag target task tax team term text this thread ticket "
+    "tier time timeout timestamp timezone title to token topic total trace tracking transaction trial truncated type "
+    "unit updated uri url usage used user username utc uuid valid value variant vendor verified version visibility "
+    "volume warning week weight width year zip zone"
 )
 _FIELD_NAME = re.compile(r"_{0,2}[^\W\d_]+(?:\d?[_ -][^\W\d_]+|_\d)*\d?")
-_PROPER_NAME = re.compile(r" |[_-][A-Z][a-z]")
 _LONGEST_NAME = 48
 _DEEPEST = 8
 _MOST_FIELDS = 100
@@ -56,14 +76,7 @@ class Vocabulary:
 
     def takes_for_id(self, name: str) -> bool:
         is_id = identified_by(name) is not None or words(name)[-1:] in (["number"], ["code"])
-        return is_id and (self.knows(name) or self.takes_for_field(name, beside=name, is_usual=False))
-
-    def takes_for_field(self, name: str, *, beside: str, is_usual: bool) -> bool:
-        """For an unfamiliar key beside an id. A capital marks a person's name, unless the id has one too."""
-        if not _may_be_field(name) or _PROPER_NAME.search(name) or name.lower() in self.data:
-            return False
-        ends_as_a_field = singular(words(name)[-1]) in _FIELD_WORDS
-        return beside[0].isupper() and ends_as_a_field if name[0].isupper() else ends_as_a_field or is_usual
+        return is_id and self.knows(name)
 
 
 def infer_shape(values: Sequence[Any], vocabulary: Vocabulary, name: str = "", depth: int = 0) -> Shape:
@@ -109,25 +122,20 @@ def _object_shape(objects: list[dict[str, Any]], vocabulary: Vocabulary, depth: 
     for found in objects:
         for key, value in found.items():
             columns[key].append(value)
-    if fields := _field_names(columns, len(objects), vocabulary):
+    if fields := _field_names(columns, vocabulary):
         return {name: infer_shape(columns[name], vocabulary, name, depth) for name in fields[:_MOST_FIELDS]}
     return {"*": infer_shape([value for column in columns.values() for value in column], vocabulary, "", depth)}
 
 
-def _field_names(columns: dict[str, list[Any]], objects: int, vocabulary: Vocabulary) -> list[str]:
+def _field_names(columns: dict[str, list[Any]], vocabulary: Vocabulary) -> list[str]:
     """The keys that are safe to name as fields. None, if the objects are maps."""
-    known = {name for name in columns if vocabulary.knows(name)}
-    if ids := [name for name in columns if vocabulary.takes_for_id(name)]:
-        # An object with an id is one thing, and no map, so most of its keys are fields.
-        return [
-            name
-            for name, column in columns.items()
-            if name in known or vocabulary.takes_for_field(name, beside=ids[0], is_usual=2 * len(column) > objects)
-        ]
+    known = [name for name in columns if vocabulary.knows(name)]
+    if any(map(vocabulary.takes_for_id, known)):
+        return known  # An object with an id is one thing, and no map.
     kinds = {_kind(value) for column in columns.values() for value in column if value is not None}
     plain = sum(len(columns[name]) for name in known if name.lower() not in vocabulary.data)
     is_map = len(kinds) <= 1 and 2 * plain <= sum(map(len, columns.values()))
-    return [] if is_map else [name for name in columns if name in known]
+    return [] if is_map else known
 
 
 def _may_be_field(name: str) -> bool:
