@@ -203,6 +203,21 @@ def test_a_part_that_takes_anothers_name_fails_alone(payments):
     assert [rule.name for rule in load_policy(payments.out).writes["grant_credit"].rules] == ["not_compiled"]
 
 
+def test_a_read_whose_part_fails_is_blocked(payments):
+    assert payments.compile(Script(ANSWERS | {"read.get_charge": "No."}), "--repairs", 0).exit_code == 3
+    assert [rule.name for rule in load_policy(payments.out).rules_by_tool["get_charge"].rules] == ["not_compiled"]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    ["No.", "derive: {paid_for_refund: len(reply)}\nrules: {r: {require: paid_for_refund > 0, source: none}}"],
+)
+def test_no_policy_is_written_without_its_rules_on_replies(payments, answer):
+    result = payments.compile(Script(ANSWERS | {"replies": f"{answer}\nunenforced: []"}), "--repairs", 0)
+    assert (result.exit_code, list(result.report["failures"])) == (3, ["replies"])
+    assert not (payments.out / "policy.yaml").exists()
+
+
 def test_the_examples_of_a_hold_a_quota_and_a_rule_on_replies_are_valid(desk):
     claim = "Never say that a volume was resized unless it was."
     limits = "A size above 1000 needs an operator's approval. Nobody may resize more than 3 times in a week."

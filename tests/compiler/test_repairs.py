@@ -76,9 +76,10 @@ def test_retries_are_bounded_and_the_finished_tools_are_kept(desk):
     assert desk.jevact("check", desk.out, "-", "--engine", "none", stdin=proposal).exit_code == 1
 
 
-def test_nothing_is_written_when_the_shared_part_fails(desk):
-    result = desk.compile(Script({"shared": "No."}), "--repairs", 0)
-    assert result.exit_code == 3
+@pytest.mark.parametrize("part", ["shared", "problems", "checklist"])
+def test_nothing_is_written_when_a_part_fails_that_is_no_tools(desk, part):
+    result = desk.compile(Script({part: "No."}), "--repairs", 0)
+    assert (result.exit_code, "Nothing was written" in result.stderr) == (3, True)
     assert not (desk.out / "policy.yaml").exists()
 
 

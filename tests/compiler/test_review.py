@@ -123,6 +123,14 @@ def test_a_failed_review_leaves_the_rules_as_written(desk):
     assert len(rules_of(desk)) == 5
 
 
+def test_no_policy_is_written_if_the_review_of_a_rule_that_is_never_decided_fails(desk):
+    sizeless = {name: value for name, value in VOLUME.items() if name != "size"}
+    desk.log([run(SHOWN[0], ("show_volume", {"volume_id": "V7"}, sizeless), resize(900))])
+    result = desk.compile(Script({REVIEW: "Looks fine!"}), "--logs", desk.logs, "--repairs", 0)
+    assert (result.exit_code, list(result.report["failures"])) == (3, [REVIEW])
+    assert not (desk.out / "policy.yaml").exists()
+
+
 def test_a_call_that_the_tool_refused_in_its_own_way_is_counted_so_and_costs_no_review(desk):
     convention = "results: {resize_volume: {failed_if: \"result.outcome == 'over'\"}}"
     answers = {"shared": lambda usual: usual.replace("results: {}", convention), REVIEW: "verdicts: {}"}

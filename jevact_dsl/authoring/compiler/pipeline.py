@@ -31,13 +31,15 @@ from jevact_dsl.errors import JudgeError
 from jevact_dsl.language import REPLY, Section
 from jevact_dsl.logs.runs import Run
 
+_PROBLEMS = "problems"
+
 
 @dataclass
 class Compiled:
     """What the model has given so far, with the flaws, the failures and the prompts that wait for an answer."""
 
     parts: Parts | None = None
-    """None until the shared part is done."""
+    """None while a prompt waits, or if a part failed that the policy cannot do without."""
     unreviewed: Parts | None = None
     verdicts: list[RuleVerdict] = field(default_factory=list)
     changes: list[ReviewChange] = field(default_factory=list)
@@ -55,6 +57,8 @@ class Pipeline:
     runs: Sequence[Run]
     now: str | None
     _compiled: Compiled = field(default_factory=Compiled)
+    _essential: set[str] = field(default_factory=lambda: {REPLIES, _PROBLEMS, HANDOFF})
+    """The parts without which a policy would let something pass unchecked. A tool whose part fails is blocked."""
 
     async def run(self) -> Compiled:
         try:
@@ -70,7 +74,8 @@ class Pipeline:
             drafts = {subject: part for subject, (part, _) in zip(base.subjects, written, strict=True)}
             parts = self._joined(handoff, drafts)
             reviews = [pair for _, pair in written if pair and part_name(pair[0].tool) not in self._compiled.failures]
-            self._apply_reviews(parts, reviews)
+            if self._essential.isdisjoint(self._compiled.failures):
+                self._apply_reviews(parts, reviews)
         return self._compiled
 
     @cached_property
@@ -94,7 +99,7 @@ class Pipeline:
     async def _handoff(self, base: Parts) -> Parts:
         if not (tools := [self.checks.tools[name] for name in base.names("handoffs")]):
             return base
-        problems = await self._attempt("problems", self._prompts.alone("problems"), ProblemsForm, self.checks.problems)
+        problems = await self._attempt(_PROBLEMS, self._prompts.alone(_PROBLEMS), ProblemsForm, self.checks.problems)
         if not problems:
             return base
         parts = replace(base, problems=problems)
@@ -106,12 +111,15 @@ class Pipeline:
         check = partial(self.checks.rules, base, subject)
         part = await self._attempt(part_name(subject), self._rules_prompt(base, subject), RulesForm, check)
         if part is None:
-            return _stand_in(subject), None
+            return NOT_COMPILED, None
         parts = base.with_rules(subject, part)
         findings = find_in_logs(self.checks.valid(parts), subject, self.runs, self.now)
         if not findings.disputed:
             return part, None
         review = Review(self.checks, parts, subject, findings)
+        if findings.undecided:
+            # A rule that is never decided may read a field that is not there, and then it blocks nothing.
+            self._essential.add(review.name)
         tool = self.checks.tools.get(subject)
         prompt = self._prompts.one_of_many(
             review.name, "review", base.declarations, tool=tool, part=review.shown, findings=findings
@@ -139,7 +147,7 @@ class Pipeline:
             if errors := self.checks.load(parts.with_rules(subject, part)).errors:
                 cause = errors[0].splitlines()[0]
                 self._compiled.failures[part_name(subject)] = f"it does not fit the rest of the policy: {cause}"
-            parts = parts.with_rules(subject, _stand_in(subject) if errors else part)
+            parts = parts.with_rules(subject, NOT_COMPILED if errors else part)
         return parts
 
     def _apply_reviews(self, parts: Parts, reviews: list[tuple[Review, PolicyDraft]]) -> None:
@@ -154,8 +162,3 @@ class Pipeline:
                 parts = reviewed
                 self._compiled.verdicts += review.verdicts(patch)
         self._compiled.parts = self.checks.pruned(parts)
-
-
-def _stand_in(subject: str) -> PolicyDraft:
-    """For a part that failed. To block every reply would leave the agent unable to say so much as that."""
-    return {} if subject == REPLY else NOT_COMPILED
