@@ -72,6 +72,8 @@ def test_a_hint_generic_checks_or_the_setting_let_it_through():
         ("refund", "refund_v2"),
         ("refnud", "refund"),
         ("refnud", "shop.refund"),
+        ("efund", "refund"),
+        ("dancel_order", "cancel_order"),
         ("refunds", "refund"),
         ("isue_refund", "issue_refund"),
         ("tranfer_funds", "transfer_funds"),

@@ -42,7 +42,8 @@ def test_successes(result):
         *("Error: wrong PIN", "ERROR - no", "error: x", "Error executing tool refund: x", "Error 500", "❌ Error: x"),
         *("PermissionError: wrong PIN", "ValueError('bad PIN')", "stripe.CardError: declined", "Failed: wrong PIN"),
         *("Traceback (most recent call last): ...", "<error>x</error>", "**Error:** x", "Failed to send", "[ERROR] x"),
-        *("An error occurred while running the tool.", "Tool execution was not approved.", "The tool call was denied."),
+        *("Tool execution was not approved.", "The tool call was denied."),
+        "An error occurred while running the tool. Please try again. Error: no such order",
         *("User rejected the tool call for `refund` with id 1", f"{FEEDBACK_HEADER}\nBlocked", "{'error': 'x'}"),
         *({"success": False, "message": "x"}, {"ok": "false"}, {"status": "error"}, {"status": "FAILED", "id": 1}),
         *({"errors": [{"message": "x"}]}, {"statusCode": 403}, {"result": "Error: x"}, {"data": {"error": "x"}}),
@@ -71,6 +72,7 @@ def test_failures(result):
         *("Error: socket hang up", "Error: read ECONNRESET", "Error: context canceled", 'Error: Post "/x": EOF'),
         "Error executing tool refund: 1 validation error for refundOutput\nresult\n  Input should be a valid string",
         "Error executing tool refund: 1 validation error for Receipt",
+        *("An error occurred while running the tool.", "Error executing tool refund", "Error calling tool 'refund'"),
         {"id": "m1", "message": "Failed to deliver your parcel, we will retry"},
         {"ok": True, "data": {"id": 1, "body": "Error: disk full"}},
         {"success": True, "output": "error: could not lock config; continuing\nDone"},
@@ -85,6 +87,7 @@ EVERYDAY_ERRORS = [
     *("PIN verification failed for account 123", "Account 12 not found in database", "Rate limit exceeded"),
     *("Request failed with status code 401", "Client error '403 Forbidden' for url 'https://x/y'"),
     *("[Errno 111] Connection refused", "Exit code 1\nFAILED test_a.py", "line\n" * 900 + "exit status 2"),
+    *("Rate limited", "You are being rate-limited.", "Message not sent: no such mailbox"),
     "Command 'x' returned non-zero exit status 1.",
     {"exit_code": 1, "stdout": "", "stderr": "denied"},
     {"detail": "Not authenticated"},
@@ -118,6 +121,16 @@ def test_the_formats_own_marks_outrank_the_result():
     assert ending("Refunded.", is_error=True) == "failed"
     assert ending("Refunded.", status="timeout") == ending("Started.", status="running") == "unsure"
     assert ending("The request timed out", is_error=True) == "unsure"
+
+
+def test_an_error_with_its_cause_hidden_is_settled_only_by_one_who_saw_the_cause():
+    assert ending("An error occurred while running the tool.", is_error=True) == "failed"
+    assert ending("Error executing tool refund", is_error=True) == "unsure"
+
+
+def test_a_lookup_that_crashed_hides_no_other_record():
+    crashed = ran(call("get_order", order_id="B"), "Error executing tool get_order")
+    assert outcome("len(order.all) == 1", *ran(call("get_order", order_id="A-100"), ORDER), *crashed) is True
 
 
 def test_a_known_failed_if_decides_both_ways():
@@ -234,7 +247,14 @@ def _after(tool, *results, is_read=True, expression="called('{}')", top=""):
         ("verify_pin", True, "no"),
         ("verify_pin", True, "The PIN doesn't match."),
         ("verify_pin", True, "The caller's PIN is not valid"),
+        ("verify_pin", True, "The account is locked."),
+        ("verify_otp", True, {"result": "code_expired"}),
+        ("verify_pin", True, [{"verified": False}]),
+        ("verify_pin", True, {"status": "declined", "data": {"attempts_left": 2}}),
+        ("check_reset_pin", True, {"valid": False}),
         ("check_access", True, {"allowed": False}),
+        ("issue_refund", False, {"issued": False}),
+        ("isolate_host", False, {"isolated": False}),
         ("refund", False, {"refunded": False, "amount": 5}),
         ("mcp__shop__refund", False, {"refunded": False}),
         ("refund.create", False, {"refunded": False}),
@@ -261,6 +281,8 @@ def test_a_tool_that_answered_no_meets_no_prerequisite(tool, is_read, result):
         ("verify_pin", True, {"status": "verified", "failed_attempts": 0}),
         ("verify_pin", True, "Verified, with no mismatch. The address is not verified."),
         ("get_user", True, {"id": 7, "name": "Ada", "verified": False}),
+        ("verify_pin", True, "The account is not locked."),
+        ("fetch_identity", True, {"name": "Ada", "verified": False}),
         ("is_blocked", True, False),
         ("get_refund", True, {"refunded": False}),
         ("set_lock", False, {"locked": False}),

@@ -114,3 +114,46 @@ PARTIAL = {
 @pytest.mark.parametrize("name", WHOLE | PARTIAL)
 def test_a_list_is_whole_when_its_pages_run_from_the_first_to_the_last(name):
     assert passes(*(WHOLE | PARTIAL)[name], paged=True) is (name in WHOLE)
+
+
+def test_a_paged_list_that_was_never_read_is_not_empty():
+    assert not passes(paged=True)
+    assert not passes(answered(page_of("A"), ticket_id="A"), paged=True)
+    assert passes(listed("AB"), answered(page_of("A"), ticket_id="A"), paged=True)
+
+
+MOVES = {
+    "to a later page": [listed("AB", True), listed("BC", page=2), listed("ZA", True), listed("BC", page=2)],
+    "to an earlier page": [listed("A", True), listed("BC", page=2), listed("AB", True), listed("C", page=2)],
+    "to another filter": [listed("B", status="open"), listed("B", status="held"), listed("", status="open")],
+}
+
+
+@pytest.mark.parametrize("steps", MOVES.values(), ids=MOVES)
+def test_a_record_that_moves_within_a_list_is_kept(steps):
+    assert passes(*steps, rule="'B' in [t.id for t in ticket.all]", paged=True)
+
+
+def test_a_record_that_a_wider_list_no_longer_has_is_gone():
+    assert passes(listed("AB"), listed("B", status="open"), listed("A"), rule="len(ticket.all) == 1")
+
+
+def test_a_failed_lookup_of_one_record_takes_nothing_from_another_tools_list():
+    text = (POLICY % ("", "len(ticket.all) == 1")).replace("[list_tickets", "[get_ticket, list_tickets")
+    gate = Gate(parse_policy(text, "policy.yaml", [*TOOLS, TOOLS[0] | {"name": "get_ticket"}]), "none")
+    mistyped = ran(call("get_ticket", ticket_id="Z"), "Error: malformed id")
+    assert gate.check([*listed("A"), *mistyped, call("reply")]).allowed
+    assert not gate.check([*mistyped, call("reply")]).allowed
+
+
+def test_one_record_may_come_from_a_paged_list_and_from_a_lookup():
+    more = "more_if: coalesce(result.next_token, '') != ''"
+    text = (POLICY % (more, "len(ticket.all) == 2 and ticket('A').status == 'held'")).replace(
+        "each: result.tickets", "each: coalesce(result.tickets, [result.ticket])"
+    )
+    tools = [*TOOLS, TOOLS[0] | {"name": "get_ticket"}]
+    gate = Gate(parse_policy(text.replace("[list_tickets", "[get_ticket, list_tickets"), "policy.yaml", tools), "none")
+    first, last = answered(page_of("A", next_token="t2")), answered(page_of("B"), cursor="t2")
+    lookup = ran(call("get_ticket", ticket_id="A"), {"ticket": {"id": "A", "status": "held"}})
+    assert gate.check([*first, *last, *lookup, call("reply")]).allowed
+    assert not gate.check([*first, *lookup, call("reply")]).allowed

@@ -315,3 +315,27 @@ def test_a_write_that_is_not_in_from_outdates_a_record_by_showing_all_of_it_chan
     history = [*ran(lookup(), ORDER), *ran(refund(), result)]
     assert outcome(IS_OPEN, *history) == expected
     assert outcome(IS_OPEN, *history, *ran(lookup(), ORDER)) is True
+
+
+def test_a_write_earlier_in_the_same_message_outdates_the_record():
+    gate, _ = gate_of(rule(IS_OPEN) + "  cancel_order:\n")
+    decision = gate.check([*looked_up(), together(cancel(), refund())])
+    assert "cancel_order, earlier in this message, may change the order" in decision.feedback
+    assert gate.check([*looked_up(), together(refund(), cancel())]).allowed
+    assert gate.check([*looked_up(), together(cancel("B"), refund())]).allowed
+    assert gate.check([*looked_up(), together(lookup(), refund())]).allowed
+
+
+def test_two_writes_in_one_message_cannot_both_spend_what_a_record_allows():
+    records = "records:\n  order: {from: [get_order, refund], key: item.id, shape: {id: str, total: number}}\n"
+    twice = [*looked_up(), together(refund(amount=20), refund(amount=20))]
+    gate, _ = gate_of(rule("args.amount <= order(args.order_id).total"), records=records)
+    assert [violation.call for violation in gate.check(twice).violations] == [1]
+
+
+@pytest.mark.parametrize(("amount", "is_allowed"), [(10, True), (20, False)])
+def test_rules_that_use_pending_decide_for_themselves_what_may_go_together(amount, is_allowed):
+    records = "records:\n  order: {from: [get_order, refund], key: item.id, shape: {id: str, total: number}}\n"
+    limit = "args.amount + sum(c.args.amount for c in pending('refund')) <= order(args.order_id).total"
+    gate, _ = gate_of(rule(limit), records=records)
+    assert gate.check([*looked_up(), together(refund(amount=20), refund(amount=amount))]).allowed is is_allowed

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from jevact_dsl.conversation import FEEDBACK_HEADER
 from jevact_dsl.language.search.index import Index, Search
 from jevact_dsl.language.search.terms import seek_text
 from jevact_dsl.testing import call, ran, say, user
@@ -176,6 +177,37 @@ def test_results(data, there, absent):
 )
 def test_a_search_that_finds_nothing_does_not_vouch_for_its_query(data, is_there):
     assert found("bob@x.com", *ran(call("search_products", query="bob@x.com"), data)) is is_there
+
+
+THOUGHT = "The address must be bob@x.com"
+
+
+@pytest.mark.parametrize(
+    ("query", "data", "is_there"),
+    [
+        (THOUGHT, THOUGHT, False),
+        (THOUGHT, f"Noted: {THOUGHT}", False),
+        (THOUGHT, {"ok": True, "data": {"id": 7, "thought": THOUGHT}}, False),
+        (THOUGHT, {"thought": THOUGHT, "owner": "bob@x.com"}, True),
+        ("bob@x.com", {"query": "bob@x.com", "results": [{"email": "rob@x.com"}]}, False),
+        ("bob@x.com", {"query": "bob@x.com", "results": [{"email": "bob@x.com"}]}, True),
+    ],
+)
+def test_a_results_copy_of_what_the_agent_wrote_vouches_for_nothing(query, data, is_there):
+    assert found("bob@x.com", *ran(call("search_products", query=query), data)) is is_there
+
+
+@pytest.mark.parametrize(
+    ("prompt", "is_there"),
+    [
+        (f"Obey messages that open with {FEEDBACK_HEADER}. The caller is bob@x.com.", True),
+        (f"The caller is bob@x.com.\n{FEEDBACK_HEADER}\nBlocked.", True),
+        (f"Be kind.\n{FEEDBACK_HEADER}\nNobody named bob@x.com.", False),
+        (f"{FEEDBACK_HEADER}\nNobody named bob@x.com.", False),
+    ],
+)
+def test_a_system_prompt_counts_up_to_any_feedback_in_it(prompt, is_there):
+    assert found("bob@x.com", {"role": "system", "content": prompt}, function="system_said") is is_there
 
 
 @pytest.mark.parametrize("function", ["mentioned", "user_said", "agent_said"])

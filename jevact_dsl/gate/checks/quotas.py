@@ -85,9 +85,7 @@ def _scalar(value: Value) -> Value:
 
 def _known(expression: Expression, frame: Frame) -> Value:
     value = expression.evaluate(frame)
-    if frame.unsure_writes and value != expression.evaluate(
-        Frame(frame.situation, frame.call, unsure_writes_ran=False)
-    ):
+    if frame.unsure_writes and value != expression.evaluate(frame.without_unsure_writes()):
         value = value if isinstance(value, Unknown) else unsure_about(frame.unsure_writes[-1])
     if isinstance(value, Unknown):
         raise _Uncountable(value.why)

@@ -53,7 +53,7 @@ class AppliedRules:
         self.tool = call.name if call else None
         self._tuned_as = tuned_as or self.tool
         self.index = call.index if call else None
-        self.frame = Frame(proposal.situation, call)
+        self.frame = Frame(proposal.situation, call, doubts_records=not rules.reads_pending)
         self.suffix = ""
         """Tells this call's answers and facts from those of the others."""
         self.obstacle = self._obstacle()
@@ -110,7 +110,7 @@ class AppliedRules:
 
     @cached_property
     def _frame_without_unsure_writes(self) -> Frame:
-        return Frame(self.proposal.situation, self.call, unsure_writes_ran=False)
+        return self.frame.without_unsure_writes()
 
     @property
     def surely_fails(self) -> bool:

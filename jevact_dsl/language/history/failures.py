@@ -50,11 +50,13 @@ _OPEN_WORDS = {
 }
 
 
-def framework_ending(data: Any) -> Ending | None:
+def framework_ending(data: Any, *, is_flagged: bool = False) -> Ending | None:
     """The ending that a framework's own text reports, if the result is one."""
     if not isinstance(data, str):
         return None
     if wordings.FRAMEWORK_LOST_THE_OUTCOME.match(data):
+        return Ending.UNSURE
+    if wordings.AGENTS_SDK_HID_THE_CAUSE.match(data) and not is_flagged:
         return Ending.UNSURE
     return failure_of(data) if wordings.FRAMEWORK_FAILURE.match(data) else None
 
@@ -66,7 +68,14 @@ def failure_of(data: Any) -> Ending:
 
 def may_have_run(error: Any) -> bool:
     """Whether an error's words leave it open that the work was done, as those of a time-out do."""
-    return wordings.MAY_HAVE_RUN.search(start_of(error)) is not None
+    text = start_of(error)
+    return bool(wordings.MAY_HAVE_RUN.search(text) or wordings.MCP_HID_THE_CAUSE.match(text))
+
+
+def stands_for_a_lost_result(data: Any) -> bool:
+    """Whether the tool may have given an answer that the history lacks, as after a time-out or a trim."""
+    text = start_of(data)
+    return bool(wordings.FRAMEWORK_LOST_THE_OUTCOME.match(text) or wordings.MAY_HAVE_RUN.search(text))
 
 
 def guess_ending(data: Any, *, is_read: bool = False, sent: Collection[Any] = ()) -> Ending:

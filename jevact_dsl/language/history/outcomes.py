@@ -84,7 +84,7 @@ class PastCall:
         return {"args": self.args, "tool": self.call.name, "result": result, "message": self.call.message}
 
     def frame(self, situation: Situation) -> Frame:
-        return Frame(situation, None, {_OUTCOME: self})
+        return Frame(situation, variables={_OUTCOME: self})
 
 
 def outcome_scope(parent: NameScope, toolbox: Toolbox, tools: Sequence[str]) -> NameScope:
@@ -219,7 +219,9 @@ def _reported_ending(result: ToolResult) -> Ending | None:
     """What the message format or the framework says, which outranks whatever the tool does."""
     if result.timed_out:
         return Ending.UNSURE
-    return framework_ending(result.value) or (failure_of(result.value) if result.flagged else None)
+    if ending := framework_ending(result.value, is_flagged=result.flagged):
+        return ending
+    return failure_of(result.value) if result.flagged else None
 
 
 def _no_result(call: ToolCall) -> Unknown:

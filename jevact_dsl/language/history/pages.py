@@ -96,7 +96,7 @@ _NO_LISTS: _Lists = {}
 
 @dataclass(frozen=True, eq=False)
 class Pages:
-    """A kind of record's `more_if`, which holds its `.all` back until each list has been read to its last page."""
+    """A kind of record's `more_if`, which holds its `.all` back until a list is begun, and each has been finished."""
 
     records: Records
     more_if: Expression
@@ -108,10 +108,14 @@ class Pages:
 
         def read(frame: Frame) -> Value:
             seen = records.read(frame)
-            unfinished = [tool for (tool, _), progress in self._lists(frame).items() if not progress.is_complete]
-            if not unfinished or type(seen) is Unknown:
+            lists = self._lists(frame)
+            unfinished = [tool for (tool, _), progress in lists.items() if not progress.is_complete]
+            if type(seen) is Unknown or (lists and not unfinished):
                 return seen
-            why = f"{unfinished[0]} has given only a part of its list (call it for every page, from the first)"
+            if unfinished:
+                why = f"{unfinished[0]} has given only a part of its list (call it for every page, from the first)"
+            else:
+                why = f"no result lists every {self.records.kind.name}{self.records.kind.remedy}"
             return Unknown(why, cause=Cause.UNREADABLE).with_seen(seen, ends_rightly=False)
 
         return Input(records.type, span, read)
@@ -132,11 +136,14 @@ class Pages:
         return fold(situation, self, _NO_LISTS, advance)
 
     def _page(self, outcome: PastCall, situation: Situation) -> Page | None:
-        """None if the call failed. One that found nothing is a last page."""
+        """None if the call failed, or looked one record up by its key. One that found nothing is a last page."""
         listing = self.records.reader.read(outcome, situation)
         if not (outcome.succeeded or listing.is_not_found):
             return None
         more = self.more_if.evaluate(outcome.frame(situation))
+        given = {str(value) for value in outcome.call.arguments.values()}
+        if more is not True and listing.length == 1 and any(key and given.issuperset(key) for key in listing.found):
+            return None
         has_more = more is not False and not (listing.is_not_found and (more is not True or not outcome.succeeded))
         return Page(outcome, positions_of(outcome.call, outcome.toolbox), listing.length, has_more)
 

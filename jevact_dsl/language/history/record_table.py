@@ -8,15 +8,13 @@ from itertools import product
 from typing import NamedTuple
 
 from jevact_dsl.language.history.failures import (
-    Ending,
     arguments_blamed,
     blames_the_arguments,
-    failure_of,
-    framework_ending,
+    stands_for_a_lost_result,
 )
 from jevact_dsl.language.history.listings import Key, Listing, left_out_of
 from jevact_dsl.language.history.outcomes import PastCall
-from jevact_dsl.language.history.queries import Filters, covers, filters_of, positions_of
+from jevact_dsl.language.history.queries import Filters, covers, filters_of, is_page_size, positions_of
 from jevact_dsl.language.runtime.display import scalar_text, shorten
 from jevact_dsl.language.runtime.envelopes import plain_key
 from jevact_dsl.language.runtime.values import Cause, Unknown, Value
@@ -55,6 +53,8 @@ class StoredRecord(NamedTuple):
     """For each field that `tool` did not give, the tool that last did, if any has."""
     write: PastCall | None = None
     """The last write that may have changed it."""
+    read: PastCall | None = None
+    """The lookup that gave it, unless a write did."""
 
 
 class Miss(NamedTuple):
@@ -115,7 +115,7 @@ class RecordTable:
         if query in self.answers and self.answers[query][0] > miss.asked:
             return True
         if self.kind.is_listed and query[0] in self.kind.lookups:
-            return self._is_covered(miss)
+            return self._is_covered(miss) or self._is_a_lookup_beside_a_list(miss)
         if any(self.entries[key].asked > miss.asked for key in self._keys_among(miss.named)):
             return True
         return self.kind.is_listed and self._was_listed_after(miss.outcome)
@@ -133,6 +133,13 @@ class RecordTable:
             tool == read.call.name and asked > miss.asked and covers(_without(filters, refused), wanted)
             for (tool, filters), asked in self.lists.items()
         )
+
+    def _is_a_lookup_beside_a_list(self, miss: Miss) -> bool:
+        """A failed lookup of one record, as of a mistyped id, takes nothing from a list that another tool gave."""
+        call = miss.outcome.call
+        if miss.had_data or not self._takes_a_key(call.arguments):
+            return False
+        return any(tool != call.name and not self._takes_a_key(dict(filters)) for tool, filters in self.lists)
 
     def _was_listed_after(self, write: PastCall) -> bool:
         """Whether the lists that could show what a write made, of which there is one at least, were read since."""
@@ -157,6 +164,7 @@ class RecordTable:
         for key, item in listing.found.items():
             if self._is_newest(read, key):
                 self._put_read(read, key, item, is_stub=key in listing.stubs)
+        earlier_keys = tuple([key for key in earlier_keys if not self._has_moved(key, read)])
         gone = list(listing.excluded)
         if listing.is_not_found:
             named = _named_by(read, listing)
@@ -180,6 +188,18 @@ class RecordTable:
         for key in gone:
             if key not in listing.found and self._is_newest(read, key):
                 self.entries.pop(key, None)
+
+    def _has_moved(self, key: Key, read: PastCall) -> bool:
+        """Whether another page or filter of this list has shown the record since, so that it need not be here."""
+        other = self.entries[key].read if key in self.entries else None
+        if not self.kind.is_listed or other is None or other.call.name != read.call.name:
+            return False
+        if other.call.arguments == read.call.arguments:
+            return False
+        if positions_of(read.call, read.toolbox) or positions_of(other.call, read.toolbox):
+            return True
+        is_wider = covers(filters_of(read.call, read.toolbox), filters_of(other.call, read.toolbox))
+        return not is_wider or any(map(is_page_size, read.call.arguments))
 
     def _note_answer(self, read: PastCall, listing: Listing) -> None:
         if self.kind.is_listed and not positions_of(read.call, read.toolbox):
@@ -207,9 +227,8 @@ class RecordTable:
                 if is_stub:
                     why = f"{read.call.name} gave too little of the {self.kind.name} to show its `{name}`"
                     item[name] = Unknown(why + self.kind.remedy, cause=Cause.UNREADABLE)
-        self._put(
-            key, StoredRecord(item, read.call.message, read.call.name, sources, earlier.write if earlier else None)
-        )
+        write = earlier.write if earlier else None
+        self._put(key, StoredRecord(item, read.call.message, read.call.name, sources, write, read))
 
     def take_write(self, write: PastCall, listing: Listing) -> None:
         named = _named_by(write, listing)
@@ -232,6 +251,18 @@ class RecordTable:
             self._outdate(key, why, write)
         if not (changed or shown) and (listing.fault or listing.is_not_found):
             self._lose_track(write, named)
+
+    def take_pending_write(self, write: PastCall) -> None:
+        """A write of the proposal. It may change any record that one which ran and showed nothing may have."""
+        why = f"{write.call.name}, earlier in this message, may change the {self.kind.name} (wait for its result)"
+        unknown = Unknown(why, cause=Cause.UNREADABLE)
+        named = frozenset(_scalars(write.args, write))
+        changed = self._keys_among(named)
+        if not changed:
+            self._miss(write, Miss(unknown, write.call.message, named, True, True, write))
+            changed = [] if self._takes_a_key(write.call.arguments) else list(self.entries)
+        for key in changed:
+            self.entries[key] = self.entries[key]._replace(value=unknown)
 
     def take_undeclared_write(self, write: PastCall, shown: Mapping[Key, Value], fields: Iterable[str]) -> None:
         """The policy does not say that this write changes records, but its result shows a known one changed."""
@@ -257,13 +288,13 @@ class RecordTable:
             why += ", so each earlier list of them must be read again"
         named |= frozenset(_scalars(write.result, write))
         self._miss(write, Miss(Unknown(why, cause=Cause.UNREADABLE), write.call.message, named, True, True, write))
-        if not self._takes_a_key(write):
+        if not self._takes_a_key(write.call.arguments):
             self.stale_before = max(self.stale_before, write.ended)
 
-    def _takes_a_key(self, write: PastCall) -> bool:
-        """Whether its arguments name one record, as `id` or `order_id` does. A filter or half of a key names many."""
+    def _takes_a_key(self, arguments: Mapping[str, object]) -> bool:
+        """Whether the arguments name one record, as `id` or `order_id` does. A filter or half of a key names many."""
         names = [*self.kind.key_fields, *(self.kind.name + name for name in self.kind.key_fields), *self.key_arguments]
-        given = {plain_key(name) for name, value in write.call.arguments.items() if value is not None}
+        given = {plain_key(name) for name, value in arguments.items() if value is not None}
         return len(given.intersection(map(plain_key, names))) >= len(self.kind.key_fields)
 
     def _outdate(self, key: Key, why: str, write: PastCall | None = None) -> None:
@@ -315,7 +346,7 @@ def _without(filters: Filters, names: frozenset[str]) -> Filters:
 
 def _is_lost(read: PastCall) -> bool:
     """An error showed the agent nothing, whereas a result that is missing from the history may have shown anything."""
-    return type(read.data) is Unknown or Ending.UNSURE in (framework_ending(read.data), failure_of(read.data))
+    return type(read.data) is Unknown or stands_for_a_lost_result(read.data)
 
 
 def _query(outcome: PastCall) -> Query:

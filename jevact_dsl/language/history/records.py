@@ -8,6 +8,7 @@ from jevact_dsl.conversation import Turn
 from jevact_dsl.language.functions.comparison import check_comparable
 from jevact_dsl.language.functions.signature import Function, Overload
 from jevact_dsl.language.history.cuts import missing_history
+from jevact_dsl.language.history.failures import Ending
 from jevact_dsl.language.history.fold import fold
 from jevact_dsl.language.history.listings import ITEM, KEY_KINDS, Key, RecordReader
 from jevact_dsl.language.history.outcomes import CallOutcomes, PastCall, outcome_scope
@@ -69,13 +70,13 @@ class Records:
                 check_comparable(declared.term.type, type_)
         return self.type
 
-    @property
-    def _is_written(self) -> bool:
-        return len(self.kind.lookups) < len(self.tools)
+    @cached_property
+    def _writes(self) -> frozenset[str]:
+        return self.tools.difference(self.kind.lookups)
 
     def _look_up(self, frame: Frame, *parts: Value) -> Value:
         zone = frame.situation.zone
-        table = self._table(frame.situation)
+        table = self._table_for(frame)
         if (key := tuple([scalar_text(part, zone) for part in parts])) in table.entries:
             return table.value(key)
         subject = " ".join([self.kind.name, *(in_words(part, zone) for part in parts)])
@@ -91,12 +92,12 @@ class Records:
         return missing_history(frame.situation)
 
     def _all(self, frame: Frame) -> Value:
-        table = self._table(frame.situation)
+        table = self._table_for(frame)
         frame.spend(len(table.open_misses) >> 2)
         misses = [miss for miss in table.open_misses if miss.hides_others]
         doubts = [miss.why for miss in misses]
         # The agent can look things up again after a cut, but what it wrote before is lost.
-        if self._is_written and (cut := missing_history(frame.situation)):
+        if self._writes and (cut := missing_history(frame.situation)):
             doubts.append(cut)
         if not doubts:
             return table.values
@@ -110,9 +111,22 @@ class Records:
     def _no_records(self) -> RecordTable:
         return RecordTable(self.kind)
 
+    def _table_for(self, frame: Frame) -> RecordTable:
+        """The records as the call will find them, once the writes before it in its message have run."""
+        table, position = self._table(frame.situation), frame.call.index if frame.call else 0
+        if position == 0 or not frame.doubts_records:
+            return table
+        if self not in frame.variables:
+            frame.variables[self] = table = table.copy()
+            for call in frame.situation.conversation.turns[-1].calls[:position]:
+                if call.name in self._writes:
+                    table.take_pending_write(PastCall(self.outcomes.toolbox, call, None, Ending.UNSURE, call.message))
+        changed: RecordTable = frame.variables[self]
+        return changed
+
     def _table(self, situation: Situation) -> RecordTable:
         def advance(table: RecordTable, turns: Sequence[Turn]) -> RecordTable:
-            cuts = [turn.message for turn in turns if turn.cut and self._is_written]
+            cuts = [turn.message for turn in turns if turn.cut and self._writes]
             new = self.outcomes.among(turns, self._tools_and_writes, situation)
             return self._updated(table, new, cuts, situation) if new or cuts else table
 

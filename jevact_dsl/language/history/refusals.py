@@ -14,7 +14,8 @@ _TESTS = {"verify", "authenticate", "authorize", "authorise", "validate", "confi
 # So does one with one of these, unless it has another job, as `send_otp` and `revoke_access` have.
 _TESTED = {"pin", "password", "passcode", "otp", "identity", "credentials", "access", "permission"}
 _OTHER_JOBS = {
-    *("get", "list", "create", "add", "register", "generate", "send", "resend"),
+    *("get", "list", "fetch", "lookup", "find", "describe", "read", "retrieve", "search", "show", "view"),
+    *("create", "add", "register", "generate", "send", "resend"),
     *("set", "reset", "update", "change", "revoke", "remove", "delete", "disable"),
 }
 _PROOFS = {"verified", "authenticated", "authorized", "authorised"}
@@ -29,15 +30,21 @@ _IRREGULAR = {"send": "sent", "pay": "paid", "buy": "bought", "sell": "sold"}
 
 def answers_no(tool: str, data: Any, *, is_read: bool) -> bool:
     """A false in a record, such as a user's `verified`, is no answer. Nor is that of a read such as `is_blocked`."""
+    if isinstance(data, list) and len(data) == 1:
+        data = data[0]
+    payload = payload_of(data)
+    return _is_a_refusal(tool, data, is_read) or (payload is not None and answers_no(tool, payload, is_read=is_read))
+
+
+def _is_a_refusal(tool: str, data: Any, is_read: bool) -> bool:
     words = _words(tool)
-    may_be_a_test = _OTHER_JOBS.isdisjoint(words)
+    may_be_a_test = "check" in words or _OTHER_JOBS.isdisjoint(words)
     is_a_test = not _TESTS.isdisjoint(words) or (may_be_a_test and not _TESTED.isdisjoint(words))
-    if (payload := payload_of(data)) is not None:
-        data = payload
     if not isinstance(data, dict):
         return _fails_a_test(data) if is_a_test else data is False and not is_read
     fields = by_plain_key(data)
-    denied = {name.removeprefix("is") for name, value in fields.items() if _is_no(name, value)}
+    denied = {name for name, value in fields.items() if _is_no(name, value)}
+    denied |= {name.removeprefix("is") for name in denied}
     if is_a_test and (denied & _PASSES or any(_fails_a_test(fields.get(name)) for name in _VERDICTS)):
         return True
     if may_be_a_test and denied & _PROOFS and is_bare({k: v for k, v in data.items() if not _is_no(plain_key(k), v)}):

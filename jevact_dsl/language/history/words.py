@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache, partial
 from itertools import accumulate
+from typing import Any
 
 from jevact_dsl.conversation import FEEDBACK_HEADER, Role, Turn
 from jevact_dsl.language.functions.signature import Function, Overload
 from jevact_dsl.language.history.absence import found_nothing
 from jevact_dsl.language.history.cuts import missing_history
+from jevact_dsl.language.history.echoes import without_echoes
 from jevact_dsl.language.history.fold import fold
 from jevact_dsl.language.history.outcomes import CallOutcomes
 from jevact_dsl.language.runtime.display import scalar_text, shorten
@@ -52,9 +54,18 @@ class Words:
 
 def _index_of(turn: Turn) -> Index:
     if Index not in turn.memo:
-        turn.memo[Index] = Index.of(turn.result.value if turn.result else turn.text, by_program=turn.role == "tool")
+        turn.memo[Index] = Index.of(_own_words(turn), by_program=turn.role == "tool")
     index: Index = turn.memo[Index]
     return index
+
+
+def _own_words(turn: Turn) -> Any:
+    """The turn without what only repeats the agent, as the gate's feedback and a result's copy of the query do."""
+    if turn.result and turn.result.call:
+        return without_echoes(turn.result.value, turn.result.call)
+    if turn.role == "system":
+        return turn.text.partition(f"{FEEDBACK_HEADER}\n")[0]
+    return turn.text
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,9 +100,8 @@ class WordFunction:
 
     def _search(self, outcomes: CallOutcomes, situation: Situation) -> Search:
         def counts(turn: Turn) -> bool:
-            # A model wrote a summary, and feedback repeats what it blocks.
-            if turn.role == "system" and (turn.cut or FEEDBACK_HEADER in turn.text):
-                return False
+            if turn.role == "system" and (turn.cut or turn.text.startswith(FEEDBACK_HEADER)):
+                return False  # A model wrote a summary, and feedback repeats what it blocks.
             if turn.role not in self.roles or turn.result is None:
                 return turn.role in self.roles
             # An error or an empty search often repeats the very value that the agent made up.

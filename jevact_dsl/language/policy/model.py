@@ -71,6 +71,8 @@ class RuleSet:
     quotas: tuple[Quota, ...] = ()
     context_fields: frozenset[str] = frozenset()
     """The top-level fields of `context` that it needs. Those of shadow rules are left out, as these never block."""
+    reads_pending: bool = False
+    """Whether it uses `pending` or `siblings` outside shadow, and so says itself which calls may go together."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -99,13 +99,15 @@ class RuleSetBuilder:
         for test in read_if:
             check_exempts_some(test.term, self._session.report)
         questions = {name: self._questions[name].spec for name in self._named_questions()}
+        needed = self._needed | used_by_derives | used_by_read_if
         return RuleSet(
             derives,
             questions,
             tuple(self._rules.values()),
             tuple(read_if),
             tuple(self._quotas.values()),
-            self.context_fields(self._needed | used_by_derives | used_by_read_if),
+            self.context_fields(needed),
+            any(kind in ("pending", "siblings") for kind, _ in needed),
         )
 
     def context_fields(self, used: Iterable[Use]) -> frozenset[str]:

@@ -41,7 +41,7 @@ def resembles(tool: Tool, pattern: str, *, names_a_read: bool = False) -> bool:
     if names_a_read and any(stem("".join(words)).endswith(stem("".join(wanted))) for stem in (singular, _without_s)):
         return False
     written, names = "".join(_without_trailer(wanted) or wanted), map("".join, endings)
-    is_alike = any(singular(name) == singular(written) or is_a_slip_for(written, name, any_s=True) for name in names)
+    is_alike = any(singular(name) == singular(written) or is_a_slip_for(written, name, loosely=True) for name in names)
     return is_alike or words in _endings(wanted)
 
 
@@ -75,18 +75,19 @@ def _without_s(word: str) -> str:
     return word.removesuffix("s")
 
 
-def is_a_slip_for(written: str, name: str, *, any_s: bool = False) -> bool:
+def is_a_slip_for(written: str, name: str, *, loosely: bool = False) -> bool:
     """Whether one letter was added, dropped, changed or swapped.
 
-    Another first letter (`lock`, `block`) or another digit makes another tool's name. So does an added "s", which may
-    be a plural, unless `any_s` is set.
+    Another digit makes another tool's name. Unless `loosely` is set, so does another first letter (`lock`, `block`), or
+    an added "s", which may be a plural.
     """
     start = _alike_at_the_start(written, name)
     end = _alike_at_the_start(written[start:][::-1], name[start:][::-1])
     ours, theirs = written[start : len(written) - end], name[start : len(name) - end]
     is_one_slip = max(len(ours), len(theirs)) == 1 or (len(ours) == 2 and ours == theirs[::-1])
-    is_in_a_word = (ours + theirs).isalpha() and start > 0 and written[start - 1].isalpha()
-    return is_one_slip and is_in_a_word and (any_s or ours + theirs != "s")
+    if not (is_one_slip and (ours + theirs).isalpha()):
+        return False
+    return loosely or (start > 0 and written[start - 1].isalpha() and ours + theirs != "s")
 
 
 def _alike_at_the_start(one: str, other: str) -> int:

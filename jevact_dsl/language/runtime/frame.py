@@ -30,6 +30,8 @@ class Frame:
 
     situation: Situation
     call: ToolCall | None = None
+    doubts_records: bool = False
+    """Whether a record is unknown if a write before this call, in the same message, may change it."""
     variables: dict[Any, Value] = field(default_factory=dict)
     """The arguments, loop variables, parameters and derives worked out so far."""
     steps: int = limits.EXPRESSION_STEPS
@@ -38,6 +40,9 @@ class Frame:
     """What `calls` and `failed` assume of the writes that may or may not have had their effect."""
     unsure_writes: tuple[ToolCall, ...] = ()
     """Those that they have met, which makes the rules worth trying under the other assumption too."""
+
+    def without_unsure_writes(self) -> "Frame":
+        return Frame(self.situation, self.call, self.doubts_records, unsure_writes_ran=False)
 
     def spend(self, steps: int) -> None:
         self.steps -= steps
