@@ -93,7 +93,7 @@ def command(
         note = mark.note if (mark := marks.by_decision.get(judged.id)) else None
         case_with = partial(case_for, judged, loaded, expect=expect, name=name or note, now=clock)
         outcomes.append((judged, None if suite.has(judged.id) else suite.add(judged, case_with)))
-    suite.write()
+    suite.write(private=logs.are_private())
     _report(path, outcomes, as_json)
     logs.finish()
 

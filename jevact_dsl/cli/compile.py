@@ -98,7 +98,7 @@ def command(
     for name, tool in compilation.checks.tools.items():
         if tool.fault:
             warn(f"warning: {name}: {tool.fault}; until that is corrected it can only be a read")
-    model = _model(llm, folder.cache, jobs, wait)
+    model = _model(llm, folder.cache, jobs, wait, private=logged.are_private())
     runs = list(logged.usable())
     if logs and not runs:
         raise InputError("the logs hold no usable run")
@@ -150,10 +150,10 @@ def _prices(tokens_in: float, tokens_out: float, cache: tuple[float, float] | No
     return Prices(tokens_in, tokens_out, read, write)
 
 
-def _model(llm: str, cache: Path, jobs: int, wait: bool) -> Model:
+def _model(llm: str, cache: Path, jobs: int, wait: bool, *, private: bool) -> Model:
     kind, _, name = llm.partition(":")
     if kind == "files" and name:
-        return FileModel(user_path(name), (lambda files: warn(file_pair(files))) if wait else None)
+        return FileModel(user_path(name), (lambda files: warn(file_pair(files))) if wait else None, private=private)
     if kind not in PROVIDERS or not name:
         raise InputError(f"--llm takes {_LLMS}, not {llm!r}")
     if missing := missing_modules(PROVIDERS[kind].needs):

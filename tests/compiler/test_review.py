@@ -141,3 +141,10 @@ def test_a_call_that_the_tool_refused_in_its_own_way_is_counted_so_and_costs_no_
     prompt = review(desk, answers)[1].prompts[REVIEW]
     assert "| `within_limit` | 2 | 1 | 0 |" in prompt
     assert prompt.count("### Report") == 1
+
+
+def test_prompts_are_as_private_as_the_logs_that_they_quote(desk):
+    desk.log([run(*SHOWN, resize(900))])
+    desk.logs.chmod(0o600)
+    desk.compile(Script(), "--logs", desk.logs)
+    assert {file.stat().st_mode & 0o777 for file in (desk.folder / "prompts").glob("*.prompt.md")} == {0o600}

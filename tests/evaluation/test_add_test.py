@@ -302,3 +302,10 @@ def test_whatever_was_said_or_returned_reaches_the_test_unchanged(add, policy, t
         {"id": said},
         {"value": returned},
     )
+
+
+def test_a_new_file_of_tests_is_as_private_as_its_log(ok, policy, tmp_path):
+    log = write_runs(tmp_path, RUNS)
+    log.chmod(0o600)
+    ok("add-test", policy, log, "--engine", "none", "--decision", "large")
+    assert (tmp_path / "policy_test.yaml").stat().st_mode & 0o777 == 0o600

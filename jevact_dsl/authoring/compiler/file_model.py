@@ -15,16 +15,18 @@ class FileModel(Model):
 
     retry_advice = "replace or delete their answer files, and run the command again"
 
-    def __init__(self, folder: Path, on_wait: Callable[[Unanswered], None] | None = None) -> None:
-        """With `on_wait`, a missing answer is announced and waited for."""
-        self.folder, self._on_wait = folder, on_wait
+    def __init__(
+        self, folder: Path, on_wait: Callable[[Unanswered], None] | None = None, *, private: bool = False
+    ) -> None:
+        """With `on_wait`, a missing answer is announced and waited for. `private` prompts are their owner's alone."""
+        self.folder, self._on_wait, self._private = folder, on_wait, private
         self.destination = f"files in {folder}, and so to whichever model you give them"
 
     async def ask(self, prompt: Prompt) -> Answer:
         files = Unanswered(self.folder / f"{prompt.key}.prompt.md", self.folder / f"{prompt.key}.answer.md")
         if not files.answer.exists():
             self.folder.mkdir(parents=True, exist_ok=True)
-            write_text(files.prompt, prompt.text)
+            write_text(files.prompt, prompt.text, private=self._private)
             if self._on_wait is None:
                 raise files
             self._on_wait(files)

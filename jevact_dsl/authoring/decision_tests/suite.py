@@ -68,13 +68,13 @@ class Suite:
             file.write_text(json.dumps({**shared, "tests": [case]}), encoding="utf-8")
             return run_tests(self._policy, [file]).cases[0]
 
-    def write(self) -> None:
+    def write(self, *, private: bool) -> None:
         if not self._cases:
             return
         text = self._checked(with_cases(self._document, self._cases, self._tools))
         if self._tools:
             self._beside[self._tools] = [tool.definition() for tool in self._policy.tools.values()]
-        with StagedFiles() as files:
+        with StagedFiles(private=private) as files:
             for name, content in self._beside.items():
                 (self._path.parent / name).parent.mkdir(exist_ok=True)
                 files.write(self._path.parent / name, json.dumps(content, indent=1) + "\n")
