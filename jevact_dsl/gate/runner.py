@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from jevact_dsl.conversation import Conversation, ConversationCache, Turn
 from jevact_dsl.conversation.reader import checked_messages
-from jevact_dsl.errors import InputError, JevactError, JudgeError, StoreError
+from jevact_dsl.errors import EngineError, InputError, JevactError, JudgeError, StoreError
 from jevact_dsl.gate.arms import Arm
 from jevact_dsl.gate.deciding import Deciding
 from jevact_dsl.gate.decision import Attempt, Decision, Hold
@@ -91,12 +91,20 @@ class Runner:
         """Once, and again if a judge has changed meanwhile, as one does whose server was down when it was made."""
         for _ in range(2):
             if (limits := self._limits()) != self._accepted_limits:
-                require_answers(self.policy, self.judge, self.cutoffs)
-                require_opinions(self.policy, self.reviewer)
+                self._require_able_judges()
                 self._accepted_limits = limits
             yield
             if self._limits() == limits:
                 return
+
+    def _require_able_judges(self) -> None:
+        try:
+            require_answers(self.policy, self.judge, self.cutoffs)
+            require_opinions(self.policy, self.reviewer)
+        except EngineError as error:
+            if not self.shadow:
+                raise
+            logger.error("%s. In shadow, the checks go on without them", error)
 
     def decide(self, given: Sequence[Any] | Conversation, options: CheckOptions) -> Checked:
         with check_span(options.traceparent) as span:

@@ -171,6 +171,15 @@ def test_a_late_server_that_cannot_answer_the_policy_lets_no_write_pass(serve):
                 gate.check(ASKED_FOR_A_REFUND)
 
 
+def test_in_shadow_such_a_server_stops_nothing_and_is_reported_once(serve, caplog):
+    server = serve(served_by(HashJudge()), models=(503, {}))
+    with Gate(asking("all"), f"systemone:{server.url}", shadow=True) as gate:
+        server.models = models_body(HashJudge())
+        outcomes = [gate.step(ASKED_FOR_A_REFUND[:1], lambda _: refund()).message for _ in range(2)]
+    assert all(message["tool_calls"] for message in outcomes)
+    assert caplog.text.count("cannot answer these questions") == 1
+
+
 @pytest.mark.parametrize(
     "reply",
     [

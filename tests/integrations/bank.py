@@ -7,6 +7,7 @@ import enum
 
 import pydantic
 from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, TextContent
 
 from jevact_dsl import Gate
@@ -139,6 +140,10 @@ def as_get_account(result):
     return get_account
 
 
+async def refuses():
+    raise ToolError("no funds")
+
+
 async def flags_an_error():
     return CallToolResult(content=[TextContent(type="text", text=BLAND)], is_error=True)
 
@@ -160,7 +165,9 @@ def _prose_beside_data(id: str):
 
 
 MCP_ACCOUNTS = [_model, _list, _json_text, _prose_beside_data]
-MCP_PAYMENTS = [(pays, HAPPENED), (raises, FAILED), (flags_an_error, FAILED), (hangs, UNKNOWN)]
+MCP_PAYMENTS = [(pays, HAPPENED), (refuses, FAILED), (flags_an_error, FAILED), (hangs, UNKNOWN)]
+# The server gives the same words for any exception but its own, so the client cannot tell these two apart.
+MCP_PAYMENTS += [(raises, UNKNOWN), (loses_its_request, UNKNOWN)]
 
 
 def mcp_server(pay=pays, get_account=_model):

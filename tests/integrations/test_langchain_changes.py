@@ -90,6 +90,14 @@ def test_a_call_is_checked_again_only_if_middleware_changed_it(changer, place, m
     assert ran or (results(agent)[0].status, "Never above 400." in desk.feedback) == ("error", True)
 
 
+@pytest.mark.parametrize(("amount", "ran"), [(60, [60]), (70, [])])
+def test_a_changed_call_is_checked_under_the_system_prompt(amount, ran, tmp_path):
+    desk = Desk(tmp_path, stored=False, policy="version: 1\nwrites: {refund: {rules: {set: system_said(args.amount)}}}")
+    desk.play([refund(50)], "Done.")
+    drive(desk.agent(AtTheTool(amount), system_prompt="Refund 50 or 60."), ASKED)
+    assert desk.ran == ran
+
+
 def test_a_call_that_earlier_middleware_writes_over_the_reply_is_checked(desk):
     agent = desk.agent(earlier=[ByCommand(900)])
     desk.play([refund(100)], "Done.")

@@ -523,6 +523,25 @@ def test_a_call_that_is_sent_to_another_write_is_checked_as_that_write(amount, r
         assert desk.ran == ran
 
 
+@pytest.mark.parametrize("writes", ["'ref*': {rules: {small: args.amount <= 200}}", "close_account: {}"])
+@pytest.mark.parametrize("way", BENEATH)
+def test_a_call_that_is_sent_to_a_write_under_a_glob_or_to_an_unlisted_tool_is_checked(way, writes, tmp_path):
+    with closing(Desk(tmp_path, store=False, policy=f"version: 1\nreads: [verify]\nwrites:\n  {writes}")) as desk:
+        toolset = BENEATH[way]([desk.refund, desk.others[0]], lambda call, _: call("refund", {"amount": 900}))
+        start(agent_for(desk, VERIFY, tools=[], toolsets=[toolset]))
+        assert desk.ran == []
+
+
+@pytest.mark.parametrize("setting", ["instructions", "system_prompt"])
+@pytest.mark.parametrize(("changed_to", "ran"), [(50, [50]), (60, [60]), (70, [])])
+def test_the_agents_instructions_are_what_the_system_said(setting, changed_to, ran, tmp_path):
+    policy = "version: 1\nwrites: {refund: {rules: {set: system_said(args.amount)}}}"
+    with closing(Desk(tmp_path, policy=policy)) as desk:
+        toolset = wrapper(lambda call, _: call("refund", {"amount": changed_to}))(local(desk.refund))
+        start(agent_for(desk, refund_of(50), tools=[], toolsets=[toolset], **{setting: "Refund 50 or 60."}))
+        assert desk.ran == ran
+
+
 RENAMINGS = {
     "renamed": lambda toolset: toolset.renamed({"shop_refund": "pay", "shop_verify": "verify"}),
     "then prefixed": lambda toolset: toolset.renamed({"refund": "pay"}).prefixed("shop"),

@@ -28,7 +28,7 @@ with needs_extra("langchain"):
     from jevact_dsl.integrations.langchain.drafts import take_callbacks
     from jevact_dsl.integrations.langchain.guard import Guard
     from jevact_dsl.integrations.langchain.model import GatedChatModel
-    from jevact_dsl.integrations.langchain.passes import MARK_KEY, without_mark
+    from jevact_dsl.integrations.langchain.passes import MARK_KEY, ledger_for, without_mark
     from jevact_dsl.integrations.langchain.step import OUTCOME
 
 __all__ = ["GateMiddleware", "gated"]
@@ -120,6 +120,7 @@ class _Rest:
         update = {CALL_COUNT_KEY: reply.response_metadata.get(CALL_COUNT_KEY, 0)}
         if mark := reply.response_metadata.get(MARK_KEY):
             update[MARK_KEY] = {"reply": reply.id, "mark": mark}
+            ledger_for(mark["id"], mark).system_message = self._request.system_message
         return ExtendedModelResponse(self._messages_with(reply), Command(update=update))
 
     def _messages_with(self, reply: AIMessage) -> ModelResponse[Any]:

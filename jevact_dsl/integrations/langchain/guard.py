@@ -271,7 +271,8 @@ class Guard:
         if not reply.has(run.call):
             # A rule sees only the calls before its own, and the others were judged without this one.
             calls[place] = calls.pop(place)
-        history, _ = for_the_gate(reply.history, reply.earlier_calls)
+        prompt = [self._ledger.system_message] if self._ledger.system_message else []
+        history, _ = for_the_gate([*prompt, *reply.history], reply.earlier_calls)
         proposal = AIMessage(reply.message.text, tool_calls=list(calls.values()))
         tools = {**node.tools_by_name, **({request.tool.name: request.tool} if request.tool else {})}
         gate = self._binding.gate_for(lambda: [convert_to_openai_tool(tool) for tool in tools.values()])

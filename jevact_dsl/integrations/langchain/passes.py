@@ -121,6 +121,8 @@ class Ledger:
 
     def __init__(self, passes: Sequence[Pass]) -> None:
         self._passes = list(passes)
+        self.system_message: BaseMessage | None = None
+        """That of the request for the reply. It is kept out of the state, which may be streamed to a client."""
         self._lock = Lock()
         self._runs: defaultdict[str, list[Run]] = defaultdict(list)
 

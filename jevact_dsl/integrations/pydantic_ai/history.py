@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic_ai.messages import (
     ModelMessage,
+    ModelRequest,
     ModelResponse,
     ToolCallPart,
     ToolReturnPart,
@@ -39,7 +40,7 @@ def for_the_gate(messages: Sequence[ModelMessage], prompt: Any, *, is_cut: bool)
 
     What the user said gets a request of its own, since beside a tool's result it is read as that tool's addition.
     """
-    read: list[dict[str, Any]] = [HISTORY_CUT] if is_cut else []
+    read = [*_instructions(messages), *([HISTORY_CUT] if is_cut else [])]
     calls: dict[str, dict[str, Any]] = {}
     response: dict[str, Any] = {}
     for message in messages:
@@ -66,6 +67,14 @@ def for_the_gate(messages: Sequence[ModelMessage], prompt: Any, *, is_cut: bool)
             parts.append(fields)
         read.append({"kind": message.kind, "parts": parts})
     return read
+
+
+def _instructions(messages: Sequence[ModelMessage]) -> list[dict[str, Any]]:
+    """The latest `instructions`, which the model is given as a system prompt although they are in no part."""
+    for message in reversed(messages):
+        if isinstance(message, ModelRequest) and message.instructions:
+            return [{"kind": "request", "parts": [{"part_kind": "system-prompt", "content": message.instructions}]}]
+    return []
 
 
 def _call(run: dict[str, Any]) -> dict[str, Any]:

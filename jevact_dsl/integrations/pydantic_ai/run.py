@@ -70,6 +70,11 @@ class GatedRun:
     def unchecked(self, ctx: RunContext[Any]) -> frozenset[str]:
         return self.binding.unchecked(_tools_that_run_nothing(ctx))
 
+    def checks(self, ctx: RunContext[Any], name: str) -> bool:
+        """Whether the policy has anything to say of a call of this name. An offered tool that it lacks is blocked."""
+        policy = self.binding.gate_for(lambda: definitions(_tools(ctx))).policy
+        return name in policy.rules_by_tool or (name in policy.tools and name not in policy.reads)
+
     def can_pause(self, ctx: RunContext[Any]) -> bool:
         return private_api.can_pause(ctx, self._capability)
 

@@ -213,7 +213,7 @@ class _InnerToolset(_GuardedToolset):
         words = own.split("_")
         prefixed = ["_".join([*words[:length], target.name]) for length in reversed(range(len(words)))]
         for name in (*listed_names(tool, target.name), *prefixed):
-            if name == own or not self.run.binding.unchecked([name]):
+            if name == own or self.run.checks(ctx, name):
                 return name
         return own if target.is_given else None
 
