@@ -542,6 +542,16 @@ def test_the_agents_instructions_are_what_the_system_said(setting, changed_to, r
         assert desk.ran == ran
 
 
+def test_instructions_of_an_earlier_run_are_not_what_the_system_says(tmp_path):
+    policy = "version: 1\nwrites: {refund: {rules: {set: system_said(args.amount)}}}"
+    parts = [ai.SystemPromptPart("Refund 50."), ai.UserPromptPart("Hello.")]
+    earlier = [ai.ModelRequest(parts, instructions="Refund 60."), ai.ModelResponse([ai.TextPart("Hello.")])]
+    with closing(Desk(tmp_path, policy=policy)) as desk:
+        toolset = wrapper(lambda call, _: call("refund", {"amount": 60}))(local(desk.refund))
+        start(agent_for(desk, refund_of(50), tools=[], toolsets=[toolset]), message_history=earlier)
+        assert desk.ran == []
+
+
 RENAMINGS = {
     "renamed": lambda toolset: toolset.renamed({"shop_refund": "pay", "shop_verify": "verify"}),
     "then prefixed": lambda toolset: toolset.renamed({"refund": "pay"}).prefixed("shop"),

@@ -5,7 +5,6 @@ from typing import Any
 
 from pydantic_ai.messages import (
     ModelMessage,
-    ModelRequest,
     ModelResponse,
     ToolCallPart,
     ToolReturnPart,
@@ -70,10 +69,15 @@ def for_the_gate(messages: Sequence[ModelMessage], prompt: Any, *, is_cut: bool)
 
 
 def _instructions(messages: Sequence[ModelMessage]) -> list[dict[str, Any]]:
-    """The latest `instructions`, which the model is given as a system prompt although they are in no part."""
+    """The `instructions` of the last request, which the model is given as a system prompt but are in no part."""
+    was_answered = False
     for message in reversed(messages):
-        if isinstance(message, ModelRequest) and message.instructions:
+        if isinstance(message, ModelResponse):
+            was_answered = True
+        elif message.instructions:
             return [{"kind": "request", "parts": [{"part_kind": "system-prompt", "content": message.instructions}]}]
+        elif was_answered or any(isinstance(part, UserPromptPart) for part in message.parts):
+            break  # Only a request of results that is yet to be sent takes those of the one before.
     return []
 
 
