@@ -43,7 +43,7 @@ class QuotaUse:
         rules = self._policy.writes.get(call.name)
         if rules is None or not rules.quotas:
             return []
-        frame = Frame(self._situation(position, now), call)
+        frame = Frame(self._situation(position, now), call, rules.pending_counted)
         if any(test.evaluate(frame) is True for test in rules.read_if):
             return []
         return [found for quota in rules.quotas if not (found := claim(quota, call, frame)).problem]

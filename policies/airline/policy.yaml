@@ -177,9 +177,11 @@ writes:
         message: Look up reservation {reservation_id} first.
         source: Read a reservation before you touch it
       still_open:
+        # Of the changes earlier in this message, only a cancellation rules this one out.
         require: >-
           res.status != 'cancelled'
-          and not any(c.args.reservation_id == args.reservation_id for c in pending('cancel_reservation'))
+          and not any(c.tool == 'cancel_reservation' and c.args.reservation_id == args.reservation_id
+                      for c in pending(['cancel_reservation', 'update_reservation_*']))
         message: Reservation {reservation_id} is already cancelled.
         source: A cancelled reservation is closed
 

@@ -30,6 +30,11 @@ records:
     key: args.user_id
     shape:
       address: &address {address1: str, address2: str, city: str, state: str, country: str, zip: str}
+  # Apart from the profile, so that a change of address leaves it known.
+  wallet:
+    from: get_user_details
+    key: args.user_id
+    shape:
       payment_methods: {"*": {balance: number, brand: str, last_four: str}}
   order:
     # Writes return the order too, so the record is never stale.
@@ -71,7 +76,7 @@ define:
     and not any(c.args.user_id in login.all for c in failed('get_user_details') + pending('get_user_details'))
   prices_in_stock(product_id): "[v.price for v in values(product(product_id).variants) if v.available]"
 
-  payment_method(id): "[p.payment_methods[id] for p in profile.all if id in p.payment_methods][-1]"
+  payment_method(id): "[w.payment_methods[id] for w in wallet.all if id in w.payment_methods][-1]"
   # A payment method's id starts with its kind, as in gift_card_17.
   kind(id): "'gift_card' if starts_with(id, 'gift_card') else 'paypal' if starts_with(id, 'paypal') else 'credit_card'"
   # The user picks a method by naming it in any way, or by saying yes when the agent names that very one.
@@ -129,9 +134,11 @@ writes:
     rules:
       still_pending:
         # Changing the items gives the status 'pending (item modified)'.
+        # Of the changes earlier in this message, only a cancellation rules this one out.
         require: >-
           starts_with(ordered.status, 'pending')
-          and not any(c.args.order_id == args.order_id for c in pending('cancel_pending_order'))
+          and not any(c.tool == 'cancel_pending_order' and c.args.order_id == args.order_id
+                      for c in pending('*_pending_order*'))
         message: Only a pending order can be changed or cancelled. As last read, {order_id} is '{ordered.status}'.
         source: Only a pending order can be cancelled or changed
 

@@ -36,8 +36,8 @@ def passes(*steps, rule="len(ticket.all) < 9", paged=False):
     return Gate(policy, "none").check([*(message for step in steps for message in step), call("reply")]).allowed
 
 
-def page_of(ids, more=False, **others):
-    return {"tickets": [{"id": id_, "status": "open"} for id_ in ids], "has_more": more, **others}
+def page_of(ids, more=False, status="open", **others):
+    return {"tickets": [{"id": id_, "status": status} for id_ in ids], "has_more": more, **others}
 
 
 def listed(ids, more=False, **arguments):
@@ -97,6 +97,8 @@ WHOLE = {
     "a credential": [listed("A", True, token="secret"), listed("B", token="secret", page=2)],
     "nothing found": [answered("No tickets found")],
     "nothing more found": [listed("A", True), answered("Error: 404 Not Found", page=2)],
+    "a page numbered like its one item": [listed("1", True), listed("2", page=2)],
+    "a filter like its one item": [listed("7", customer_id="7")],
     "a gap that was filled": [listed("A", True), listed("C", page=3), listed("B", True, page=2)],
 }
 PARTIAL = {
@@ -125,7 +127,11 @@ def test_a_paged_list_that_was_never_read_is_not_empty():
 MOVES = {
     "to a later page": [listed("AB", True), listed("BC", page=2), listed("ZA", True), listed("BC", page=2)],
     "to an earlier page": [listed("A", True), listed("BC", page=2), listed("AB", True), listed("C", page=2)],
-    "to another filter": [listed("B", status="open"), listed("B", status="held"), listed("", status="open")],
+    "to another filter": [
+        *(listed("B", status="open"), answered(page_of("B", status="held"), status="held")),
+        listed("", status="open"),
+    ],
+    "off a full page": [listed("AB", limit=2), listed("ZAB", limit=9), listed("ZA", limit=2)],
 }
 
 
@@ -136,6 +142,18 @@ def test_a_record_that_moves_within_a_list_is_kept(steps):
 
 def test_a_record_that_a_wider_list_no_longer_has_is_gone():
     assert passes(listed("AB"), listed("B", status="open"), listed("A"), rule="len(ticket.all) == 1")
+
+
+@pytest.mark.parametrize("wider", [{}, {"status": "all"}, {"subject": "late"}, {"page": 2}])
+def test_a_record_that_has_left_a_filter_is_not_as_another_list_showed_it(wider):
+    steps = listed("B", status="open"), listed("B", **wider), listed("", status="open")
+    assert not passes(*steps, rule="ticket('B').status == 'open'")
+    assert not passes(*steps, rule="all(t.id != 'B' for t in ticket.all)")
+    assert passes(*steps, answered(page_of("B", status="held"), **wider), rule="ticket('B').status == 'held'")
+
+
+def test_a_record_is_gone_from_a_page_with_room_for_it():
+    assert passes(listed("AB", limit=50), listed("AB", limit=20), listed("A", limit=50), rule="len(ticket.all) == 1")
 
 
 def test_a_failed_lookup_of_one_record_takes_nothing_from_another_tools_list():
@@ -157,3 +175,21 @@ def test_one_record_may_come_from_a_paged_list_and_from_a_lookup():
     lookup = ran(call("get_ticket", ticket_id="A"), {"ticket": {"id": "A", "status": "held"}})
     assert gate.check([*first, *last, *lookup, call("reply")]).allowed
     assert not gate.check([*first, *lookup, call("reply")]).allowed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "result"),
+    [
+        ({"ticket_id": "Z"}, "Ticket Z not found"),
+        ({"subject": "late"}, page_of("A")),
+        ({"subject": "late"}, page_of("")),
+        ({"ids": ["A", "B"]}, page_of("AB")),
+    ],
+)
+def test_no_lookup_stands_for_a_paged_list(arguments, result):
+    text = POLICY % ("more_if: result.has_more", "len(ticket.all) < 9")
+    tools = [*TOOLS, {"name": "get_ticket", "input_schema": {"properties": {name: {} for name in arguments}}}]
+    gate = Gate(parse_policy(text.replace("[list_tickets", "[get_ticket, list_tickets"), "policy.yaml", tools), "none")
+    lookup = ran(call("get_ticket", **arguments), result)
+    assert not gate.check([*lookup, call("reply")]).allowed
+    assert gate.check([*listed("AB"), *lookup, call("reply")]).allowed

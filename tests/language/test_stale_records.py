@@ -339,3 +339,16 @@ def test_rules_that_use_pending_decide_for_themselves_what_may_go_together(amoun
     limit = "args.amount + sum(c.args.amount for c in pending('refund')) <= order(args.order_id).total"
     gate, _ = gate_of(rule(limit), records=records)
     assert gate.check([*looked_up(), together(refund(amount=20), refund(amount=amount))]).allowed is is_allowed
+
+
+def test_counting_one_tools_pending_calls_does_not_hide_those_of_another():
+    gate, _ = gate_of(rule(f"{IS_OPEN} and len(pending('refund')) < 2") + "  cancel_order:\n")
+    assert not gate.check([*looked_up(), together(cancel(), refund())]).allowed
+
+
+def test_a_cap_on_pending_calls_does_not_speak_for_a_rule_on_the_record():
+    records = "records:\n  order: {from: [get_order, refund], key: item.id, shape: {id: str, total: number}}\n"
+    rules = "writes:\n  refund:\n    rules:\n      few: len(pending('refund')) < 3\n"
+    gate, _ = gate_of(rules + "      covered: args.amount <= order(args.order_id).total\n", records=records)
+    decision = gate.check([*looked_up(), together(refund(amount=20), refund(amount=20))])
+    assert [(violation.rule, violation.call) for violation in decision.violations] == [("covered", 1)]

@@ -191,10 +191,28 @@ THOUGHT = "The address must be bob@x.com"
         (THOUGHT, {"thought": THOUGHT, "owner": "bob@x.com"}, True),
         ("bob@x.com", {"query": "bob@x.com", "results": [{"email": "rob@x.com"}]}, False),
         ("bob@x.com", {"query": "bob@x.com", "results": [{"email": "bob@x.com"}]}, True),
+        ("bob@x.com", {"ok": True, "data": '{"query": "bob@x.com", "results": [{"email": "rob@x.com"}]}'}, False),
+        ("bob@x.com", [{"query": "bob@x.com", "email": "rob@x.com"}], False),
+        ("bob@x.com", "1 result for 'bob@x.com': rob@x.com", False),
+        ("bob@x.com", "Results for bob@x.com:\n- bob@x.com", True),
+        (THOUGHT, {"results": [{"title": THOUGHT}]}, True),
     ],
 )
 def test_a_results_copy_of_what_the_agent_wrote_vouches_for_nothing(query, data, is_there):
     assert found("bob@x.com", *ran(call("search_products", query=query), data)) is is_there
+
+
+@pytest.mark.parametrize("count", [1, 500])
+def test_notes_that_come_back_in_a_list_vouch_for_nothing_but_their_ids_do(count):
+    notes = [f"{THOUGHT} or number {number}" for number in range(count)]
+    history = ran(call("search_products", notes=notes), [{"id": "N-1", "text": f"Saved: {note}"} for note in notes])
+    assert found("bob@x.com", *history) is False
+    assert found("N-1", *history) is True
+
+
+def test_a_long_name_that_a_lookup_returns_is_mentioned():
+    name = "Acme Widget Holdings Ltd"
+    assert found(name, *ran(call("search_products", company_name=name), {"id": 7, "name": name})) is True
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ class AppliedRules:
         self.tool = call.name if call else None
         self._tuned_as = tuned_as or self.tool
         self.index = call.index if call else None
-        self.frame = Frame(proposal.situation, call, doubts_records=not rules.reads_pending)
+        self.frame = Frame(proposal.situation, call, rules.pending_counted)
         self.suffix = ""
         """Tells this call's answers and facts from those of the others."""
         self.obstacle = self._obstacle()
@@ -147,7 +147,9 @@ class AppliedRules:
 
     @cached_property
     def _facts(self) -> dict[str, Value]:
-        return {} if self.obstacle else {name: fact.evaluate(self.frame) for name, fact in self.rules.derives.items()}
+        """As the results show them, whatever an earlier call of this message may go on to change."""
+        frame = Frame(self.proposal.situation, self.call) if self.index else self.frame
+        return {} if self.obstacle else {name: fact.evaluate(frame) for name, fact in self.rules.derives.items()}
 
     def facts_line(self) -> str:
         """The short facts. A whole record would only repeat the result that it came from."""

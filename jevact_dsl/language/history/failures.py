@@ -69,7 +69,7 @@ def failure_of(data: Any) -> Ending:
 def may_have_run(error: Any) -> bool:
     """Whether an error's words leave it open that the work was done, as those of a time-out do."""
     text = start_of(error)
-    return bool(wordings.MAY_HAVE_RUN.search(text) or wordings.MCP_HID_THE_CAUSE.match(text))
+    return bool(wordings.MAY_HAVE_RUN.search(text) or wordings.MCP_HID_THE_CAUSE.search(text))
 
 
 def stands_for_a_lost_result(data: Any) -> bool:
@@ -81,7 +81,7 @@ def stands_for_a_lost_result(data: Any) -> bool:
 def guess_ending(data: Any, *, is_read: bool = False, sent: Collection[Any] = ()) -> Ending:
     """`sent` has the values of the call's arguments, which a receipt may repeat."""
     if isinstance(data, str):
-        ending = framework_ending(data) or _guess_from_text(data)
+        ending = framework_ending(data) or _guess_from_text(data, is_read)
     elif isinstance(data, dict):
         fields = by_plain_key(data)
         flag = flag_among(fields)
@@ -118,7 +118,7 @@ def start_of(data: Any) -> str:
     return (data if isinstance(data, str) else json.dumps(data, default=str))[:_READ]
 
 
-def _guess_from_text(text: str) -> Ending:
+def _guess_from_text(text: str, is_read: bool) -> Ending:
     start = text[:_READ].strip()
     if wordings.BROKEN_ERROR_OBJECT.match(start):
         return Ending.UNSURE
@@ -130,6 +130,8 @@ def _guess_from_text(text: str) -> Ending:
     if wordings.LIKELY_FAILURE.match(words):
         return Ending.UNSURE
     if len(words) <= _LONGEST_COMPLAINT and wordings.SHORT_COMPLAINT.match(words):
+        return Ending.UNSURE
+    if not is_read and wordings.WORK_NOT_DONE.match(words):
         return Ending.UNSURE
     # A shell puts its exit code before or after the output, which may itself speak of any.
     ends = start.partition("\n")[0], text[-_LONGEST_COMPLAINT:].rstrip().rpartition("\n")[2]

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from jevact_dsl.conversation import Turn
+from jevact_dsl.conversation import ToolCall, Turn
 from jevact_dsl.language.history.fold import fold
+from jevact_dsl.language.history.listings import Listing
 from jevact_dsl.language.history.outcomes import PastCall
 from jevact_dsl.language.history.queries import (
     Filters,
@@ -20,6 +22,7 @@ from jevact_dsl.language.history.queries import (
     positions_of,
 )
 from jevact_dsl.language.history.records import Records
+from jevact_dsl.language.runtime.envelopes import plain_key
 from jevact_dsl.language.runtime.expression import Expression
 from jevact_dsl.language.runtime.frame import Frame, Situation
 from jevact_dsl.language.runtime.values import Cause, Unknown, Value
@@ -136,16 +139,29 @@ class Pages:
         return fold(situation, self, _NO_LISTS, advance)
 
     def _page(self, outcome: PastCall, situation: Situation) -> Page | None:
-        """None if the call failed, or looked one record up by its key. One that found nothing is a last page."""
+        """None if the call failed, or was only a lookup. One that found nothing is a last page."""
         listing = self.records.reader.read(outcome, situation)
         if not (outcome.succeeded or listing.is_not_found):
             return None
         more = self.more_if.evaluate(outcome.frame(situation))
-        given = {str(value) for value in outcome.call.arguments.values()}
-        if more is not True and listing.length == 1 and any(key and given.issuperset(key) for key in listing.found):
+        if more is not True and self._is_a_lookup(outcome.call, listing):
             return None
         has_more = more is not False and not (listing.is_not_found and (more is not True or not outcome.succeeded))
         return Page(outcome, positions_of(outcome.call, outcome.toolbox), listing.length, has_more)
+
+    def _is_a_lookup(self, call: ToolCall, listing: Listing) -> bool:
+        """Whether the call asked for certain records, and not for a list."""
+        names = self.records.kind.key_names
+        asked = {str(value) for name, value in leaves(call.arguments) if plain_key(name).removesuffix("s") in names}
+        has_only_those = bool(asked) and all(map(asked.issuperset, listing.found))
+        if call.name in self._tools_with_pages:
+            return has_only_those and bool(listing.found)  # The `id` of an empty list may be that of its owner.
+        return has_only_those or bool(self._tools_with_pages and call.arguments and listing.length <= 1)
+
+    @cached_property
+    def _tools_with_pages(self) -> set[str]:
+        toolbox = self.records.outcomes.toolbox
+        return {tool for tool in self.tools if any(map(is_page_position, toolbox.argument_type([tool]).fields))}
 
 
 def _add_page(lists: dict[tuple[str, Filters], Progress], page: Page) -> None:

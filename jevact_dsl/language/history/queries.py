@@ -29,6 +29,11 @@ def is_page_size(argument: str) -> bool:
     return bool(_SIZE.fullmatch(letters_of(argument)))
 
 
+def is_full(call: ToolCall, length: int) -> bool:
+    """Whether a page has as many items as the call asked for, so that others may not have fitted."""
+    return any(is_page_size(name) and str(size) == str(length) for name, size in call.arguments.items())
+
+
 def letters_of(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 

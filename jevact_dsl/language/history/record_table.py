@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
+from jevact_dsl.conversation import ToolCall
 from jevact_dsl.language.history.failures import (
     arguments_blamed,
     blames_the_arguments,
@@ -14,7 +15,7 @@ from jevact_dsl.language.history.failures import (
 )
 from jevact_dsl.language.history.listings import Key, Listing, left_out_of
 from jevact_dsl.language.history.outcomes import PastCall
-from jevact_dsl.language.history.queries import Filters, covers, filters_of, is_page_size, positions_of
+from jevact_dsl.language.history.queries import Filters, covers, filters_of, is_full, positions_of
 from jevact_dsl.language.runtime.display import scalar_text, shorten
 from jevact_dsl.language.runtime.envelopes import plain_key
 from jevact_dsl.language.runtime.values import Cause, Unknown, Value
@@ -35,6 +36,11 @@ class RecordKind(NamedTuple):
     """Whether a result holds a list of them."""
     lookups: Sequence[str]
     """The reads that give it."""
+
+    @property
+    def key_names(self) -> set[str]:
+        """What an argument that holds a part of the key is likely to be called, such as `id` or `orderid`."""
+        return {plain_key(prefix + name) for name in self.key_fields for prefix in ("", self.name)}
 
     @property
     def remedy(self) -> str:
@@ -164,8 +170,11 @@ class RecordTable:
         for key, item in listing.found.items():
             if self._is_newest(read, key):
                 self._put_read(read, key, item, is_stub=key in listing.stubs)
-        earlier_keys = tuple([key for key in earlier_keys if not self._has_moved(key, read)])
-        gone = list(listing.excluded)
+        earlier_keys = tuple([key for key in earlier_keys if not self._has_moved(key, read, listing)])
+        for key in listing.excluded:
+            if key not in listing.found and self._is_newest(read, key):
+                self.entries.pop(key, None)
+        gone: list[Key] = []
         if listing.is_not_found:
             named = _named_by(read, listing)
             gone += [*earlier_keys, *(() if self.kind.is_listed else self._keys_among(named))]
@@ -187,19 +196,35 @@ class RecordTable:
             self.misses.pop(query, None)
         for key in gone:
             if key not in listing.found and self._is_newest(read, key):
-                self.entries.pop(key, None)
+                self._drop(key, read)
 
-    def _has_moved(self, key: Key, read: PastCall) -> bool:
-        """Whether another page or filter of this list has shown the record since, so that it need not be here."""
+    def _shown_elsewhere(self, key: Key, read: PastCall) -> ToolCall | None:
+        """The call for another page or filter of this list, if that is where the record was last seen."""
         other = self.entries[key].read if key in self.entries else None
         if not self.kind.is_listed or other is None or other.call.name != read.call.name:
+            return None
+        return None if other.call.arguments == read.call.arguments else other.call
+
+    def _has_moved(self, key: Key, read: PastCall, listing: Listing) -> bool:
+        """Whether the record was last seen on another page, or with another value of a field that this filters by."""
+        other = self._shown_elsewhere(key, read)
+        if other is None:
             return False
-        if other.call.arguments == read.call.arguments:
-            return False
-        if positions_of(read.call, read.toolbox) or positions_of(other.call, read.toolbox):
-            return True
-        is_wider = covers(filters_of(read.call, read.toolbox), filters_of(other.call, read.toolbox))
-        return not is_wider or any(map(is_page_size, read.call.arguments))
+        call, toolbox, record = read.call, read.toolbox, self.entries[key].value
+        if covers(filters_of(call, toolbox), filters_of(other, toolbox)):
+            return bool(positions_of(call, toolbox) or positions_of(other, toolbox)) or is_full(call, listing.length)
+        return type(record) is dict and any(
+            name in record and record[name] == value != call.arguments.get(name, value)
+            for name, value in other.arguments.items()
+        )
+
+    def _drop(self, key: Key, read: PastCall) -> None:
+        """A record that has left one filter may still be under another, but no longer as that one showed it."""
+        other = self._shown_elsewhere(key, read)
+        if other and not covers(filters_of(read.call, read.toolbox), filters_of(other, read.toolbox)):
+            self._outdate(key, "it has left a filtered list, so the other list that had it must be read again")
+        else:
+            self.entries.pop(key, None)
 
     def _note_answer(self, read: PastCall, listing: Listing) -> None:
         if self.kind.is_listed and not positions_of(read.call, read.toolbox):
@@ -262,7 +287,8 @@ class RecordTable:
             self._miss(write, Miss(unknown, write.call.message, named, True, True, write))
             changed = [] if self._takes_a_key(write.call.arguments) else list(self.entries)
         for key in changed:
-            self.entries[key] = self.entries[key]._replace(value=unknown)
+            if type(self.entries[key].value) is not Unknown:
+                self.entries[key] = self.entries[key]._replace(value=unknown)
 
     def take_undeclared_write(self, write: PastCall, shown: Mapping[Key, Value], fields: Iterable[str]) -> None:
         """The policy does not say that this write changes records, but its result shows a known one changed."""
@@ -293,9 +319,9 @@ class RecordTable:
 
     def _takes_a_key(self, arguments: Mapping[str, object]) -> bool:
         """Whether the arguments name one record, as `id` or `order_id` does. A filter or half of a key names many."""
-        names = [*self.kind.key_fields, *(self.kind.name + name for name in self.kind.key_fields), *self.key_arguments]
+        names = self.kind.key_names.union(map(plain_key, self.key_arguments))
         given = {plain_key(name) for name, value in arguments.items() if value is not None}
-        return len(given.intersection(map(plain_key, names))) >= len(self.kind.key_fields)
+        return len(given & names) >= len(self.kind.key_fields)
 
     def _outdate(self, key: Key, why: str, write: PastCall | None = None) -> None:
         entry = self.entries.get(key)

@@ -114,15 +114,16 @@ class Records:
     def _table_for(self, frame: Frame) -> RecordTable:
         """The records as the call will find them, once the writes before it in its message have run."""
         table, position = self._table(frame.situation), frame.call.index if frame.call else 0
-        if position == 0 or not frame.doubts_records:
+        if position == 0 or frame.pending_counted is None:
             return table
-        if self not in frame.variables:
-            frame.variables[self] = table = table.copy()
-            for call in frame.situation.conversation.turns[-1].calls[:position]:
-                if call.name in self._writes:
-                    table.take_pending_write(PastCall(self.outcomes.toolbox, call, None, Ending.UNSURE, call.message))
-        changed: RecordTable = frame.variables[self]
-        return changed
+        by_position: list[RecordTable] = frame.situation.cache.setdefault((self, frame.pending_counted), [table])
+        for call in frame.situation.conversation.turns[-1].calls[len(by_position) - 1 : position]:
+            table = by_position[-1]
+            if call.name in self._writes and (self.kind.name, call.name) not in frame.pending_counted:
+                table = table.copy()
+                table.take_pending_write(PastCall(self.outcomes.toolbox, call, None, Ending.UNSURE, call.message))
+            by_position.append(table)
+        return by_position[position]
 
     def _table(self, situation: Situation) -> RecordTable:
         def advance(table: RecordTable, turns: Sequence[Turn]) -> RecordTable:

@@ -14,10 +14,11 @@ _TESTS = {"verify", "authenticate", "authorize", "authorise", "validate", "confi
 # So does one with one of these, unless it has another job, as `send_otp` and `revoke_access` have.
 _TESTED = {"pin", "password", "passcode", "otp", "identity", "credentials", "access", "permission"}
 _OTHER_JOBS = {
-    *("get", "list", "fetch", "lookup", "find", "describe", "read", "retrieve", "search", "show", "view"),
-    *("create", "add", "register", "generate", "send", "resend"),
+    *("get", "create", "add", "register", "generate", "send", "resend"),
     *("set", "reset", "update", "change", "revoke", "remove", "delete", "disable"),
 }
+# These are another job only as the verb of a tool that gives a record. In `has_read_access`, "read" is not.
+_LOOKUPS = {"list", "fetch", "lookup", "find", "describe", "read", "retrieve", "search", "show", "view"}
 _PROOFS = {"verified", "authenticated", "authorized", "authorised"}
 _PASSES = {
     *_PROOFS,
@@ -38,20 +39,28 @@ def answers_no(tool: str, data: Any, *, is_read: bool) -> bool:
 
 def _is_a_refusal(tool: str, data: Any, is_read: bool) -> bool:
     words = _words(tool)
-    may_be_a_test = "check" in words or _OTHER_JOBS.isdisjoint(words)
+    # The verb comes first in `refund.create`, and after the server in `mcp__shop__refund`.
+    verbs = [*words[:1], *_words(without_server(tool))[:1]]
+    gives_a_record = isinstance(data, dict) and not _says_only_no(data) and not _LOOKUPS.isdisjoint(verbs)
+    may_be_a_test = "check" in words or (_OTHER_JOBS.isdisjoint(words) and not gives_a_record)
     is_a_test = not _TESTS.isdisjoint(words) or (may_be_a_test and not _TESTED.isdisjoint(words))
     if not isinstance(data, dict):
         return _fails_a_test(data) if is_a_test else data is False and not is_read
     fields = by_plain_key(data)
     denied = {name for name, value in fields.items() if _is_no(name, value)}
     denied |= {name.removeprefix("is") for name in denied}
-    if is_a_test and (denied & _PASSES or any(_fails_a_test(fields.get(name)) for name in _VERDICTS)):
+    verdicts = [fields.get(name) for name in _VERDICTS]
+    if fields.get("confirmed") is True:
+        verdicts = [verdict for verdict in verdicts if verdict != "locked"]  # A price is locked, and not an account.
+    if is_a_test and (denied & _PASSES or any(map(_fails_a_test, verdicts))):
         return True
-    if may_be_a_test and denied & _PROOFS and is_bare({k: v for k, v in data.items() if not _is_no(plain_key(k), v)}):
+    if may_be_a_test and denied & _PROOFS and _says_only_no(data):
         return True
-    # The verb comes first in `refund.create`, and after the server in `mcp__shop__refund`.
-    verbs = [*words[:1], *_words(without_server(tool))[:1]]
     return not is_read and any(denied.intersection(_past_forms(verb)) for verb in verbs)
+
+
+def _says_only_no(data: dict[str, Any]) -> bool:
+    return is_bare({key: value for key, value in data.items() if not _is_no(plain_key(key), value)})
 
 
 def _words(name: str) -> list[str]:

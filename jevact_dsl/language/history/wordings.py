@@ -31,8 +31,11 @@ FRAMEWORK_LOST_THE_OUTCOME = _any_of(
     r"Tool call \S+ with id \S+ was cancelled|Output withheld by|\[cleared\]|\[Trimmed|\[Request interrupted",
 )
 # These hide what the tool raised, which may have been a time-out. Only an adapter sees the first one's exception.
-AGENTS_SDK_HID_THE_CAUSE = _any_of(r"An error occurred while running the tool\.( Please try again\.)?$")
-MCP_HID_THE_CAUSE = _any_of(r"(Error: )?Error (executing|calling) tool [^\s:]{1,130}$")
+AGENTS_SDK_HID_THE_CAUSE = _any_of(r"An error occurred while running the tool\.( Please try again\.)?( Error:)?\s*$")
+# A client may quote this one, or put its own words around it.
+MCP_HID_THE_CAUSE = _any_of(
+    r"""Error (executing|calling) tool '?[^\s:'"]{1,130}+'?+:?\s{0,8}+($|\)|['"][,})\]]|(Please )?fix (the|your) )"""
+)
 
 # How a tool's own text opens.
 
@@ -54,16 +57,17 @@ SHORT_COMPLAINT = _any_of(
     r"(invalid|incorrect|wrong|unknown|insufficient|no such|bad (credentials|request))\b",  # Invalid PIN
     r"(unable to|could ?n[o']t|can ?n?[o']t|not (allowed|authenticated|authori[sz]ed))\b",  # Could not refund
     r"sorry\b(?! (for|about|to hear)\b)|something went wrong|too many (requests|attempts)",  # Sorry, try later
-    r"([\w']++ ){0,3}(rate[ -]limited|not (sent|saved|processed))([.!:,]|$)",  # Message not sent
+    r"([\w']++ ){0,3}rate[ -]limited([.!:,]|$)",  # You are being rate limited
     r"(HTTP\W*+)?[45]\d\d:? +[a-z]",  # 403 Forbidden
     # PIN verification failed for account 12
     r".*\b(not found|does not exist|denied|unauthori[sz]ed|forbidden|unavailable|timed out|failed|rejected|declined"
     r"|refused|(limit|quota) exceeded|(is|was) (invalid|incorrect|wrong)|server error)"
     r"([.!:,]| \(| (after|for|in|with|on|at|by|because|due)\b|$)",
 )
+WORK_NOT_DONE = _any_of(r"((?!but |and )[\w']++ ){0,3}not (sent|saved|processed)([.!:,]|$)")  # Message not sent
 TEST_NOT_PASSED = _any_of(
     r"\W{0,8}(no|false|fail(ed|ure)?|denied|declined|rejected|invalid|unverified|error)\W{0,8}$",  # declined
-    r"\W{0,8}(?!no )(\w++ (?!not )){0,3}(locked|expired)\W{0,8}$",  # The code has expired
+    r"\W{0,8}((?!not? |never )\w++ ){0,3}(?<!confirmed and )(locked|expired)\W{0,8}$",  # The code has expired
     r"no[,.]",  # No, that is the old PIN
     r"[^.\n]{0,80}(not|n't) (be )?(match|verified|authenticated|authori[sz]ed|valid|correct|allowed)\b",  # Not valid
     r"[^.\n]{0,80}\b(no match|(?<!no )mismatch)\b",  # PIN mismatch

@@ -71,8 +71,8 @@ class RuleSet:
     quotas: tuple[Quota, ...] = ()
     context_fields: frozenset[str] = frozenset()
     """The top-level fields of `context` that it needs. Those of shadow rules are left out, as these never block."""
-    reads_pending: bool = False
-    """Whether it uses `pending` or `siblings` outside shadow, and so says itself which calls may go together."""
+    pending_counted: frozenset[tuple[str, str]] = frozenset()
+    """Each kind of record and tool that one enforced rule uses together, the tool through `pending` or `siblings`."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

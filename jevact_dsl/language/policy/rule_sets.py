@@ -1,6 +1,7 @@
 """The derives, questions, rules and quotas of one tool, gathered from every section that names it."""
 
 from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from jevact_dsl.language.policy.model import Quota, Rule, RuleSet
@@ -73,6 +74,7 @@ class RuleSetBuilder:
         self._quotas: dict[str, Quota] = {}
         self._needed: set[Use] = set()
         """What everything uses, apart from the rules and quotas in shadow."""
+        self._pending_counted: set[tuple[str, str]] = set()
         for name, question in policy.questions.items():
             self._add_question(name, question, ("questions", name))
 
@@ -99,15 +101,14 @@ class RuleSetBuilder:
         for test in read_if:
             check_exempts_some(test.term, self._session.report)
         questions = {name: self._questions[name].spec for name in self._named_questions()}
-        needed = self._needed | used_by_derives | used_by_read_if
         return RuleSet(
             derives,
             questions,
             tuple(self._rules.values()),
             tuple(read_if),
             tuple(self._quotas.values()),
-            self.context_fields(needed),
-            any(kind in ("pending", "siblings") for kind, _ in needed),
+            self.context_fields(self._needed | used_by_derives | used_by_read_if),
+            frozenset(self._pending_counted),
         )
 
     def context_fields(self, used: Iterable[Use]) -> frozenset[str]:
@@ -183,6 +184,9 @@ class RuleSetBuilder:
             self._rules[name] = self._rule(name, spec, syntax, path)
         if not spec.shadow:
             self._needed |= used
+            records = [name for kind, name in used if kind == "record"]
+            tools = [name for kind, name in used if kind in ("pending", "siblings")]
+            self._pending_counted.update(product(records, tools))
 
     def _rule(self, name: str, spec: RuleSpec, syntax: Node, path: KeyPath) -> Rule:
         session = self._session

@@ -30,8 +30,8 @@ class Frame:
 
     situation: Situation
     call: ToolCall | None = None
-    doubts_records: bool = False
-    """Whether a record is unknown if a write before this call, in the same message, may change it."""
+    pending_counted: frozenset[tuple[str, str]] | None = None
+    """That of the rule set. Any other write earlier in the message makes its records unknown. None outside rules."""
     variables: dict[Any, Value] = field(default_factory=dict)
     """The arguments, loop variables, parameters and derives worked out so far."""
     steps: int = limits.EXPRESSION_STEPS
@@ -42,7 +42,7 @@ class Frame:
     """Those that they have met, which makes the rules worth trying under the other assumption too."""
 
     def without_unsure_writes(self) -> "Frame":
-        return Frame(self.situation, self.call, self.doubts_records, unsure_writes_ran=False)
+        return Frame(self.situation, self.call, self.pending_counted, unsure_writes_ran=False)
 
     def spend(self, steps: int) -> None:
         self.steps -= steps
