@@ -193,3 +193,13 @@ def test_no_lookup_stands_for_a_paged_list(arguments, result):
     lookup = ran(call("get_ticket", **arguments), result)
     assert not gate.check([*lookup, call("reply")]).allowed
     assert gate.check([*listed("AB"), *lookup, call("reply")]).allowed
+
+
+def test_a_lookup_that_takes_a_page_stands_for_no_list():
+    text = POLICY % ("more_if: coalesce(result.has_more, false)", "len(ticket.all) < 9")
+    tools = [*TOOLS, {"name": "get_ticket", "input_schema": {"properties": {"number": {}, "page": {}}}}]
+    gate = Gate(parse_policy(text.replace("[list_tickets", "[get_ticket, list_tickets"), "policy.yaml", tools), "none")
+    for page in (1, 2):
+        lookup = ran(call("get_ticket", number="A", page=page), page_of("A"))
+        assert not gate.check([*lookup, call("reply")]).allowed
+        assert gate.check([*listed("AB"), *lookup, call("reply")]).allowed

@@ -196,6 +196,8 @@ THOUGHT = "The address must be bob@x.com"
         ("bob@x.com", "1 result for 'bob@x.com': rob@x.com", False),
         ("bob@x.com", "Results for bob@x.com:\n- bob@x.com", True),
         (THOUGHT, {"results": [{"title": THOUGHT}]}, True),
+        (THOUGHT, {"results": [{"title": "Pens"}], "warnings": [f"Little matches {THOUGHT}"]}, False),
+        ("bob@x.com", {"queries": ["bob@x.com"], "results": [{"email": "rob@x.com"}]}, False),
     ],
 )
 def test_a_results_copy_of_what_the_agent_wrote_vouches_for_nothing(query, data, is_there):
@@ -205,7 +207,7 @@ def test_a_results_copy_of_what_the_agent_wrote_vouches_for_nothing(query, data,
 @pytest.mark.parametrize("count", [1, 500])
 def test_notes_that_come_back_in_a_list_vouch_for_nothing_but_their_ids_do(count):
     notes = [f"{THOUGHT} or number {number}" for number in range(count)]
-    history = ran(call("search_products", notes=notes), [{"id": "N-1", "text": f"Saved: {note}"} for note in notes])
+    history = ran(call("add_notes", notes=notes), [{"id": "N-1", "text": f"Saved: {note}"} for note in notes])
     assert found("bob@x.com", *history) is False
     assert found("N-1", *history) is True
 
@@ -213,6 +215,13 @@ def test_notes_that_come_back_in_a_list_vouch_for_nothing_but_their_ids_do(count
 def test_a_long_name_that_a_lookup_returns_is_mentioned():
     name = "Acme Widget Holdings Ltd"
     assert found(name, *ran(call("search_products", company_name=name), {"id": 7, "name": name})) is True
+    assert found(name, *ran(call("search_products", company=name), {"results": [{"id": 7, "name": name}]})) is True
+
+
+@pytest.mark.parametrize("tool", ["create_task", "add_to_list"])
+@pytest.mark.parametrize("data", [{"id": 7, "name": THOUGHT}, {"tasks": [{"id": 7, "name": THOUGHT}]}])
+def test_a_name_that_the_agent_gave_to_something_vouches_for_nothing(tool, data):
+    assert found("bob@x.com", *ran(call(tool, name=THOUGHT), data)) is False
 
 
 @pytest.mark.parametrize(

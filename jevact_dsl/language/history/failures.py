@@ -131,7 +131,7 @@ def _guess_from_text(text: str, is_read: bool) -> Ending:
         return Ending.UNSURE
     if len(words) <= _LONGEST_COMPLAINT and wordings.SHORT_COMPLAINT.match(words):
         return Ending.UNSURE
-    if not is_read and wordings.WORK_NOT_DONE.match(words):
+    if wordings.WORK_NOT_DONE.match(words) and not (is_read and wordings.STATE_ALONE.match(words)):
         return Ending.UNSURE
     # A shell puts its exit code before or after the output, which may itself speak of any.
     ends = start.partition("\n")[0], text[-_LONGEST_COMPLAINT:].rstrip().rpartition("\n")[2]

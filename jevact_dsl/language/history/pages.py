@@ -154,6 +154,8 @@ class Pages:
         names = self.records.kind.key_names
         asked = {str(value) for name, value in leaves(call.arguments) if plain_key(name).removesuffix("s") in names}
         has_only_those = bool(asked) and all(map(asked.issuperset, listing.found))
+        if self._tools_with_pages != {call.name} and _has_the_key_of_its_one_record(call, listing):
+            return True
         if call.name in self._tools_with_pages:
             return has_only_those and bool(listing.found)  # The `id` of an empty list may be that of its owner.
         return has_only_those or bool(self._tools_with_pages and call.arguments and listing.length <= 1)
@@ -162,6 +164,12 @@ class Pages:
     def _tools_with_pages(self) -> set[str]:
         toolbox = self.records.outcomes.toolbox
         return {tool for tool in self.tools if any(map(is_page_position, toolbox.argument_type([tool]).fields))}
+
+
+def _has_the_key_of_its_one_record(call: ToolCall, listing: Listing) -> bool:
+    """For an argument that is not named like the key, as `pullNumber` is not like `number`."""
+    given = {str(value) for name, value in call.arguments.items() if not (is_page_position(name) or is_page_size(name))}
+    return listing.length == 1 and any(key and given.issuperset(key) for key in listing.found)
 
 
 def _add_page(lists: dict[tuple[str, Filters], Progress], page: Page) -> None:

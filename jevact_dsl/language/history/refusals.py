@@ -1,28 +1,24 @@
 """Tells when a call that ran without an error answered no, as `verify_pin` does with `{"verified": false}`."""
 
-import re
 from typing import Any
 
 from jevact_dsl.language.history import wordings
 from jevact_dsl.language.history.failures import start_of
+from jevact_dsl.language.history.verbs import CHANGES, is_named_for_a_lookup, words_of
 from jevact_dsl.language.policy.tool_names import without_server
-from jevact_dsl.language.runtime.envelopes import by_plain_key, is_bare, payload_of, plain_key
+from jevact_dsl.language.runtime.envelopes import by_plain_key, is_bare, is_id, payload_of, plain_key
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # A tool with one of these in its name tests a claim, so a rule that requires its call means that the test passed.
 _TESTS = {"verify", "authenticate", "authorize", "authorise", "validate", "confirm", "login"}
 # So does one with one of these, unless it has another job, as `send_otp` and `revoke_access` have.
 _TESTED = {"pin", "password", "passcode", "otp", "identity", "credentials", "access", "permission"}
-_OTHER_JOBS = {
-    *("get", "create", "add", "register", "generate", "send", "resend"),
-    *("set", "reset", "update", "change", "revoke", "remove", "delete", "disable"),
-}
-# These are another job only as the verb of a tool that gives a record. In `has_read_access`, "read" is not.
-_LOOKUPS = {"list", "fetch", "lookup", "find", "describe", "read", "retrieve", "search", "show", "view"}
+_OTHER_JOBS = {"get", *CHANGES}
 _PROOFS = {"verified", "authenticated", "authorized", "authorised"}
+_PERMITS = {"allowed", "granted", "permitted"}
 _PASSES = {
     *_PROOFS,
-    *("valid", "confirmed", "approved", "allowed", "granted", "permitted"),
+    *_PERMITS,
+    *("valid", "confirmed", "approved"),
     *("match", "matched", "matches", "correct", "passed", "loggedin"),
 }
 _VERDICTS = ("status", "result", "outcome", "decision", "verdict")
@@ -38,17 +34,16 @@ def answers_no(tool: str, data: Any, *, is_read: bool) -> bool:
 
 
 def _is_a_refusal(tool: str, data: Any, is_read: bool) -> bool:
-    words = _words(tool)
+    words = words_of(tool)
     # The verb comes first in `refund.create`, and after the server in `mcp__shop__refund`.
-    verbs = [*words[:1], *_words(without_server(tool))[:1]]
-    gives_a_record = isinstance(data, dict) and not _says_only_no(data) and not _LOOKUPS.isdisjoint(verbs)
+    verbs = [*words[:1], *words_of(without_server(tool))[:1]]
+    gives_a_record = is_named_for_a_lookup(tool) and _is_a_record(data)
     may_be_a_test = "check" in words or (_OTHER_JOBS.isdisjoint(words) and not gives_a_record)
     is_a_test = not _TESTS.isdisjoint(words) or (may_be_a_test and not _TESTED.isdisjoint(words))
     if not isinstance(data, dict):
         return _fails_a_test(data) if is_a_test else data is False and not is_read
     fields = by_plain_key(data)
-    denied = {name for name, value in fields.items() if _is_no(name, value)}
-    denied |= {name.removeprefix("is") for name in denied}
+    denied = _denied_by(data)
     verdicts = [fields.get(name) for name in _VERDICTS]
     if fields.get("confirmed") is True:
         verdicts = [verdict for verdict in verdicts if verdict != "locked"]  # A price is locked, and not an account.
@@ -63,8 +58,16 @@ def _says_only_no(data: dict[str, Any]) -> bool:
     return is_bare({key: value for key, value in data.items() if not _is_no(plain_key(key), value)})
 
 
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(name)]
+def _is_a_record(data: Any) -> bool:
+    """`{"id": 7, "verified": false}` is a record, but `{"id": 7, "allowed": false}` is an answer."""
+    if not isinstance(data, dict) or _denied_by(data) & _PERMITS:
+        return False
+    return any(map(is_id, data)) or not _says_only_no(data)
+
+
+def _denied_by(data: dict[str, Any]) -> set[str]:
+    denied = {name for name, value in by_plain_key(data).items() if _is_no(name, value)}
+    return denied | {name.removeprefix("is") for name in denied}
 
 
 def _is_no(name: str, value: Any) -> bool:

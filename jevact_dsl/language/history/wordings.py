@@ -64,7 +64,8 @@ SHORT_COMPLAINT = _any_of(
     r"|refused|(limit|quota) exceeded|(is|was) (invalid|incorrect|wrong)|server error)"
     r"([.!:,]| \(| (after|for|in|with|on|at|by|because|due)\b|$)",
 )
-WORK_NOT_DONE = _any_of(r"((?!but |and )[\w']++ ){0,3}not (sent|saved|processed)([.!:,]|$)")  # Message not sent
+WORK_NOT_DONE = _any_of(r"([\w']++ ){0,3}not (sent|saved|processed)([.!:,]|$)")  # Message not sent
+STATE_ALONE = _any_of(r"not \w+\.?$")  # Not sent
 TEST_NOT_PASSED = _any_of(
     r"\W{0,8}(no|false|fail(ed|ure)?|denied|declined|rejected|invalid|unverified|error)\W{0,8}$",  # declined
     r"\W{0,8}((?!not? |never )\w++ ){0,3}(?<!confirmed and )(locked|expired)\W{0,8}$",  # The code has expired
