@@ -37,13 +37,14 @@ def _is_a_refusal(tool: str, data: Any, is_read: bool) -> bool:
     words = words_of(tool)
     # The verb comes first in `refund.create`, and after the server in `mcp__shop__refund`.
     verbs = [*words[:1], *words_of(without_server(tool))[:1]]
-    gives_a_record = is_named_for_a_lookup(tool) and _is_a_record(data)
+    fields = by_plain_key(data) if isinstance(data, dict) else {}
+    denied = {name for name, value in fields.items() if _is_no(name, value)}
+    denied |= {name.removeprefix("is") for name in denied}
+    gives_a_record = is_named_for_a_lookup(tool) and _is_a_record(data, denied)
     may_be_a_test = "check" in words or (_OTHER_JOBS.isdisjoint(words) and not gives_a_record)
     is_a_test = not _TESTS.isdisjoint(words) or (may_be_a_test and not _TESTED.isdisjoint(words))
     if not isinstance(data, dict):
         return _fails_a_test(data) if is_a_test else data is False and not is_read
-    fields = by_plain_key(data)
-    denied = _denied_by(data)
     verdicts = [fields.get(name) for name in _VERDICTS]
     if fields.get("confirmed") is True:
         verdicts = [verdict for verdict in verdicts if verdict != "locked"]  # A price is locked, and not an account.
@@ -58,16 +59,11 @@ def _says_only_no(data: dict[str, Any]) -> bool:
     return is_bare({key: value for key, value in data.items() if not _is_no(plain_key(key), value)})
 
 
-def _is_a_record(data: Any) -> bool:
+def _is_a_record(data: Any, denied: set[str]) -> bool:
     """`{"id": 7, "verified": false}` is a record, but `{"id": 7, "allowed": false}` is an answer."""
-    if not isinstance(data, dict) or _denied_by(data) & _PERMITS:
+    if not isinstance(data, dict) or denied & _PERMITS:
         return False
     return any(map(is_id, data)) or not _says_only_no(data)
-
-
-def _denied_by(data: dict[str, Any]) -> set[str]:
-    denied = {name for name, value in by_plain_key(data).items() if _is_no(name, value)}
-    return denied | {name.removeprefix("is") for name in denied}
 
 
 def _is_no(name: str, value: Any) -> bool:
